@@ -4,7 +4,8 @@
  * runtime, find an op once, and call it as often as you like.
  *
  * All text is UTF-8. A struct that starts with `size` may gain members at its end: set `size` to its
- * sizeof and zero what you do not use. The library never prints, exits or aborts. */
+ * sizeof and zero what you do not use. Unknown flags are refused. The library never prints, exits or aborts.
+ */
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
 
@@ -125,11 +126,14 @@ typedef void (*kiln_row_fn)(void *user, const kiln_field *fields, int32_t count)
 
 /* ---- Schemas and cases ---- */
 
+/* A written tensor must share no element with itself or with another argument. Views that interleave
+ * are fine. The core refuses the overlaps that it can see from addresses and extents. */
 enum {
-    KILN_OUT = 1,      /* written, never read */
+    KILN_OUT = 1,      /* written in full, never read */
     KILN_INOUT = 2,    /* read and written */
     KILN_OPTIONAL = 4, /* may be omitted; an optional output is computed only if it is passed */
-    KILN_IN_PLACE = 8  /* a written tensor that may be the very same view as one that is only read */
+    KILN_IN_PLACE = 8, /* a written tensor that may be the very same view as one that is only read */
+    KILN_ON_HOST = 16  /* a tensor in host memory; all others are on the call's device */
 };
 
 typedef struct kiln_param {
@@ -137,9 +141,10 @@ typedef struct kiln_param {
     const char *name;
     int32_t kind;
     uint32_t flags;
-    /* The dtypes allowed, such as "f32 f16" or "=weight f32"; "=NAME" is that of an earlier parameter.
-     * An output is described with the first. NULL allows any. A number with dtypes may also be passed
-     * as a tensor of one element. */
+    /* The dtypes allowed, such as "f32 f16" or "=weight f32"; "=NAME" is that of an earlier parameter,
+     * and is passed over if that is omitted. An output is described with the first. NULL allows any.
+     * The items of a list may differ. A number with dtypes may also be passed as a tensor of one
+     * element: providers receive one on the GPU as KILN_TENSOR, and one on the CPU as its value. */
     const char *dtypes;
     /* "=NAME" for the shape of an earlier parameter, or the axes, such as "batch dim width-1". An axis is
      * a number, or a symbol with an optional +N or -N. An integer parameter sets the symbol of its name.
@@ -161,7 +166,8 @@ typedef struct kiln_schema {
     const kiln_param *params; /* ends with {0}; index it with kiln_param_at */
     /* For plugins, both optional: rules and output layouts that the text above cannot state. `describe`
      * receives what the text gives, and amends it; `item` counts through a list, and KILN_MISSING ends it.
-     * Neither may read a tensor's elements, and `check` must expect outputs to be absent. */
+     * Outputs with no `shape` are checked against it. Neither function may read a tensor's elements, and
+     * both must expect outputs to be absent. */
     kiln_status (*check)(const struct kiln_call *call);
     kiln_status (*describe)(const struct kiln_call *call, int32_t param, uint32_t item, kiln_layout *layout);
     void *user;
@@ -201,8 +207,8 @@ typedef struct kiln_frame {
     void *allocator;
     int32_t architecture; /* with KILN_PREPARE: 120 for sm_120, with no GPU needed; 0 for `device` */
     const char *provider; /* overrides the configuration */
-    /* Receives a row for each provider asked (provider, chosen, reason), and for each kernel (kernel,
-     * constants, target, origin, registers, local_bytes, spill_bytes, blocks, threads). */
+    /* Receives a row for each provider asked and each kernel launched; docs/hosting.md lists their
+     * fields. Like `allocate` and `release`, it runs on the calling thread. */
     kiln_row_fn trace;
     void *tracer;
 } kiln_frame;
@@ -230,14 +236,15 @@ typedef struct kiln_setting {
 enum { KILN_WARNING = 1, KILN_INFO = 2 };
 enum { KILN_ISOLATED = 1 /* ignore the user's config folder, KILN_CONFIG and KILN_CACHE */ };
 
+/* `open` copies these, and keeps no pointer but `listener`. */
 typedef struct kiln_options {
     uint32_t size;
     uint32_t flags;
     const char *config;           /* an INI file */
     const kiln_setting *settings; /* these override every file; ends with {0} */
     /* Called on whichever thread has something to say. It must not call Kiln. */
-    void (*log)(void *user, int32_t level, const char *message);
-    void *logger;
+    void (*message)(void *user, int32_t level, const char *text);
+    void *listener;
 } kiln_options;
 
 /* Any thread may call any function at any time, except `close`. Ops, schemas, cases and GPU properties
@@ -246,15 +253,17 @@ typedef struct kiln_api {
     uint32_t size;
     const char *version;
 
-    /* Why this thread's last failed call failed. Valid until its next call. */
+    /* Why this thread's last failed call failed. Valid until its next failure. */
     const char *(*error)(void);
 
     /* Reads the configuration and loads the plugins; touches neither the driver nor NVRTC. A plugin that
      * does not load is a warning, and a wrong setting an error. `options` may be NULL. */
     kiln_status (*open)(const kiln_options *options, kiln_runtime **runtime);
-    /* No other thread may be using the runtime, and graphs captured from it must not run again. */
+    /* Waits for queued work. No other thread may be using the runtime, and graphs captured from it must
+     * not run again. */
     void (*close)(kiln_runtime *runtime);
-    /* Changes one setting for later calls. A NULL value withdraws the host's setting. */
+    /* Changes one setting for later calls. A NULL value withdraws the host's setting. Plugin folders,
+     * libraries, the target and the shared memory cap can only be given to `open`. */
     kiln_status (*configure)(kiln_runtime *runtime, const char *section, const char *key, const char *value);
     /* Adds a plugin that lives in the host, or in another plugin; see kiln/plugin.h. */
     kiln_status (*add_plugin)(kiln_runtime *runtime, const struct kiln_plugin *plugin);
@@ -277,7 +286,8 @@ typedef struct kiln_api {
     kiln_status (*default_device)(kiln_runtime *runtime, kiln_device *device);
     kiln_status (*gpu)(kiln_runtime *runtime, kiln_device device, const kiln_gpu **gpu);
 
-    /* Memory and streams. They serve the CPU too, where a stream is NULL. */
+    /* Memory and streams. They serve the CPU too, where a stream is NULL. `release` waits for queued work.
+     * Zero bytes give NULL. */
     kiln_status (*allocate)(kiln_runtime *runtime, kiln_device device, uint64_t bytes, void **memory);
     kiln_status (*release)(kiln_runtime *runtime, kiln_device device, void *memory);
     /* Copies to, from or within `device` after the stream's earlier work, and waits for the result. */

@@ -5,6 +5,9 @@
 #include "kiln.h"
 
 #ifdef _WIN32
+#ifndef NOMINMAX
+#define NOMINMAX
+#endif
 #include <windows.h>
 #define KILN_LIBRARY "kiln.dll"
 #else

@@ -30,14 +30,18 @@ extern "C" {
 #define KILN_PRINTF(position)
 #endif
 
-/* Fills in a descriptor's size: KILN_DESCRIBE(kiln_tuning, "threads", 128, "64 128 256", "..."). */
+/* These fill in a descriptor's size: KILN_TUNING("threads", 128, "64 128 256", "..."). C++20 needs a
+ * designator on every member. */
 #define KILN_DESCRIBE(type, ...)                                                                             \
-    { sizeof(type), __VA_ARGS__ }
+    { .size = sizeof(type), __VA_ARGS__ }
 #define KILN_PARAM(...) KILN_DESCRIBE(kiln_param, __VA_ARGS__)
 #define KILN_SCHEMA(...) KILN_DESCRIBE(kiln_schema, __VA_ARGS__)
 #define KILN_CASE(...) KILN_DESCRIBE(kiln_case, __VA_ARGS__)
 #define KILN_TUNING(...) KILN_DESCRIBE(kiln_tuning, __VA_ARGS__)
 #define KILN_PROVIDER(...) KILN_DESCRIBE(kiln_provider, __VA_ARGS__)
+#define KILN_RESOURCE(...) KILN_DESCRIBE(kiln_resource, __VA_ARGS__)
+#define KILN_PLUGIN(...) KILN_DESCRIBE(kiln_plugin, .abi = KILN_ABI, __VA_ARGS__)
+#define KILN_LAUNCH(...) KILN_DESCRIBE(kiln_launch, __VA_ARGS__)
 #define KILN_KERNEL(...) KILN_DESCRIBE(kiln_kernel, __VA_ARGS__)
 
 #define KILN_MAX_TUNING 16
@@ -53,7 +57,7 @@ typedef struct kiln_call {
     /* One per parameter, checked against the schema, with fallbacks filled in and numbers of the declared
      * kind. An omitted argument is KILN_NONE with all bits zero, so its `as.tensor` is NULL. */
     const kiln_value *args;
-    const kiln_frame *frame; /* never NULL, and its device is set */
+    const kiln_frame *frame; /* never NULL; its device is set, except for `describe` */
     const kiln_gpu *gpu;     /* NULL on the CPU, and in a schema's functions */
     const int32_t *tuning;   /* the values of the provider's keys, in their order */
     void *user;              /* the provider's, or in a schema's functions the schema's */
@@ -84,6 +88,9 @@ typedef struct kiln_provider {
     /* Optional: NULL to take the call, or else the reason, in text that outlives the call. */
     const char *(*decline)(const kiln_call *call);
     int32_t priority; /* the highest is asked first, then the first added; bundled providers have 0 */
+    /* How many of the op's parameters it knows. It is not offered a call that sets a later one. The
+     * plugin that declares the op may leave this 0, for all. */
+    int32_t param_count;
     void *user;
 } kiln_provider;
 
@@ -95,11 +102,13 @@ typedef struct kiln_plugin {
     const kiln_provider *providers;
     const kiln_case *cases;
     /* Optional, once per runtime. If `start` fails, nothing of the plugin is added. It may add further
-     * plugins through host->api. */
+     * plugins through host->api, but other plugins' ops may not exist yet: find those in a resource.
+     * Closing destroys the resources, then stops the plugins, last first, then unloads them. */
     kiln_status (*start)(const kiln_host *host, kiln_runtime *runtime, void **state);
     void (*stop)(void *state);
 } kiln_plugin;
 
+/* A plugin that needs a later, larger host table checks host->size here, and may return NULL. */
 typedef const kiln_plugin *(*kiln_plugin_entry_fn)(const kiln_host *host);
 KILN_EXPORT const kiln_plugin *kiln_plugin_entry(const kiln_host *host);
 
@@ -110,7 +119,9 @@ typedef struct kiln_source {
     const char *name, *text;
 } kiln_source;
 
-/* An extern "C" kernel. Each set of values for its constants is a variant, compiled on first use. */
+/* An extern "C" kernel. Each set of values for its constants is a variant, compiled on first use.
+ * The runtime knows a kernel by this descriptor's address. So that a cache prepared elsewhere is hit,
+ * constants should depend on the GPU's architecture and shared memory, and on nothing else about it. */
 typedef struct kiln_kernel {
     uint32_t size;
     const char *entry;
@@ -129,13 +140,15 @@ enum {
 typedef struct kiln_launch {
     uint32_t size;
     uint32_t flags;
-    int64_t grid[3];  /* 0 in y or z means 1; 0 in x launches nothing */
-    int32_t block[3]; /* 0 means 1 */
+    int64_t grid[3];      /* 0 in y or z means 1; 0 in x launches nothing */
+    int32_t block[3];     /* 0 means 1 */
     int32_t shared_bytes; /* dynamic shared memory, up to the GPU's shared_per_block */
     int32_t cluster;      /* blocks per cluster along x, from sm_90; 0 for none */
+    int32_t reserved;
 } kiln_launch;
 
-/* Something that a plugin keeps once per CUDA context, such as a library handle. */
+/* Something that a plugin keeps between calls, such as a library handle. An instance belongs to one CUDA
+ * context, or to the calls that have none, and is lent to one call at a time. */
 typedef struct kiln_resource {
     uint32_t size;
     kiln_status (*create)(const kiln_call *call, void **resource);
@@ -148,32 +161,34 @@ struct kiln_host {
     uint32_t size;
     const kiln_api *api;
 
-    /* Sets the thread's error message, under the op's name unless `call` is NULL. Returns `status`. */
+    /* Sets the thread's error message, under the op's name unless `call` is NULL. `message` may be what
+     * api->error() gave. Returns `status`. */
     kiln_status (*fail)(const kiln_call *call, kiln_status status, const char *message);
-    void (*log)(kiln_runtime *runtime, int32_t level, const char *message);
+    void (*message)(kiln_runtime *runtime, int32_t level, const char *text);
 
     /* Queues a variant on the call's stream. `arguments` points to each of the kernel's parameters. */
     kiln_status (*launch)(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
-                          const kiln_launch *shape, void **arguments);
+                          const kiln_launch *shape, void **arguments, int32_t count);
     /* How many such blocks one multiprocessor holds at a time. With no GPU this is an estimate, so the
      * choice of constants must not depend on it. */
     kiln_status (*resident_blocks)(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
                                    const kiln_launch *shape, int32_t *blocks);
-    /* The device address and size of a variant's global variable. */
+    /* The device address and size of a variant's global variable; NULL and 0 under KILN_PREPARE. */
     kiln_status (*global)(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
                           const char *name, void **address, uint64_t *bytes);
     /* The most bytes that a kernel's parameters may take: 32,764, or 4,096 before CUDA 12.1. */
     int32_t (*parameter_limit)(const kiln_call *call);
 
     /* Uninitialised memory on the call's device, for this call's work alone; at most 16 pieces. On a GPU
-     * it is aligned to 256 bytes. */
+     * it is aligned to 256 bytes. Under KILN_PREPARE it is NULL. */
     kiln_status (*scratch)(const kiln_call *call, uint64_t bytes, void **memory);
     /* Clears memory on the call's device, in stream order. */
     kiln_status (*zero)(const kiln_call *call, void *memory, uint64_t bytes);
-    /* Calls another op in this call's frame. */
-    kiln_status (*invoke)(const kiln_call *call, kiln_op *op, const kiln_value *args, int32_t count);
+    /* Calls another op in this call's frame, with `provider`, or the configured one if that is NULL. */
+    kiln_status (*invoke)(const kiln_call *call, kiln_op *op, const kiln_value *args, int32_t count,
+                          const char *provider);
 
-    /* This context's instance of `type`, created at first use. KILN_MISSING when there is no GPU. */
+    /* An instance of `type` for the rest of this call, created if none is free; at most 4 types. */
     kiln_status (*resource)(const kiln_call *call, const kiln_resource *type, void **resource);
     /* Loads "cublas", "cublasLt" or "nvJitLink" and looks up a function: KILN_MISSING, with advice, if
      * either is absent. This one is slow, so keep the result in a resource. */
@@ -191,6 +206,14 @@ static inline kiln_status kiln_fail(const kiln_call *call, kiln_status status, c
     va_end(values);
     call->host->fail(call, status, message);
     return status;
+}
+
+/* `launch` for the usual kernel, whose one parameter is a struct. */
+static inline kiln_status kiln_launch_with(const kiln_call *call, const kiln_kernel *kernel,
+                                           const int32_t *constants, const kiln_launch *shape,
+                                           const void *parameter) {
+    void *arguments[] = {(void *)parameter};
+    return call->host->launch(call, kernel, constants, shape, arguments, 1);
 }
 
 #ifdef __cplusplus

@@ -1,0 +1,45 @@
+/* The configuration: every line of every layer, and which of them wins. */
+#ifndef KILN_CORE_SETTINGS_H
+#define KILN_CORE_SETTINGS_H
+
+#include "os.h"
+
+/* Later wins. */
+typedef enum layer {
+    LAYER_DEFAULT,
+    LAYER_SHIPPED,
+    LAYER_USER,
+    LAYER_ENVIRONMENT,
+    LAYER_FILE,
+    LAYER_CACHE_VARIABLE,
+    LAYER_HOST
+} layer;
+
+/* Names are in lower case, and paths are absolute. */
+typedef struct setting {
+    struct setting *next;
+    layer layer;
+    int32_t architecture; /* 0 for all */
+    const char *section, *key, *value;
+    const char *origin; /* such as "kiln.ini:7" */
+} setting;
+
+kiln_status settings_load(kiln_runtime *runtime, const kiln_options *options);
+kiln_status settings_configure(kiln_runtime *runtime, const char *section, const char *key,
+                               const char *value);
+kiln_status settings_report(kiln_runtime *runtime, kiln_row_fn row, void *user);
+
+/* The line that wins for a key of [kiln], [plugins] or [libraries], or NULL. Lines last as long as the
+ * runtime. */
+const setting *settings_find(kiln_runtime *runtime, const char *section, const char *key);
+/* Line `index` of a key that may be repeated, in the order of the layers; NULL past the end. */
+const setting *settings_each(kiln_runtime *runtime, const char *section, const char *key, int32_t index);
+/* The value of a [kiln] key that holds a number. */
+int64_t settings_number(kiln_runtime *runtime, const char *key);
+/* Whether `later`, which comes after `earlier` in the list, overrides it. `earlier` may be NULL. */
+bool setting_overrides(const setting *later, const setting *earlier);
+
+/* "sm_120" gives 120, if `prefix` is "sm_". Anything else gives 0. */
+int32_t architecture_named(const char *name, const char *prefix);
+
+#endif

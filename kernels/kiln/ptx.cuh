@@ -1,0 +1,70 @@
+/* The PTX instructions that CUDA C++ does not offer without a Toolkit header. Include prelude.cuh. */
+#pragma once
+
+DEVICE float f16_bits_to_float(uint16_t bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+DEVICE uint16_t float_to_f16_bits(float value) {
+    uint16_t bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+
+DEVICE uint16_t float_to_bf16_bits(float value) {
+#if __CUDA_ARCH__ >= 800
+    uint16_t bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
+    uint32_t bits = __float_as_uint(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+DEVICE uint32_t floats_to_f16_bits(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t bits;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+#else
+    return float_to_f16_bits(low) | (uint32_t)float_to_f16_bits(high) << 16;
+#endif
+}
+
+DEVICE uint32_t floats_to_bf16_bits(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    uint32_t bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+#else
+    return float_to_bf16_bits(low) | (uint32_t)float_to_bf16_bits(high) << 16;
+#endif
+}
+
+/* One instruction each, within 2 units in the last place. Subnormal numbers count as zero. */
+DEVICE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* A kernel launched with KILN_LAUNCH_EARLY calls this before it touches global memory. */
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Lets an early kernel be scheduled once every block has come this far. It still awaits our results. */
+DEVICE void admit_later_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}

@@ -1,0 +1,191 @@
+/* The reference: each sum as the definition gives it, in double. */
+#include "conv1d.h"
+
+#include "common/tensors.h"
+
+#include <kiln/elements.h>
+#include <math.h>
+
+/* The last axis of a tensor, with the others fixed. An omitted tensor reads as zeros and ignores writes. */
+typedef struct line {
+    const kiln_tensor *tensor;
+    int64_t start, stride;
+} line;
+
+static line line_of(const kiln_tensor *tensor, int64_t first, int64_t second) {
+    if (!tensor)
+        return (line){0};
+    int64_t start =
+        first * kiln_stride(tensor, 0) + (tensor->ndim == 3 ? second * kiln_stride(tensor, 1) : 0);
+    return (line){tensor, start, kiln_stride(tensor, tensor->ndim - 1)};
+}
+
+static double get(line from, int64_t at) {
+    return from.tensor ? kiln_get(from.tensor, from.start + at * from.stride) : 0;
+}
+
+static void set(line to, int64_t at, double value) {
+    if (to.tensor)
+        kiln_set(to.tensor, to.start + at * to.stride, value);
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+/* One channel of one batch row. Steps -1 and below are the initial states. */
+typedef struct sequence {
+    line x, initial, ids, weight;
+    double bias;
+    int64_t length, past;
+} sequence;
+
+static sequence sequence_of(const kiln_call *call, int64_t row, int64_t channel) {
+    return (sequence){line_of(tensor_at(call, X), row, channel),
+                      line_of(tensor_at(call, INITIAL_STATES), row, channel),
+                      line_of(tensor_at(call, SEQ_IDX), row, 0),
+                      line_of(tensor_at(call, WEIGHT), channel, 0),
+                      get(line_of(tensor_at(call, BIAS), 0, 0), channel),
+                      tensor_at(call, X)->shape[2],
+                      tensor_at(call, WEIGHT)->shape[1] - 1};
+}
+
+static double input(const sequence *s, int64_t step) {
+    return step < 0 ? get(s->initial, s->past + step) : get(s->x, step);
+}
+
+/* Whether the output at `step` reads the input at `source`. */
+static bool reads(const sequence *s, int64_t step, int64_t source) {
+    double id = get(s->ids, step);
+    return id >= 0 && id == get(s->ids, most(source, 0));
+}
+
+static double preactivation(const sequence *s, int64_t step) {
+    double sum = s->bias;
+    for (int64_t k = 0; k <= s->past; k++)
+        if (reads(s, step, step - s->past + k))
+            sum += get(s->weight, k) * input(s, step - s->past + k);
+    return sum;
+}
+
+kiln_status cpu_forward(const kiln_call *call) {
+    const int64_t *shape = tensor_at(call, X)->shape;
+    for (int64_t row = 0; row < shape[0]; row++) {
+        for (int64_t channel = 0; channel < shape[1]; channel++) {
+            const sequence s = sequence_of(call, row, channel);
+            const line out = line_of(tensor_at(call, FORWARD_OUT), row, channel);
+            const line final = line_of(tensor_at(call, FINAL_STATES), row, channel);
+            for (int64_t step = 0; step < s.length; step++) {
+                double sum = reads(&s, step, step) ? preactivation(&s, step) : 0;
+                set(out, step, call->args[SILU].as.integer ? sum * sigmoid(sum) : sum);
+            }
+            for (int64_t k = 0; k < s.past; k++)
+                set(final, k, input(&s, s.length - s.past + k));
+        }
+    }
+    return KILN_OK;
+}
+
+/* The gradient of the sum before the activation. */
+static double slope(const kiln_call *call, const sequence *s, line dout, int64_t step) {
+    if (!reads(s, step, step))
+        return 0;
+    if (!call->args[SILU].as.integer)
+        return get(dout, step);
+    double sum = preactivation(s, step), gate = sigmoid(sum);
+    return get(dout, step) * gate * (1 + sum * (1 - gate));
+}
+
+/* Writes the gradients of one sequence's inputs, and adds to those of its taps and, last, its bias. */
+static void backward_sequence(const kiln_call *call, int64_t row, int64_t channel, double *sums) {
+    const sequence s = sequence_of(call, row, channel);
+    const line dout = line_of(tensor_at(call, DOUT), row, channel),
+               dx = line_of(tensor_at(call, DX), row, channel);
+    const line dfinal = line_of(tensor_at(call, DFINAL_STATES), row, channel);
+    const line dinitial = line_of(tensor_at(call, DINITIAL_STATES), row, channel);
+    double pending[MOST_WIDTH + 1] = {0}; /* the gradients so far of the inputs in the window */
+    for (int64_t step = 0; step < s.length + s.past; step++) {
+        const int64_t oldest = step - s.past;
+        if (step < s.length) {
+            const double gradient = slope(call, &s, dout, step);
+            sums[MOST_WIDTH] += gradient;
+            for (int64_t k = 0; k <= s.past; k++) {
+                if (reads(&s, step, oldest + k)) {
+                    pending[k] += gradient * get(s.weight, k);
+                    sums[k] += gradient * input(&s, oldest + k);
+                }
+            }
+        } else {
+            pending[0] += get(dfinal, step - s.length);
+        }
+        set(oldest < 0 ? dinitial : dx, oldest < 0 ? step : oldest, pending[0]);
+        memmove(pending, pending + 1, MOST_WIDTH * sizeof *pending);
+    }
+}
+
+kiln_status cpu_backward(const kiln_call *call) {
+    const int64_t *shape = tensor_at(call, X)->shape, width = tensor_at(call, WEIGHT)->shape[1];
+    for (int64_t channel = 0; channel < shape[1]; channel++) {
+        double sums[MOST_WIDTH + 1] = {0};
+        for (int64_t row = 0; row < shape[0]; row++)
+            backward_sequence(call, row, channel, sums);
+        for (int64_t k = 0; k < width; k++)
+            set(line_of(tensor_at(call, DWEIGHT), channel, 0), k, sums[k]);
+        set(line_of(tensor_at(call, DBIAS), 0, 0), channel, sums[MOST_WIDTH]);
+    }
+    return KILN_OK;
+}
+
+static void update_sequence(const kiln_call *call, int64_t row, int64_t entry, int64_t channel) {
+    const line x = line_of(tensor_at(call, X), row, channel),
+               out = line_of(tensor_at(call, UPDATE_OUT), row, channel);
+    const line state = line_of(tensor_at(call, STATE), entry, channel),
+               weight = line_of(tensor_at(call, WEIGHT), channel, 0);
+    const line ring = line_of(tensor_at(call, CACHE_SEQLENS), 0, 0);
+    const int64_t length = x.tensor->shape[2], slots = state.tensor->shape[2],
+                  past = weight.tensor->shape[1] - 1;
+    const int64_t position = ((int64_t)get(ring, row) % slots + slots) % slots;
+    for (int64_t step = 0; step < length; step++) {
+        double sum = get(line_of(tensor_at(call, BIAS), 0, 0), channel);
+        for (int64_t k = 0, source = step - past; k <= past; k++, source++)
+            sum += get(weight, k) *
+                   (source < 0 ? get(state, (position + slots + source) % slots) : get(x, source));
+        set(out, step, call->args[UPDATE_SILU].as.integer ? sum * sigmoid(sum) : sum);
+    }
+    if (ring.tensor)
+        for (int64_t step = 0; step < length; step++)
+            set(state, (position + step) % slots, get(x, step));
+    else
+        for (int64_t slot = 0, source = length; slot < slots; slot++, source++)
+            set(state, slot, source < slots ? get(state, source) : get(x, source - slots));
+}
+
+kiln_status cpu_update(const kiln_call *call) {
+    const int64_t *shape = tensor_at(call, X)->shape;
+    const line indices = line_of(tensor_at(call, STATE_INDICES), 0, 0);
+    for (int64_t row = 0; row < shape[0]; row++) {
+        const int64_t entry = indices.tensor ? (int64_t)get(indices, row) : row;
+        for (int64_t channel = 0; channel < shape[1]; channel++) {
+            if (entry >= 0 && entry < tensor_at(call, STATE)->shape[0])
+                update_sequence(call, row, entry, channel);
+            else
+                for (int64_t step = 0; step < shape[2]; step++)
+                    set(line_of(tensor_at(call, UPDATE_OUT), row, channel), step, 0);
+        }
+    }
+    return KILN_OK;
+}
+
+kiln_status cpu_varlen_states(const kiln_call *call) {
+    const kiln_tensor *x = tensor_at(call, X), *states = tensor_at(call, VARLEN_STATES);
+    const line bounds = line_of(tensor_at(call, CU_SEQLENS), 0, 0);
+    for (int64_t row = 0; row < states->shape[0]; row++) {
+        const int64_t start = (int64_t)fmin(fmax(get(bounds, row), 0), (double)x->shape[0]);
+        const int64_t end = (int64_t)fmin(fmax(get(bounds, row + 1), 0), (double)x->shape[0]);
+        for (int64_t slot = 0, token = end - states->shape[2]; token < end; slot++, token++)
+            for (int64_t channel = 0; channel < states->shape[1]; channel++)
+                set(line_of(states, row, channel), slot,
+                    token < start ? 0 : get(line_of(x, token, 0), channel));
+    }
+    return KILN_OK;
+}

@@ -1,0 +1,112 @@
+/* Every call to the operating system: os_posix.c and os_windows.c each implement this header.
+ * Paths are UTF-8. A function that gives false or NULL leaves the cause for os_error. */
+#ifndef KILN_SUPPORT_OS_H
+#define KILN_SUPPORT_OS_H
+
+#include "text.h"
+
+#ifdef _WIN32
+#define OS_SEPARATOR "\\"
+#define OS_LIBRARY_SUFFIX ".dll"
+#else
+#define OS_SEPARATOR "/"
+#define OS_LIBRARY_SUFFIX ".so"
+#endif
+
+/* Passed by value. It is empty where there is no answer, or where the answer would not fit. */
+enum { PATH_BYTES = 4096 };
+typedef struct path {
+    char text[PATH_BYTES];
+} path;
+
+/* Why this thread's last call here failed. */
+path os_error(void);
+
+/* ---- Libraries ---- */
+
+typedef void (*os_function)(void);
+
+/* `file` is absolute. The library's own dependencies are looked for beside it. */
+void *os_library_open(const char *file);
+/* By bare name from the system's folders, never from the working directory. */
+void *os_library_open_system(const char *name);
+/* A library that the process has loaded already, or NULL. */
+void *os_library_loaded(const char *name);
+os_function os_library_function(void *library, const char *name);
+void os_library_close(void *library);
+/* The absolute path of the library or program that holds `function`. */
+path os_library_path(os_function function);
+
+/* ---- Files ---- */
+
+typedef struct os_file_info {
+    int64_t bytes;
+    double modified; /* on the clock of os_calendar_seconds */
+    bool is_folder;
+} os_file_info;
+
+bool os_file_info_of(const char *file, os_file_info *info);
+/* `mode` is "rb", "wb", "ab", or "wbx" for a file that must be new. */
+FILE *os_open(const char *file, const char *mode);
+bool os_rename(const char *from, const char *to); /* replaces `to` */
+bool os_remove(const char *file);                 /* or an empty folder */
+void os_touch(const char *file);
+/* True also if it exists already. A private folder is for its owner alone. */
+bool os_make_folder(const char *folder, bool is_private);
+/* Visits the names in a folder, in no order, without "." and "..". */
+bool os_list(const char *folder, void (*visit)(void *user, const char *name), void *user);
+
+bool os_is_absolute(const char *file);
+path os_absolute(const char *file);
+/* Where this user's programs keep their caches, and their settings. */
+path os_cache_home(void);
+path os_config_home(void);
+
+/* ---- The process ---- */
+
+path os_environment(const char *name);
+int64_t os_process_id(void);
+uint64_t os_random(void);
+double os_seconds(void); /* never runs backwards */
+double os_calendar_seconds(void);
+bool os_is_terminal(FILE *stream);
+int32_t os_processors(void);
+
+/* ---- Threads ---- */
+
+/* Ready when zeroed, and needs no clean-up. Not recursive. */
+typedef struct os_mutex {
+    void *storage[8];
+} os_mutex;
+
+void os_lock(os_mutex *mutex);
+void os_unlock(os_mutex *mutex);
+
+/* Runs work(user, 0) to work(user, count - 1) at once, and waits. If no thread can be had, the caller's
+ * does the work. */
+void os_run_threads(int32_t count, void (*work)(void *user, int32_t index), void *user);
+
+/* A pointer that one thread sets while others read it. What was written before os_publish is visible
+ * after os_observe. */
+#ifdef _MSC_VER
+#define OS_THREAD_LOCAL __declspec(thread)
+typedef void *volatile os_shared; /* MSVC orders volatile accesses on x64 */
+static inline void *os_observe(os_shared *slot) {
+    return *slot;
+}
+static inline void os_publish(os_shared *slot, void *pointer) {
+    *slot = pointer;
+}
+#else
+#include <stdatomic.h>
+#define OS_THREAD_LOCAL _Thread_local
+typedef _Atomic(void *) os_shared;
+static inline void *os_observe(os_shared *slot) {
+    return atomic_load_explicit(slot, memory_order_acquire);
+}
+static inline void os_publish(os_shared *slot, void *pointer) {
+    atomic_store_explicit(slot, pointer, memory_order_release);
+}
+#endif
+
+#endif

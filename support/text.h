@@ -1,0 +1,53 @@
+/* Bounded strings. Nothing here allocates, so nothing here can fail for want of memory. */
+#ifndef KILN_SUPPORT_TEXT_H
+#define KILN_SUPPORT_TEXT_H
+
+#include <kiln/plugin.h>
+
+#include <stdbool.h>
+
+#define COUNT_OF(array) ((int32_t)(sizeof(array) / sizeof *(array)))
+
+/* A string that grows inside a fixed buffer. What does not fit is dropped, and sets `cut`. */
+typedef struct text {
+    char *start;
+    size_t capacity, length;
+    bool cut;
+} text;
+
+/* An empty text whose buffer lasts to the end of the enclosing block. */
+#define TEXT_OF(bytes) ((text){(char[bytes]){0}, bytes, 0, false})
+
+KILN_PRINTF(2) void text_add(text *to, const char *format, ...);
+void text_add_list(text *to, const char *format, va_list values);
+/* Adds "(2, 8, 5)". */
+void text_add_shape(text *to, const int64_t *shape, int32_t ndim);
+
+typedef struct word {
+    const char *start;
+    int length;
+} word;
+
+/* Takes the next run of characters between blanks from *cursor, which may be NULL. */
+bool next_word(const char **cursor, word *found);
+bool word_is(word found, const char *string);
+/* A whole decimal number, with nothing after it. */
+bool word_to_integer(word found, int64_t *integer);
+word whole(const char *string);
+
+bool starts_with(const char *string, const char *prefix);
+bool ends_with(const char *string, const char *suffix);
+/* Lowers ASCII letters alone, whatever the locale. */
+void lower_case(char *string);
+
+/* Finds the name that a misspelt one was meant to be: start from {misspelt}, and offer each name. */
+typedef struct guess {
+    const char *misspelt, *best;
+    int distance;
+} guess;
+
+void guess_offer(guess *search, const char *name);
+/* Adds ` Did you mean "NAME"?` if a name came close. */
+void text_add_guess(text *to, const guess *search);
+
+#endif
