@@ -22,6 +22,7 @@ typedef struct compiler {
 typedef struct library_set {
     os_mutex lock;
     struct library_candidate *candidates;
+    struct library_choice *choices;
     uint32_t searched; /* a bit for each library */
 } library_set;
 

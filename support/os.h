@@ -32,6 +32,8 @@ void *os_library_open(const char *file);
 void *os_library_open_system(const char *name);
 /* A library that the process has loaded already, or NULL. */
 void *os_library_loaded(const char *name);
+/* Its file, or nothing. */
+path os_library_loaded_path(const char *name);
 os_function os_library_function(void *library, const char *name);
 void os_library_close(void *library);
 /* The absolute path of the library or program that holds `function`. */
@@ -58,6 +60,8 @@ bool os_list(const char *folder, void (*visit)(void *user, const char *name), vo
 
 bool os_is_absolute(const char *file);
 path os_absolute(const char *file);
+/* With links followed. Empty if there is no such file. */
+path os_real_path(const char *file);
 /* Where this user's programs keep their caches, and their settings. */
 path os_cache_home(void);
 path os_config_home(void);
@@ -65,6 +69,8 @@ path os_config_home(void);
 /* ---- The process ---- */
 
 path os_environment(const char *name);
+/* Visits each folder of a variable such as PATH, however long it is. */
+void os_environment_folders(const char *name, void (*visit)(void *user, const char *folder), void *user);
 int64_t os_process_id(void);
 uint64_t os_random(void);
 double os_seconds(void); /* never runs backwards */

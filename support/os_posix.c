@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -36,6 +37,16 @@ void *os_library_loaded(const char *name) {
     return load(name, RTLD_NOLOAD);
 }
 
+path os_library_loaded_path(const char *name) {
+    void *library = os_library_loaded(name);
+    struct link_map *map = NULL;
+    if (!library)
+        return path_of("");
+    path file = dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? os_absolute(map->l_name) : path_of("");
+    dlclose(library);
+    return file;
+}
+
 os_function os_library_function(void *library, const char *name) {
     void *symbol = dlsym(library, name);
     os_function function;
@@ -48,7 +59,7 @@ void os_library_close(void *library) {
     dlclose(library);
 }
 
-static path resolved(const char *file) {
+path os_real_path(const char *file) {
     path result;
     return realpath(file, result.text) ? result : path_of("");
 }
@@ -63,7 +74,7 @@ path os_library_path(os_function function) {
     void *program = dlopen(NULL, RTLD_NOW), *program_map = NULL;
     dlinfo(program, RTLD_DI_LINKMAP, &program_map);
     dlclose(program);
-    return resolved(map == program_map ? "/proc/self/exe" : info.dli_fname);
+    return os_real_path(map == program_map ? "/proc/self/exe" : info.dli_fname);
 }
 
 static double seconds_of(struct timespec time) {
@@ -148,6 +159,18 @@ path os_config_home(void) {
 path os_environment(const char *name) {
     const char *value = getenv(name);
     return path_of(value ? value : "");
+}
+
+void os_environment_folders(const char *name, void (*visit)(void *user, const char *folder), void *user) {
+    for (const char *rest = getenv(name); rest && *rest; rest += *rest == ':') {
+        path folder = {{0}};
+        size_t length = strcspn(rest, ":"), kept = length;
+        while (kept > 1 && rest[kept - 1] == '/')
+            kept--;
+        if (kept && kept < sizeof folder.text)
+            visit(user, memcpy(folder.text, rest, kept));
+        rest += length;
+    }
 }
 
 int64_t os_process_id(void) {
