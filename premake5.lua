@@ -8,6 +8,7 @@ local for_msvc = _ACTION ~= nil and _ACTION:sub(1, 2) == "vs"
 
 newoption { trigger = "sanitize", value = "LIST", description = "Build with sanitizers, such as address,undefined" }
 newoption { trigger = "out", value = "NAME", description = "The folder under build/ for the result" }
+newoption { trigger = "deps", value = "FOLDER", description = "Where inih and CUnit are, in include/ and lib/" }
 
 local name = _OPTIONS["out"] or (for_windows and "windows" or "linux")
 local out, work = "build/" .. name, "build/work/" .. name
@@ -76,12 +77,22 @@ workspace "kiln"
         architecture "x86_64"
         cdialect "C11"
         optimize "Speed"
+        staticruntime "On" -- so that the result needs no redistributable
         defines { "_CRT_SECURE_NO_WARNINGS" }
         buildoptions { "/W3", "/utf-8" }
     else
-        buildoptions { "-std=c11", "-O2", "-g", "-fPIC", "-fvisibility=hidden", "-pthread" }
-        buildoptions { "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wvla" }
-        linkoptions { "-pthread", "-Wl,--exclude-libs,ALL" }
+        buildoptions { "-std=c11", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wvla" }
+        linkoptions { "-Wl,--exclude-libs,ALL" }
+        if for_windows then
+            linkoptions { "-static", "-Wl,--no-insert-timestamp" }
+        else
+            buildoptions { "-g", "-fPIC", "-fvisibility=hidden", "-pthread" }
+            linkoptions { "-pthread" }
+        end
+    end
+    if _OPTIONS["deps"] then
+        includedirs { _OPTIONS["deps"] .. "/include" }
+        libdirs { _OPTIONS["deps"] .. "/lib" }
     end
     if _OPTIONS["sanitize"] then
         buildoptions { "-fsanitize=" .. _OPTIONS["sanitize"], "-fno-sanitize-recover=all" }
@@ -105,7 +116,15 @@ local function target(title, spec)
     for _, library in ipairs(spec.needs or {}) do
         links { for_msvc and library or ":lib" .. library .. ".a" }
     end
-    if not for_windows then links { "dl", "m" } end
+    if not for_windows then
+        links { "dl", "m" }
+        return
+    end
+    links { "advapi32" }
+    implibdir(work .. "/" .. title) -- nothing links to our DLLs
+    if spec.kind == "ConsoleApp" then -- as much stack as on Linux, for the sake of NVRTC
+        linkoptions { for_msvc and "/STACK:8388608" or "-Wl,--stack,8388608" }
+    end
 end
 
 target("support", {

@@ -68,6 +68,9 @@ path os_config_home(void);
 
 /* ---- The process ---- */
 
+/* The first call of every `main`. It makes the arguments and the standard output UTF-8, and ends lines
+ * with "\n" alone. */
+void os_start_program(int *count, char ***arguments);
 path os_environment(const char *name);
 /* Visits each folder of a variable such as PATH, however long it is. */
 void os_environment_folders(const char *name, void (*visit)(void *user, const char *folder), void *user);

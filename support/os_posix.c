@@ -156,6 +156,11 @@ path os_config_home(void) {
     return home_folder("XDG_CONFIG_HOME", ".config");
 }
 
+void os_start_program(int *count, char ***arguments) { /* NOLINT: Windows changes them */
+    (void)count;
+    (void)arguments;
+}
+
 path os_environment(const char *name) {
     const char *value = getenv(name);
     return path_of(value ? value : "");

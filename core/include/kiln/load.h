@@ -4,6 +4,8 @@
 
 #include "kiln.h"
 
+#include <string.h>
+
 #ifdef _WIN32
 #ifndef NOMINMAX
 #define NOMINMAX
@@ -15,15 +17,34 @@
 #define KILN_LIBRARY "libkiln.so"
 #endif
 
+#ifdef _WIN32
+/* LoadLibrary for a UTF-8 path of any usual length. It searches neither PATH nor the working directory. */
+static inline HMODULE kiln_load_windows_library(const char *path) {
+    enum { LIMIT = 4096, PREFIX = 8 };
+    WCHAR given[LIMIT], full[PREFIX + LIMIT];
+    WCHAR *name = given;
+    if (!MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, given, LIMIT))
+        return NULL;
+    if (strpbrk(path, "/\\")) {
+        name = full + PREFIX;
+        DWORD length = GetFullPathNameW(given, LIMIT, name, NULL);
+        if (length == 0 || length >= LIMIT)
+            return NULL;
+        if (length >= MAX_PATH && name[1] == L':')
+            name = (WCHAR *)memcpy(name - 4, L"\\\\?\\", 4 * sizeof(WCHAR));
+        else if (length >= MAX_PATH && name[2] != L'?')
+            name = (WCHAR *)memcpy(name - 6, L"\\\\?\\UNC", 7 * sizeof(WCHAR));
+    }
+    return LoadLibraryExW(name, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+}
+#endif
+
 /* `path` is absolute, or KILN_LIBRARY to look where the program's other libraries are. Gives NULL if the
  * library does not load or is too old for this header. The library stays loaded. */
 static inline const kiln_api *kiln_load(const char *path) {
     kiln_get_api_fn get_api = NULL;
 #ifdef _WIN32
-    WCHAR wide[4096];
-    DWORD search = LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
-    HMODULE library =
-        MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, 4096) ? LoadLibraryExW(wide, NULL, search) : NULL;
+    HMODULE library = kiln_load_windows_library(path);
     FARPROC symbol = library ? GetProcAddress(library, "kiln_get_api") : NULL;
 #else
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
