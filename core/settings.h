@@ -24,6 +24,7 @@ typedef struct setting {
     const char *origin; /* such as "kiln.ini:7" */
 } setting;
 
+/* Reads every layer. Sections that name an op are checked later, once the plugins are known. */
 kiln_status settings_load(kiln_runtime *runtime, const kiln_options *options);
 kiln_status settings_configure(kiln_runtime *runtime, const char *section, const char *key,
                                const char *value);
@@ -39,7 +40,13 @@ int64_t settings_number(kiln_runtime *runtime, const char *key);
 /* Whether `later`, which comes after `earlier` in the list, overrides it. `earlier` may be NULL. */
 bool setting_overrides(const setting *later, const setting *earlier);
 
+static inline bool setting_is_for_op(const setting *line) {
+    return strchr(line->section, '.') != NULL;
+}
+
 /* "sm_120" gives 120, if `prefix` is "sm_". Anything else gives 0. */
 int32_t architecture_named(const char *name, const char *prefix);
+/* "cpu", "cuda" or "cuda:N". Anything else gives type 0. */
+kiln_device device_named(const char *name);
 
 #endif

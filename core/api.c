@@ -1,0 +1,106 @@
+/* The table that hosts receive, and the life of a runtime. */
+#include "call.h"
+#include "device.h"
+#include "image.h"
+#include "route.h"
+#include "runtime.h"
+
+#include <stdlib.h>
+
+static void close_runtime(kiln_runtime *runtime) {
+    if (!runtime)
+        return;
+    context_close_all(runtime);
+    resource_pool_close(&runtime->resources);
+    registry_unload(runtime);
+    arena_free(&runtime->memory);
+    free(runtime);
+}
+
+static kiln_status start_runtime(kiln_runtime *runtime, const kiln_options *options) {
+    runtime->message = options->message;
+    runtime->listener = options->listener;
+    KILN_TRY(settings_load(runtime, options));
+    const char *forced = settings_find(runtime, "kiln", "target")->value;
+    const bool is_ptx = starts_with(forced, "compute_");
+    runtime->forced_target = (target){architecture_named(forced, is_ptx ? "compute_" : "sm_"), is_ptx};
+    KILN_TRY(registry_load(runtime));
+    for (const setting *line = runtime->settings; line; line = line->next)
+        if (setting_is_for_op(line))
+            KILN_TRY(route_check_setting(runtime, line));
+    return KILN_OK;
+}
+
+static kiln_status open_runtime(const kiln_options *given, kiln_runtime **opened) {
+    kiln_options options;
+    if (!opened || (given && !given->size))
+        return FAIL(KILN_INVALID, "open needs a place for the runtime, and options whose size is set");
+    *opened = NULL;
+    adopt(&options, sizeof options, given);
+    if (options.flags & ~(uint32_t)KILN_ISOLATED)
+        return FAIL(KILN_INVALID, "the options have flags unknown to Kiln " KILN_VERSION);
+    kiln_runtime *runtime = calloc(1, sizeof *runtime);
+    const kiln_status status = runtime ? start_runtime(runtime, &options) : OUT_OF_MEMORY();
+    if (status == KILN_OK)
+        *opened = runtime;
+    else
+        close_runtime(runtime);
+    return status;
+}
+
+static const kiln_schema *schema_of(const kiln_op *op) {
+    return &op->schema;
+}
+
+static kiln_status gpu_properties(kiln_runtime *runtime, kiln_device device, const kiln_gpu **properties) {
+    gpu *found;
+    KILN_TRY(driver_gpu(runtime, device, &found));
+    *properties = &found->properties;
+    return KILN_OK;
+}
+
+static kiln_status report(kiln_runtime *runtime, const char *topic, kiln_row_fn row, void *user) {
+    static const struct {
+        const char *name;
+        kiln_status (*send)(kiln_runtime *runtime, kiln_row_fn row, void *user);
+    } topics[] = {{"settings", settings_report},
+                  {"plugins", registry_report_plugins},
+                  {"providers", registry_report_providers},
+                  {"tuning", registry_report_tuning},
+                  {"devices", driver_report_devices},
+                  {"libraries", driver_report_libraries},
+                  {"cache", cache_report}};
+    for (int32_t i = 0; i < COUNT_OF(topics); i++)
+        if (strcmp(topics[i].name, topic) == 0)
+            return topics[i].send(runtime, row, user);
+    return FAIL(KILN_MISSING, "there is no report on \"%s\"", topic);
+}
+
+const kiln_api api_table = {.size = sizeof(kiln_api),
+                            .version = KILN_VERSION,
+                            .error = error_text,
+                            .open = open_runtime,
+                            .close = close_runtime,
+                            .configure = settings_configure,
+                            .add_plugin = registry_add,
+                            .find_op = registry_find_op,
+                            .op_at = registry_op_at,
+                            .case_at = registry_case_at,
+                            .schema = schema_of,
+                            .describe = call_describe,
+                            .call = call_op,
+                            .default_device = driver_default_device,
+                            .gpu = gpu_properties,
+                            .allocate = device_allocate,
+                            .release = device_release,
+                            .copy = device_copy,
+                            .create_stream = device_create_stream,
+                            .destroy_stream = device_destroy_stream,
+                            .synchronize = device_synchronize,
+                            .measure = device_measure,
+                            .report = report,
+                            .clear_cache = cache_clear};
+
+KILN_EXPORT const kiln_api *kiln_get_api(uint32_t abi) {
+    return abi == KILN_ABI ? &api_table : NULL;
+}

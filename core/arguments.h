@@ -1,0 +1,50 @@
+/* Checks a call's arguments against its op's schema, and works out the layouts of its outputs. */
+#ifndef KILN_CORE_ARGUMENTS_H
+#define KILN_CORE_ARGUMENTS_H
+
+#include "schema.h"
+
+typedef struct arguments {
+    const kiln_op *op;
+    kiln_value values[KILN_MAX_PARAMS];
+    uint32_t bound; /* a bit for each symbol that has a size */
+    int64_t sizes[MOST_SYMBOLS];
+    int32_t bound_by[MOST_SYMBOLS];
+    const kiln_tensor *leading; /* the first tensor to give "..." its axes */
+    int32_t leading_count, leading_by;
+} arguments;
+
+/* Checks kinds, dtypes and shapes, and fills in fallbacks. */
+kiln_status arguments_match(arguments *into, const kiln_op *op, const kiln_value *given, int32_t count,
+                            bool needs_outputs);
+/* The device of the first tensor; type 0 if there is none. */
+kiln_device arguments_device(const arguments *matched);
+/* Checks devices, addresses and overlaps, and reads numbers that came as tensors on the CPU. */
+kiln_status arguments_place(arguments *matched, kiln_device device, bool has_data);
+
+kiln_status arguments_describe(const arguments *matched, const kiln_call *call, int32_t param, uint32_t item,
+                               kiln_layout *layout);
+/* Checks the outputs whose shapes only the schema's `describe` knows. */
+kiln_status arguments_check_described(const arguments *matched, const kiln_call *call);
+
+/* Fails with "OP: NAME ...", or "OP: NAME[ITEM] ..." in a list. */
+KILN_PRINTF(4)
+void arguments_complain(const arguments *matched, int32_t param, uint32_t item, const char *format, ...);
+#define REFUSE(...) (arguments_complain(__VA_ARGS__), KILN_INVALID)
+
+/* The tensor that "=NAME" means for this item of a list, or NULL. */
+static inline const kiln_tensor *tensor_like(const arguments *matched, int32_t param, uint32_t item) {
+    const kiln_value *value = &matched->values[param];
+    if (value->kind == KILN_TENSORS)
+        return item < value->count ? &value->as.tensor[item] : NULL;
+    return value->as.tensor;
+}
+
+static inline bool has_sizes(const int64_t *shape, const int64_t *sizes, int32_t count) {
+    for (int32_t axis = 0; axis < count; axis++)
+        if (shape[axis] != sizes[axis])
+            return false;
+    return true;
+}
+
+#endif

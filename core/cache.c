@@ -1,0 +1,222 @@
+/* The disk cache. An entry is named ENTRY-sm_NN-KEY.COMPILER.kiln, so that all but the compiler's part can
+ * be worked out on a machine with no compiler. There are no locks: entries appear by renaming, never change,
+ * and are checked as they are read. */
+#include "files.h"
+#include "image.h"
+#include "runtime.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define SUFFIX ".kiln"
+static const char format[8] = {'k', 'i', 'l', 'n', 0, 0, 0, 1};
+enum { LARGEST_ENTRY = 256 << 20, ABANDONED_SECONDS = 3600 };
+
+/* Empty if the cache is off. */
+static const char *folder_of(kiln_runtime *runtime) {
+    const char *folder = settings_find(runtime, "kiln", "cache")->value;
+    return strcmp(folder, "none") == 0 ? "" : folder;
+}
+
+static void add_name(text *to, const recipe *of, const digest *key, const compiler *with) {
+    text_add(to, "%.48s-sm_%d-", of->kernel->entry, of->architecture);
+    for (int i = 0; i < 10; i++)
+        text_add(to, "%02x", key->bytes[i]);
+    if (with)
+        text_add(to, ".%d-%08" PRIx32 SUFFIX, with->version, with->identity);
+}
+
+static digest checksum_of(const image *entry) {
+    sha256 hash = sha256_start();
+    sha256_add(&hash, (const char *)entry + sizeof(digest),
+               sizeof *entry - sizeof(digest) + entry->code_bytes);
+    return sha256_finish(&hash);
+}
+
+/* ---- Reading ---- */
+
+typedef struct lookup {
+    const char *folder, *prefix;
+    digest key;
+    int32_t driver_version;
+    image *found;
+} lookup;
+
+static bool is_sound(const image *entry, size_t size, const digest *key) {
+    return size > sizeof *entry && entry->code_bytes == size - sizeof *entry &&
+           memcmp(entry->format, format, sizeof format) == 0 && memcmp(&entry->key, key, sizeof *key) == 0 &&
+           memcmp(checksum_of(entry).bytes, &entry->checksum, sizeof(digest)) == 0;
+}
+
+static bool suits_driver(const image *entry, int32_t version) {
+    return !version || (entry->is_ptx ? entry->compiler_version <= version
+                                      : entry->compiler_version / 1000 <= version / 1000);
+}
+
+static void try_entry(void *user, const char *name) {
+    lookup *wanted = user;
+    if (wanted->found || !starts_with(name, wanted->prefix))
+        return;
+    const path file = path_join(wanted->folder, name);
+    bytes content;
+    if (!read_file(file.text, LARGEST_ENTRY, &content, &TEXT_OF(256)))
+        return;
+    image *entry = (image *)content.start;
+    if (is_sound(entry, content.size, &wanted->key) && suits_driver(entry, wanted->driver_version)) {
+        wanted->found = entry;
+        os_touch(file.text); /* what was used longest ago goes first */
+    } else {
+        free(entry);
+    }
+}
+
+image *cache_load(kiln_runtime *runtime, const recipe *of, const compiler *with, int32_t driver_version) {
+    text name = TEXT_OF(256);
+    lookup wanted = {folder_of(runtime), name.start, recipe_key(of), driver_version, NULL};
+    add_name(&name, of, &wanted.key, with);
+    if (wanted.folder[0] && with)
+        try_entry(&wanted, name.start);
+    else if (wanted.folder[0])
+        os_list(wanted.folder, try_entry, &wanted);
+    return wanted.found;
+}
+
+/* ---- Keeping it in bounds ---- */
+
+typedef struct stored {
+    double used;
+    int64_t bytes;
+    char name[128];
+} stored;
+
+typedef struct listing {
+    const char *folder;
+    stored *entries;
+    size_t count, capacity;
+    int64_t bytes;
+    bool is_incomplete;
+} listing;
+
+/* Files that are not ours are passed over, and what a killed writer left is removed. */
+static void list_file(void *user, const char *name) {
+    listing *into = user;
+    const bool is_entry =
+        ends_with(name, SUFFIX) && strstr(name, "-sm_") && strlen(name) < sizeof into->entries->name;
+    const path file = path_join(into->folder, name);
+    os_file_info info;
+    if ((!is_entry && !ends_with(name, TEMPORARY_SUFFIX)) || !os_file_info_of(file.text, &info) ||
+        info.is_folder)
+        return;
+    if (!is_entry) {
+        if (info.modified < os_calendar_seconds() - ABANDONED_SECONDS)
+            os_remove(file.text);
+        return;
+    }
+    if (into->count == into->capacity) {
+        stored *larger = realloc(into->entries, (into->capacity * 2 + 64) * sizeof *larger);
+        if (!larger) {
+            into->is_incomplete = true;
+            return;
+        }
+        into->entries = larger;
+        into->capacity = into->capacity * 2 + 64;
+    }
+    stored *added = &into->entries[into->count++];
+    *added = (stored){.used = info.modified, .bytes = info.bytes};
+    memcpy(added->name, name, strlen(name));
+    into->bytes += info.bytes;
+}
+
+/* The caller frees `entries`. */
+static listing list_entries(kiln_runtime *runtime) {
+    listing found = {.folder = folder_of(runtime)};
+    if (found.folder[0])
+        os_list(found.folder, list_file, &found);
+    return found;
+}
+
+static int by_last_use(const void *a, const void *b) {
+    const double first = ((const stored *)a)->used, second = ((const stored *)b)->used;
+    return (first > second) - (first < second);
+}
+
+/* Removes what was used longest ago until at most `limit` bytes remain. */
+static kiln_status shrink(kiln_runtime *runtime, int64_t limit) {
+    listing found = list_entries(runtime);
+    kiln_status status = found.is_incomplete ? OUT_OF_MEMORY() : KILN_OK;
+    if (found.count && found.bytes > limit)
+        qsort(found.entries, found.count, sizeof(stored), by_last_use);
+    for (size_t i = 0; i < found.count && found.bytes > limit; i++) {
+        const path file = path_join(found.folder, found.entries[i].name);
+        const path cause = os_remove(file.text) ? path_of("") : os_error();
+        if (cause.text[0] && file_exists(file.text))
+            status = FAIL(KILN_FAILED, "cannot remove %s: %s", file.text, cause.text);
+        else
+            found.bytes -= found.entries[i].bytes;
+    }
+    free(found.entries);
+    return status;
+}
+
+static int64_t limit_of(kiln_runtime *runtime) {
+    return settings_number(runtime, "cache_size") << 20;
+}
+
+/* ---- Writing ---- */
+
+static bool write_into(const char *folder, const char *name, bytes content, text *why) {
+    if (make_folders(folder, true))
+        return write_file(path_join(folder, name).text, &content, 1, why);
+    text_add(why, "%s", os_error().text);
+    return false;
+}
+
+void cache_store(kiln_runtime *runtime, const recipe *of, const compiler *with, image *compiled) {
+    const char *folder = folder_of(runtime);
+    text name = TEXT_OF(256), why = TEXT_OF(256);
+    if (!folder[0])
+        return;
+    memcpy(compiled->format, format, sizeof format);
+    compiled->key = recipe_key(of);
+    compiled->checksum = checksum_of(compiled);
+    add_name(&name, of, &compiled->key, with);
+    if (write_into(folder, name.start, (bytes){(char *)compiled, sizeof *compiled + compiled->code_bytes},
+                   &why)) {
+        shrink(runtime, limit_of(runtime));
+    } else if (!file_exists(path_join(folder, name.start).text) && !os_observe(&runtime->cache_warned)) {
+        /* If the entry exists, another process won a race that Windows reports as a refusal. */
+        os_publish(&runtime->cache_warned, runtime);
+        tell(
+            runtime, KILN_WARNING,
+            "cannot write to the cache %s (%s), so each run compiles again. Set KILN_CACHE to another folder",
+            folder, why.start);
+    }
+}
+
+kiln_status cache_clear(kiln_runtime *runtime) {
+    return shrink(runtime, -1);
+}
+
+/* A folder that does not exist yet is judged by the nearest one above it that does. */
+static bool is_writable(const char *folder) {
+    path existing = path_of(folder);
+    text name = TEXT_OF(64);
+    while (existing.text[0] && !file_exists(existing.text) &&
+           strcmp(existing.text, path_parent(existing.text).text) != 0)
+        existing = path_parent(existing.text);
+    text_add(&name, "%016" PRIx64 TEMPORARY_SUFFIX, os_random());
+    const path probe = path_join(existing.text, name.start);
+    return probe.text[0] && write_file(probe.text, NULL, 0, &TEXT_OF(256)) && os_remove(probe.text);
+}
+
+kiln_status cache_report(kiln_runtime *runtime, kiln_row_fn row, void *user) {
+    const listing found = list_entries(runtime);
+    free(found.entries);
+    if (found.is_incomplete)
+        return OUT_OF_MEMORY();
+    SEND_ROW(row, user, {"folder", kiln_string(found.folder[0] ? found.folder : NULL)},
+             {"entries", kiln_int((int64_t)found.count)}, {"bytes", kiln_int(found.bytes)},
+             {"limit_bytes", kiln_int(limit_of(runtime))},
+             {"writable", kiln_bool(is_writable(found.folder))});
+    return KILN_OK;
+}

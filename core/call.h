@@ -1,0 +1,41 @@
+/* A call in progress, and what providers can ask of it. */
+#ifndef KILN_CORE_CALL_H
+#define KILN_CORE_CALL_H
+
+#include "context.h"
+
+enum { MOST_SCRATCH = 16, MOST_RESOURCES = 4 };
+
+typedef struct active_call {
+    kiln_call call; /* first, so that the provider's pointer leads back here */
+    const kiln_op *op;
+    context *context; /* NULL on the CPU, and when preparing with no GPU */
+    int32_t scratch_count, resource_count;
+    void *scratch[MOST_SCRATCH];
+    resource *resources[MOST_RESOURCES];
+} active_call;
+
+static inline active_call *active(const kiln_call *call) {
+    return (active_call *)call;
+}
+
+static inline bool is_preparing(const kiln_call *call) {
+    return (call->frame->flags & KILN_PREPARE) != 0;
+}
+
+/* 0 where the driver plays no part in this call. */
+int32_t call_driver_version(const kiln_call *call);
+/* Puts the op's name before the message of a failure. */
+kiln_status call_result(const kiln_call *call, kiln_status status);
+
+kiln_status call_op(kiln_op *op, const kiln_value *args, int32_t count, const kiln_frame *frame);
+kiln_status call_describe(kiln_op *op, const kiln_value *args, int32_t count, int32_t param, uint32_t item,
+                          kiln_layout *layout);
+
+/* ---- loans.c ---- */
+
+kiln_status lend_scratch(const kiln_call *call, uint64_t bytes, void **memory);
+kiln_status lend_resource(const kiln_call *call, const kiln_resource *type, void **instance);
+void return_loans(active_call *finished);
+
+#endif

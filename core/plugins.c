@@ -1,0 +1,210 @@
+/* Loads plugins, and adds all that one brings to the registry, or nothing. */
+#include "files.h"
+#include "route.h"
+#include "runtime.h"
+
+#include <stdlib.h>
+
+#define APPEND(type, list, items)                                                                            \
+    do {                                                                                                     \
+        type **end = &(list); /* NOLINT: a declaration */                                                    \
+        while (*end)                                                                                         \
+            end = &(*end)->next;                                                                             \
+        *end = (items);                                                                                      \
+    } while (0)
+
+/* ---- Reading a plugin's descriptors into a registry of its own ---- */
+
+static kiln_status read_tuning(provider *into) {
+    FOR_EACH_SIZED (kiln_tuning, given, into->about.tuning) {
+        if (into->tuning_count == KILN_MAX_TUNING)
+            return FAIL(KILN_INVALID, "%s has more than %d tuning keys", into->about.name, KILN_MAX_TUNING);
+        kiln_tuning *key = &into->tuning[into->tuning_count++];
+        adopt(key, sizeof *key, given);
+        if (!is_name(key->key, "_") || strcmp(key->key, "provider") == 0 || !is_candidate(key, key->fallback))
+            return FAIL(KILN_INVALID,
+                        "each tuning key of %s needs a lower-case name, and a fallback among its candidates",
+                        into->about.name);
+    }
+    return KILN_OK;
+}
+
+static kiln_status read_provider(const registry *own, const kiln_provider *given, provider *into) {
+    kiln_provider *about = &into->about;
+    adopt(about, sizeof *about, given);
+    if (!is_name(about->name, "_.") || !is_name(about->op, "_.") || !about->run ||
+        strcmp(about->name, "auto") == 0)
+        return FAIL(KILN_INVALID, "a provider needs an op, a lower-case name and a function");
+    if (about->device_type != KILN_CPU && about->device_type != KILN_CUDA)
+        return FAIL(KILN_INVALID, "%s has the unknown device type %d", about->name, about->device_type);
+    const kiln_op *op = registry_op_named(own, about->op);
+    if (about->param_count < 0 || (!about->param_count && !op))
+        return FAIL(KILN_INVALID, "%s serves another plugin's op, %s, so it must set param_count",
+                    about->name, about->op);
+    if (!about->param_count)
+        about->param_count = op->param_count;
+    return read_tuning(into);
+}
+
+static kiln_status read_plugin(kiln_runtime *runtime, const plugin *owner, registry *own) {
+    FOR_EACH_SIZED (kiln_schema, schema, owner->about.ops) {
+        kiln_op *op;
+        KILN_TRY(schema_parse(&runtime->memory, schema, &op));
+        op->runtime = runtime;
+        op->owner = owner;
+        APPEND(kiln_op, own->ops, op);
+    }
+    FOR_EACH_SIZED (kiln_provider, given, owner->about.providers) {
+        provider *read = arena_take(&runtime->memory, sizeof *read);
+        if (!read)
+            return OUT_OF_MEMORY();
+        read->owner = owner;
+        KILN_TRY(read_provider(own, given, read));
+        APPEND(provider, own->providers, read);
+    }
+    FOR_EACH_SIZED (kiln_case, given, owner->about.cases) {
+        sample *read = arena_take(&runtime->memory, sizeof *read);
+        if (!read)
+            return OUT_OF_MEMORY();
+        adopt(&read->about, sizeof read->about, given);
+        if (!read->about.op || !read->about.name || !read->about.arguments)
+            return FAIL(KILN_INVALID, "a case needs an op, a name and arguments");
+        APPEND(sample, own->cases, read);
+    }
+    return KILN_OK;
+}
+
+/* ---- Adding it ---- */
+
+static const provider *namesake(const provider *list, const provider *of) {
+    while (list && (list == of || strcmp(list->about.name, of->about.name) != 0 ||
+                    strcmp(list->about.op, of->about.op) != 0))
+        list = list->next;
+    return list;
+}
+
+static kiln_status check_names(const registry *known, const plugin *owner, const registry *own) {
+    for (const plugin *other = known->plugins; other; other = other->next)
+        if (!other->problem && strcmp(other->about.name, owner->about.name) == 0)
+            return FAIL(KILN_INVALID, "a plugin named %s is loaded already, from %s", other->about.name,
+                        other->file ? other->file : "the host");
+    for (const kiln_op *op = own->ops; op; op = op->next)
+        if (registry_op_named(known, op->schema.name) || registry_op_named(own, op->schema.name) != op)
+            return FAIL(KILN_INVALID, "the op %s exists already", op->schema.name);
+    for (const provider *each = own->providers; each; each = each->next)
+        if (namesake(known->providers, each) || namesake(own->providers, each))
+            return FAIL(KILN_INVALID, "%s has a provider named %s already", each->about.op, each->about.name);
+    return KILN_OK;
+}
+
+static kiln_status merge(kiln_runtime *runtime, plugin *owner, const registry *own, bool is_trial) {
+    registry *known = &runtime->registry;
+    os_lock(&runtime->lock);
+    const kiln_status status = check_names(known, owner, own);
+    if (status == KILN_OK && !is_trial) {
+        owner->next = known->plugins;
+        known->plugins = owner;
+        APPEND(kiln_op, known->ops, own->ops);
+        APPEND(provider, known->providers, own->providers);
+        APPEND(sample, known->cases, own->cases);
+        route_forget(runtime);
+    }
+    os_unlock(&runtime->lock);
+    return status;
+}
+
+static kiln_status start_plugin(kiln_runtime *runtime, plugin *added, const kiln_plugin *about) {
+    registry own = {0};
+    if (!about)
+        return FAIL(KILN_UNSUPPORTED, "it does not work with Kiln " KILN_VERSION);
+    if (about->abi != KILN_ABI)
+        return FAIL(KILN_UNSUPPORTED, "it was built for ABI %u, but Kiln " KILN_VERSION " has ABI %d",
+                    about->abi, KILN_ABI);
+    adopt(&added->about, sizeof added->about, about);
+    if (!is_name(added->about.name, "_-"))
+        return FAIL(KILN_INVALID, "a plugin needs a lower-case name");
+    KILN_TRY(read_plugin(runtime, added, &own));
+    /* `start` runs without the lock, since it may add plugins. So the names are checked on both sides. */
+    KILN_TRY(merge(runtime, added, &own, true));
+    error_set("it gave no reason");
+    kiln_status status =
+        added->about.start ? added->about.start(&host_table, runtime, &added->state) : KILN_OK;
+    if (status != KILN_OK)
+        return FAIL(status, "it failed to start: %s", error_text());
+    status = merge(runtime, added, &own, false);
+    if (status != KILN_OK && added->about.stop)
+        added->about.stop(added->state);
+    return status;
+}
+
+kiln_status registry_add(kiln_runtime *runtime, const kiln_plugin *about) {
+    plugin *added = arena_take(&runtime->memory, sizeof *added);
+    return added ? start_plugin(runtime, added, about) : OUT_OF_MEMORY();
+}
+
+/* ---- Libraries ---- */
+
+static kiln_status open_plugin(kiln_runtime *runtime, plugin *added) {
+    if ((added->library = os_library_open(added->file)) == NULL)
+        return FAIL(KILN_MISSING, "%s", os_error().text);
+    const kiln_plugin_entry_fn entry =
+        (kiln_plugin_entry_fn)os_library_function(added->library, "kiln_plugin_entry");
+    return entry ? start_plugin(runtime, added, entry(&host_table))
+                 : FAIL(KILN_INVALID, "it does not export kiln_plugin_entry");
+}
+
+static kiln_status load_file(kiln_runtime *runtime, const char *file) {
+    for (const plugin *earlier = runtime->registry.plugins; earlier; earlier = earlier->next)
+        if (earlier->file && strcmp(earlier->file, file) == 0)
+            return KILN_OK;
+    plugin *added = arena_take(&runtime->memory, sizeof *added);
+    if (!added || (added->file = arena_copy(&runtime->memory, file)) == NULL)
+        return OUT_OF_MEMORY();
+    if (open_plugin(runtime, added) == KILN_OK)
+        return KILN_OK;
+    tell(runtime, KILN_WARNING, "the plugin %s did not load: %s", file, error_text());
+    if ((added->problem = arena_copy(&runtime->memory, error_text())) == NULL)
+        added->problem = "out of memory";
+    added->next = runtime->registry.plugins;
+    runtime->registry.plugins = added;
+    return KILN_OK;
+}
+
+/* Finds the name that follows `after`, so that plugins load in the same order everywhere. */
+typedef struct name_search {
+    path after, next;
+} name_search;
+
+static void consider_name(void *user, const char *name) {
+    name_search *search = user;
+    if (ends_with(name, OS_LIBRARY_SUFFIX) && strcmp(name, search->after.text) > 0 &&
+        (!search->next.text[0] || strcmp(name, search->next.text) < 0))
+        search->next = path_of(name);
+}
+
+static kiln_status load_folder(kiln_runtime *runtime, const setting *folder) {
+    for (name_search search = {0};; search = (name_search){.after = search.next}) {
+        if (!os_list(folder->value, consider_name, &search))
+            tell(runtime, KILN_WARNING, "%s: cannot read the plugin folder %s: %s", folder->origin,
+                 folder->value, os_error().text);
+        if (!search.next.text[0])
+            return KILN_OK;
+        KILN_TRY(load_file(runtime, path_join(folder->value, search.next.text).text));
+    }
+}
+
+kiln_status registry_load(kiln_runtime *runtime) {
+    const setting *folder;
+    for (int32_t i = 0; (folder = settings_each(runtime, "plugins", "path", i)) != NULL; i++)
+        KILN_TRY(load_folder(runtime, folder));
+    return KILN_OK;
+}
+
+void registry_unload(kiln_runtime *runtime) {
+    for (const plugin *each = runtime->registry.plugins; each; each = each->next)
+        if (!each->problem && each->about.stop)
+            each->about.stop(each->state);
+    for (const plugin *each = runtime->registry.plugins; each; each = each->next)
+        if (each->library)
+            os_library_close(each->library);
+}

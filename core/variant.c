@@ -1,0 +1,214 @@
+#include "variant.h"
+
+#include "runtime.h"
+
+#include <stdlib.h>
+
+enum { VARIANT_BUCKETS = 64 };
+
+typedef struct variant {
+    struct variant *next;
+    /* Code made with no driver in sight may be too new for this one, so it is kept apart. */
+    int32_t architecture, driver_version;
+    os_mutex lock; /* held while compiling or loading */
+    os_shared image, modules;
+    int32_t constants[];
+} variant;
+
+typedef struct family {
+    struct family *next;
+    const kiln_kernel *address;
+    kiln_kernel kernel;
+    int32_t constant_count;
+    os_shared variants[VARIANT_BUCKETS];
+} family;
+
+/* Each `find` works with no lock. Each `add` has the table's lock, and looks again first. */
+
+static os_shared *family_bucket(kiln_runtime *runtime, const kiln_kernel *address) {
+    return &runtime->kernels[(uintptr_t)address / 16 % KERNEL_BUCKETS];
+}
+
+static family *find_family(kiln_runtime *runtime, const kiln_kernel *address) {
+    family *each = os_observe(family_bucket(runtime, address));
+    while (each && each->address != address)
+        each = each->next;
+    return each;
+}
+
+static bool is_identifier(const char *name) {
+    return name && name[0] &&
+           !name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")];
+}
+
+static kiln_status add_family(kiln_runtime *runtime, const kiln_kernel *address, family **found) {
+    word name;
+    if ((*found = find_family(runtime, address)) != NULL)
+        return KILN_OK;
+    family *added = *found = arena_take(&runtime->memory, sizeof *added);
+    if (!added)
+        return OUT_OF_MEMORY();
+    adopt(&added->kernel, sizeof added->kernel, address);
+    for (const char *cursor = added->kernel.constants; next_word(&cursor, &name);)
+        added->constant_count++;
+    if (!is_identifier(added->kernel.entry) || !added->kernel.file ||
+        added->constant_count > KILN_MAX_CONSTANTS)
+        return FAIL(KILN_INVALID, "a kernel needs the name of its entry, a file, and at most %d constants",
+                    KILN_MAX_CONSTANTS);
+    added->address = address;
+    added->next = os_observe(family_bucket(runtime, address));
+    os_publish(family_bucket(runtime, address), added);
+    return KILN_OK;
+}
+
+static os_shared *variant_bucket(family *of, const int32_t *constants) {
+    uint32_t hash = 0;
+    for (int32_t i = 0; i < of->constant_count; i++)
+        hash = hash * 33 + (uint32_t)constants[i];
+    return &of->variants[(hash * 0x9e3779b1u >> 16) % VARIANT_BUCKETS];
+}
+
+static variant *find_variant(const kiln_call *call, family *of, const int32_t *constants) {
+    const int32_t driver_version = call_driver_version(call);
+    variant *each = os_observe(variant_bucket(of, constants));
+    while (each && (each->architecture != call->gpu->architecture || each->driver_version != driver_version ||
+                    (of->constant_count && memcmp(each->constants, constants,
+                                                  (size_t)of->constant_count * sizeof *constants) != 0)))
+        each = each->next;
+    return each;
+}
+
+static kiln_status add_variant(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                               family **of, variant **found) {
+    KILN_TRY(add_family(call->runtime, kernel, of));
+    if ((*found = find_variant(call, *of, constants)) != NULL)
+        return KILN_OK;
+    variant *added = *found =
+        arena_take(&call->runtime->memory, sizeof *added + (size_t)(*of)->constant_count * sizeof *constants);
+    if (!added)
+        return OUT_OF_MEMORY();
+    added->architecture = call->gpu->architecture;
+    added->driver_version = call_driver_version(call);
+    for (int32_t i = 0; i < (*of)->constant_count; i++)
+        added->constants[i] = constants[i];
+    added->next = os_observe(variant_bucket(*of, constants));
+    os_publish(variant_bucket(*of, constants), added);
+    return KILN_OK;
+}
+
+static const module *find_module(variant *of, const context *in) {
+    const module *each = os_observe(&of->modules);
+    while (each && each->context != in)
+        each = each->next_of_variant;
+    return each;
+}
+
+/* ---- The slow path, under the variant's lock ---- */
+
+static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, image **result) {
+    const recipe *of = &wanted->recipe;
+    const int32_t driver_version = call_driver_version(call);
+    const compiler *with = NULL;
+    target to;
+    const kiln_status status =
+        libraries_compiler(call->runtime, of->architecture, driver_version, &with, &to);
+    wanted->origin = "disk";
+    if ((*result = cache_load(call->runtime, of, status == KILN_OK ? with : NULL, driver_version)) != NULL)
+        return KILN_OK;
+    if (status != KILN_OK) {
+        text constants = TEXT_OF(1024);
+        recipe_add_constants(of, &constants);
+        return FAIL(status, "%s (%s) for sm_%d is not in the cache, and %s", of->kernel->entry,
+                    constants.start, of->architecture, error_text());
+    }
+    to.is_ptx |= of->wants_ptx;
+    wanted->origin = "compiled";
+    KILN_TRY(compile(call->runtime, of, with, to, result));
+    cache_store(call->runtime, of, with, *result);
+    return KILN_OK;
+}
+
+static kiln_status make_image(const kiln_call *call, variant *of, ready_kernel *wanted) {
+    image *made;
+    KILN_TRY(read_or_compile(call, wanted, &made));
+    /* One zero more, which ends PTX whatever the file held. */
+    image *kept = arena_take(&call->runtime->memory, sizeof *made + made->code_bytes + 1);
+    if (kept)
+        os_publish(&of->image, memcpy(kept, made, sizeof *made + made->code_bytes));
+    free(made);
+    return kept ? KILN_OK : OUT_OF_MEMORY();
+}
+
+static kiln_status open_function(const kiln_call *call, const char *entry, module *into) {
+    const driver *cuda = &call->runtime->driver;
+    const cu_result result = cuda->api.cuModuleGetFunction(&into->function, into->handle, entry);
+    if (result == CUDA_NOT_FOUND)
+        return FAIL(KILN_INVALID, "the source defines no extern \"C\" kernel named %s", entry);
+    KILN_TRY(driver_check(cuda, "cuModuleGetFunction", result));
+    KILN_TRY(CUDA(cuda, cuFuncGetAttribute, &into->static_shared, FUNCTION_STATIC_SHARED, into->function));
+    const int room = call->gpu->shared_per_block - into->static_shared;
+    return room > 0 ? CUDA(cuda, cuFuncSetAttribute, into->function, FUNCTION_DYNAMIC_SHARED, room) : KILN_OK;
+}
+
+static kiln_status make_module(const kiln_call *call, variant *of, const ready_kernel *wanted) {
+    const driver *cuda = &call->runtime->driver;
+    context *in = active(call)->context;
+    module *added = arena_take(&call->runtime->memory, sizeof *added);
+    if (!added)
+        return OUT_OF_MEMORY();
+    KILN_TRY(CUDA(cuda, cuModuleLoadData, &added->handle, wanted->image->code));
+    const kiln_status status = open_function(call, wanted->recipe.kernel->entry, added);
+    if (status != KILN_OK) {
+        cuda->api.cuModuleUnload(added->handle);
+        return status;
+    }
+    added->context = in;
+    os_lock(&in->lock);
+    added->next_of_context = in->modules;
+    in->modules = added;
+    os_unlock(&in->lock);
+    added->next_of_variant = os_observe(&of->modules);
+    os_publish(&of->modules, added);
+    return KILN_OK;
+}
+
+static kiln_status complete(const kiln_call *call, variant *of, ready_kernel *wanted) {
+    const context *in = active(call)->context;
+    if (!os_observe(&of->image))
+        KILN_TRY(make_image(call, of, wanted));
+    wanted->image = os_observe(&of->image);
+    if (!in || (wanted->module = find_module(of, in)) != NULL)
+        return KILN_OK;
+    const cu_enum mode = driver_begin_setup(&call->runtime->driver);
+    const kiln_status status = make_module(call, of, wanted);
+    driver_end_setup(&call->runtime->driver, mode);
+    wanted->module = find_module(of, in);
+    return status;
+}
+
+kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                         ready_kernel *found) {
+    kiln_runtime *runtime = call->runtime;
+    if (!call->gpu)
+        return FAIL(KILN_INVALID, "only a CUDA provider can use kernels");
+    family *kind = find_family(runtime, kernel);
+    variant *of = kind ? find_variant(call, kind, constants) : NULL;
+    kiln_status status = KILN_OK;
+    if (!of) {
+        os_lock(&runtime->kernel_lock);
+        status = add_variant(call, kernel, constants, &kind, &of);
+        os_unlock(&runtime->kernel_lock);
+        KILN_TRY(status);
+    }
+    /* The module is read first: once there is one, there is an image. */
+    found->module = find_module(of, active(call)->context);
+    found->image = os_observe(&of->image);
+    found->recipe = (recipe){&kind->kernel, of->constants, of->architecture, runtime->forced_target.is_ptx};
+    found->origin = "memory";
+    if (!found->module) {
+        os_lock(&of->lock);
+        status = complete(call, of, found);
+        os_unlock(&of->lock);
+    }
+    return status;
+}
