@@ -1,8 +1,9 @@
 /* The core, runtimes, folders and memory that tests borrow. */
+#include <kiln/load.h>
+
 #include "surroundings.h"
 
 #include <inttypes.h>
-#include <kiln/load.h>
 #include <stdlib.h>
 
 const kiln_api *api;
