@@ -16,6 +16,7 @@
 #include "files.h"
 
 #include <CUnit/CUnit.h>
+#undef snprintf /* CUnit maps it to _snprintf under MSVC */
 
 enum { ON_CPU = 1, ON_GPU = 2 };
 

@@ -80,6 +80,7 @@ static void run_suite(const suite *group, char **filters, int filter_count) {
 }
 
 int main(int count, char **arguments) {
+    os_start_program(&count, &arguments);
     const char *config = NULL, *cache = NULL;
     int filter_count = 0;
     for (int i = 1; i < count; i++) {

@@ -1,0 +1,146 @@
+/* `kiln run` */
+#include "npy.h"
+#include "output.h"
+
+#include <stdlib.h>
+
+/* ---- Arguments ---- */
+
+static bool is_file(const kiln_param *param, const char *value) {
+    if (looks_like_tensor(value) || value[0] == '{' || value[0] == '@' || strcmp(value, "auto") == 0)
+        return ends_with(value, ".npy") && param->kind != KILN_STRING;
+    return param->kind == KILN_TENSOR || param->kind == KILN_TENSORS ||
+           (param->dtypes && ends_with(value, ".npy"));
+}
+
+static kiln_status load(sample *call, int32_t param, const char *value, text *why) {
+    const size_t length = strcspn(value, ":");
+    const kiln_dtype wanted = value[length] ? kiln_dtype_named(value, length) : 0;
+    const char *file = wanted ? value + length + 1 : value;
+    text cause = TEXT_OF(512);
+    array loaded;
+    if (kiln_param_at(call->schema, param)->flags & KILN_OUT)
+        return explain(why, KILN_INVALID,
+                       "%s is an output, which goes to the --out folder, so it takes no file",
+                       kiln_param_at(call->schema, param)->name);
+    if (!npy_read(file, &loaded, &cause))
+        return explain(why, KILN_INVALID, "cannot read %s: %s", file, cause.start);
+    if (wanted && !array_convert(&loaded, wanted, &cause)) {
+        free(loaded.data);
+        return explain(why, KILN_INVALID, "cannot convert %s: %s", file, cause.start);
+    }
+    return sample_adopt(call, param, &loaded.layout, loaded.data, why);
+}
+
+static kiln_status gather(sample *call, engine kiln, strings words, text *why) {
+    KILN_TRY(sample_begin(call, kiln, words.items[0], why));
+    for (int32_t i = 1; i < words.count; i++) {
+        const char *pair = words.items[i], *equals = strchr(pair, '=');
+        int32_t param;
+        if (!equals || !equals[1])
+            return explain(why, KILN_INVALID, "expected NAME=VALUE, not \"%s\"", pair);
+        KILN_TRY(sample_find(call, (word){pair, (int)(equals - pair)}, &param, why));
+        KILN_TRY(is_file(kiln_param_at(call->schema, param), equals + 1)
+                     ? load(call, param, equals + 1, why)
+                     : sample_set(call, param, whole(equals + 1), why));
+    }
+    return sample_finish(call, why);
+}
+
+/* ---- Results ---- */
+
+/* Writes under a name of its own, which `publish` replaces. */
+static kiln_status stage(const kiln_tensor *tensor, const char *name, const char *folder, table *outputs,
+                         text *why) {
+    const path file = path_join(folder, formatted("%s.npy", name));
+    const char *staged = formatted("%s.%d" TEMPORARY_SUFFIX, file.text, (int)os_process_id());
+    text cause = TEXT_OF(512), shape = TEXT_OF(512);
+    os_file_info info;
+    if (!file.text[0])
+        return explain(why, KILN_INVALID, "the path of %s.npy would be too long", name);
+    if (os_file_info_of(file.text, &info) && info.is_folder)
+        return explain(why, KILN_INVALID, "cannot write %s: it is a folder", file.text);
+    if (!npy_write(staged, tensor, &cause))
+        return explain(why, KILN_INVALID, "cannot write %s: %s", file.text, cause.start);
+    text_add_shape(&shape, tensor->shape, tensor->ndim);
+    ADD_ROW(outputs, {"name", kiln_string(name)}, {"dtype", kiln_string(kiln_dtype_name(tensor->dtype))},
+            {"shape", kiln_string(shape.start)}, {"file", kiln_string(file.text)},
+            {"staged", kiln_string(staged)});
+    return KILN_OK;
+}
+
+static kiln_status stage_all(const instance *result, const char *folder, table *outputs, text *why) {
+    if (!make_folders(folder, false))
+        return explain(why, KILN_INVALID, "cannot make the folder %s: %s", folder, os_error().text);
+    for (int32_t i = 0; i < result->sample->param_count; i++) {
+        const kiln_param *param = kiln_param_at(result->sample->schema, i);
+        const uint32_t count =
+            param->flags & (KILN_OUT | KILN_INOUT) ? kiln_tensor_count(&result->args[i]) : 0;
+        for (uint32_t item = 0; item < count; item++)
+            KILN_TRY(stage(result->args[i].as.tensor + item,
+                           param->kind == KILN_TENSORS ? formatted("%s.%u", param->name, (unsigned)item)
+                                                       : param->name,
+                           folder, outputs, why));
+    }
+    return KILN_OK;
+}
+
+/* No file is replaced until all are written, since one of them may be a state that was also the input. */
+static kiln_status publish(const instance *result, const char *folder, table *outputs, text *why) {
+    kiln_status status = stage_all(result, folder, outputs, why);
+    for (int32_t i = 0; i < outputs->count; i++) {
+        const char *staged = string_of(outputs->rows[i], "staged"),
+                   *file = string_of(outputs->rows[i], "file");
+        if (!status && !os_rename(staged, file))
+            status = explain(why, KILN_INVALID, "cannot write %s: %s", file, os_error().text);
+        if (status)
+            os_remove(staged);
+        outputs->rows[i].count--; /* drops "staged" */
+    }
+    return status;
+}
+
+static void print_trace(table trace, kiln_device device) {
+    const table kernels = rows_where(trace, "kernel", NULL);
+    printf("Providers asked, on %s\n", device_name(device));
+    print_table(rows_where(trace, "provider", NULL), "op provider chosen reason");
+    if (kernels.count) {
+        printf("Kernels\n");
+        print_table(kernels, "kernel target origin blocks threads registers shared_bytes constants");
+    }
+}
+
+int run_op(const options *given) {
+    if (!given->words.count || !given->out)
+        fail_usage("expected `kiln run OP NAME=VALUE... --out FOLDER`");
+    const engine kiln = open_session(given);
+    const kiln_device device = default_device(kiln);
+    text why = TEXT_OF(2 * PATH_BYTES);
+    table trace = {0}, outputs = {0};
+    sample call;
+    instance result = {0};
+    kiln_status status = gather(&call, kiln, given->words, &why);
+    if (!status)
+        status =
+            sample_run(&call, device, &(kiln_frame){.trace = table_add, .tracer = &trace}, &result, &why);
+    if (!status)
+        status = publish(&result, given->out, &outputs, &why);
+    instance_close(&result);
+    sample_close(&call);
+    if (given->explain && !given->json && trace.count)
+        print_trace(trace, device);
+    require(status, why.start);
+
+    if (given->json) {
+        json_open(NULL, '{');
+        json_value("device", kiln_string(device_name(device)));
+        json_table("providers", rows_where(trace, "provider", NULL));
+        json_table("kernels", rows_where(trace, "kernel", NULL));
+        json_table("outputs", outputs);
+        json_close('}');
+    } else {
+        printf("Wrote\n");
+        print_table(outputs, "name dtype shape file");
+    }
+    return 0;
+}

@@ -1,0 +1,29 @@
+/* How long a call takes when its data comes from memory, and how fast memory can be. */
+#ifndef KILN_CLI_TIMING_H
+#define KILN_CLI_TIMING_H
+
+#include "cli.h"
+
+/* A call with enough copies of its tensors that none is still in the L2 cache when its turn returns. */
+typedef struct rotation {
+    sample call;
+    instance *copies;
+    int32_t copy_count, calls; /* calls to a graph */
+    double bytes;              /* of traffic for one call */
+} rotation;
+
+typedef struct timing {
+    double microseconds; /* for one call */
+    int64_t scratch_bytes;
+} timing;
+
+/* The rotation must stay where it is, and be closed even if this fails. */
+kiln_status rotation_open(rotation *turns, engine kiln, const kiln_case *subject, kiln_device device,
+                          text *why);
+kiln_status rotation_time(rotation *turns, timing *measured, text *why);
+void rotation_close(rotation *turns);
+
+/* The bytes a second, read and written together, of the best plain copy. Adds an op to the runtime. */
+kiln_status measure_copy_limit(engine kiln, kiln_device device, double *bytes_per_second, text *why);
+
+#endif
