@@ -71,7 +71,7 @@ fitness candidate_fitness(const library_candidate *candidate, machine on, target
     return UNFIT;
 }
 
-void add_library_remedy(text *to, library_id library, machine on) {
+void add_library_remedy(text *to, library_id library, machine on, int32_t partner) {
     const library_kind *kind = &library_kinds[library];
     int32_t since = on.architecture > NEWEST_ARCHITECTURE ? NEWEST_LISTED : kind->oldest;
     bool in_13 = true;
@@ -81,10 +81,11 @@ void add_library_remedy(text *to, library_id library, machine on) {
             in_13 = !releases[i].until;
         }
     }
+    since = partner > since ? partner : since;
     /* CUDA 12's wheels suit most drivers. Those of 13 have other names, so they upset no pinned version. */
     if (on.driver_version && on.driver_version / 1000 < since / 1000)
         text_add(to, "install an NVIDIA driver for CUDA %d or later", since / 1000);
-    else if (since >= 13000 || (in_13 && on.driver_version >= 13000))
+    else if (since >= 13000 || (in_13 && !partner && on.driver_version >= 13000))
         text_add(to, "pip install%s \"%s==13.*\"", on.architecture > NEWEST_ARCHITECTURE ? " --upgrade" : "",
                  kind->package);
     else

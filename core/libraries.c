@@ -142,10 +142,12 @@ static void add_absence(text *to, kiln_runtime *runtime, library_id library) {
 
 static void add_remedy(text *to, kiln_runtime *runtime, const library_choice *choice) {
     const setting *binding = settings_find(runtime, "libraries", library_kinds[choice->library].key);
+    const library_candidate *partner = partner_for(&runtime->libraries, choice->library, choice->on);
+    const bool must_match = choice->library == NVJITLINK && partner && partner->minor >= 0;
     if (binding)
         text_add(to, "change or remove \"%s\" in [libraries] (%s)", binding->key, binding->origin);
     else
-        add_library_remedy(to, choice->library, choice->on);
+        add_library_remedy(to, choice->library, choice->on, must_match ? candidate_version(partner) : 0);
 }
 
 static void add_problem(text *to, kiln_runtime *runtime, const library_choice *choice) {
@@ -227,9 +229,9 @@ static void report_candidate(kiln_runtime *runtime, const library_candidate *can
     } else {
         add_absence(&reason, runtime, choice->library);
     }
-    os_unlock(&runtime->libraries.lock);
     if (choice->fit <= FITS_THROUGH_PTX)
         add_remedy(&remedy, runtime, choice);
+    os_unlock(&runtime->libraries.lock);
     SEND_ROW(row, user, {"library", kiln_string(library_kinds[choice->library].name)},
              {"path", kiln_string(candidate ? candidate->file : "")}, {"version", kiln_string(version.start)},
              {"source", kiln_string(candidate ? candidate->source : "")},
