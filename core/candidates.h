@@ -69,6 +69,6 @@ typedef enum fitness { UNFIT, FITS_THROUGH_PTX, FITS_AS_RELATIVE, FITS } fitness
 fitness candidate_fitness(const library_candidate *candidate, machine on, target *best, text *why);
 /* Adds the command, or else the step, that gets a copy that fits. `partner` is the version that it has to
  * match, or 0. */
-void add_library_remedy(text *to, library_id library, machine on, int32_t partner);
+void add_library_remedy(text *to, library_id library, machine on, int32_t partner, bool is_damaged);
 
 #endif

@@ -46,6 +46,10 @@ static fitness fitness_for_gpu(const library_candidate *candidate, machine on, t
         text_add(why, ", only its relative sm_%d", older);
         return FITS_AS_RELATIVE;
     }
+    if (candidate->library != NVRTC) {
+        text_add(why, ", so it may be slow or fail");
+        return FITS_THROUGH_PTX;
+    }
     if (on.driver_version && candidate->minor >= 0 && on.driver_version < candidate_version(candidate)) {
         text_add(why, ", and its PTX is too new for the driver");
         return UNFIT;
@@ -71,7 +75,7 @@ fitness candidate_fitness(const library_candidate *candidate, machine on, target
     return UNFIT;
 }
 
-void add_library_remedy(text *to, library_id library, machine on, int32_t partner) {
+void add_library_remedy(text *to, library_id library, machine on, int32_t partner, bool is_damaged) {
     const library_kind *kind = &library_kinds[library];
     int32_t since = on.architecture > NEWEST_ARCHITECTURE ? NEWEST_LISTED : kind->oldest;
     bool in_13 = true;
@@ -82,12 +86,17 @@ void add_library_remedy(text *to, library_id library, machine on, int32_t partne
         }
     }
     since = partner > since ? partner : since;
-    /* CUDA 12's wheels suit most drivers. Those of 13 have other names, so they upset no pinned version. */
-    if (on.driver_version && on.driver_version / 1000 < since / 1000)
+    if (on.driver_version && on.driver_version / 1000 < since / 1000) {
         text_add(to, "install an NVIDIA driver for CUDA %d or later", since / 1000);
-    else if (since >= 13000 || (in_13 && !partner && on.driver_version >= 13000))
-        text_add(to, "pip install%s \"%s==13.*\"", on.architecture > NEWEST_ARCHITECTURE ? " --upgrade" : "",
-                 kind->package);
+        return;
+    }
+    /* Without these options, pip would find that it has the package, and do nothing. */
+    const char *option = is_damaged                              ? " --force-reinstall"
+                         : on.architecture > NEWEST_ARCHITECTURE ? " --upgrade"
+                                                                 : "";
+    /* CUDA 12's wheels suit most drivers. Those of 13 have other names, so they upset no pinned version. */
+    if (since >= 13000 || (in_13 && !partner && on.driver_version >= 13000))
+        text_add(to, "pip install%s \"%s==13.*\"", option, kind->package);
     else
-        text_add(to, "pip install \"%s-cu12>=12.%d\"", kind->package, since % 1000 / 10);
+        text_add(to, "pip install%s \"%s-cu12>=12.%d\"", option, kind->package, since % 1000 / 10);
 }

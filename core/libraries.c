@@ -144,10 +144,14 @@ static void add_remedy(text *to, kiln_runtime *runtime, const library_choice *ch
     const setting *binding = settings_find(runtime, "libraries", library_kinds[choice->library].key);
     const library_candidate *partner = partner_for(&runtime->libraries, choice->library, choice->on);
     const bool must_match = choice->library == NVJITLINK && partner && partner->minor >= 0;
+    bool is_damaged = false;
+    for (const library_candidate *each = runtime->libraries.candidates; each; each = each->next)
+        is_damaged |= each->library == choice->library && each->fault && strstr(each->file, "site-packages");
     if (binding)
         text_add(to, "change or remove \"%s\" in [libraries] (%s)", binding->key, binding->origin);
     else
-        add_library_remedy(to, choice->library, choice->on, must_match ? candidate_version(partner) : 0);
+        add_library_remedy(to, choice->library, choice->on, must_match ? candidate_version(partner) : 0,
+                           is_damaged);
 }
 
 static void add_problem(text *to, kiln_runtime *runtime, const library_choice *choice) {
