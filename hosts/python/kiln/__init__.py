@@ -1,0 +1,27 @@
+"""Kiln's kernels, on the arrays of PyTorch, NumPy, CuPy or any other library that speaks DLPack."""
+
+from kiln._call import call
+from kiln._errors import FailedError, InvalidError, KilnError, MissingError, UnsupportedError
+from kiln._native import NEW
+from kiln._runtime import configure, open, report, trace
+from kiln._schemas import Param, Schema, ops, schema
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "NEW",
+    "FailedError",
+    "InvalidError",
+    "KilnError",
+    "MissingError",
+    "Param",
+    "Schema",
+    "UnsupportedError",
+    "call",
+    "configure",
+    "open",
+    "ops",
+    "report",
+    "schema",
+    "trace",
+]

@@ -1,0 +1,72 @@
+"""Makes the shim's functions, which call one op on one framework's arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from kiln import _native, _schemas
+from kiln._errors import InvalidError
+from kiln._frameworks import Framework
+
+_EXPECTED = {
+    "tensor": "an array",
+    "tensors": "a list of arrays",
+    "bool": "a bool",
+    "int": "an integer",
+    "float": "a number",
+    "ints": "a list of integers",
+    "string": "a string",
+    "bytes": "bytes",
+    "callback": "a callback",
+}
+
+
+class Plan:
+    """What the shim reads on a function's first call in each runtime."""
+
+    def __init__(
+        self,
+        name: str,
+        framework: Framework,
+        returns: str | None,
+        without_last_axis: str,
+        allows_tf32: Callable[[], bool] | None,
+    ) -> None:
+        self.op = _schemas.find_op(name)
+        self.schema = _schemas.schema_of(self.op)
+        self.framework = framework
+        self.allows_tf32 = allows_tf32
+        self.positions = {param.name: index for index, param in enumerate(self.schema.params)}
+        self.results = None if returns is None else self.positions_of(returns)
+        self.lacks_last_axis = sum({1 << index for index in self.positions_of(without_last_axis)})
+
+    def positions_of(self, names: str) -> tuple[int, ...]:
+        try:
+            return tuple(self.positions[name] for name in names.split())
+        except KeyError as error:
+            raise InvalidError(f"{self.schema.name}: there is no parameter named {error.args[0]}") from None
+
+    def refuse(self, index: int, value: object, cause: BaseException) -> NoReturn:
+        if not isinstance(cause, Exception) or isinstance(cause, MemoryError):
+            raise cause
+        param = self.schema.params[index]
+        reason = str(cause).partition("\n")[0]
+        raise InvalidError(
+            f"{self.schema.name}: {param.name} must be {_EXPECTED[param.kind]}, "
+            f"and this {type(value).__name__} cannot be used: {reason}"
+        ) from cause
+
+
+@functools.cache
+def bind(
+    name: str,
+    framework: Framework,
+    returns: str | None = None,
+    without_last_axis: str = "",
+    allows_tf32: Callable[[], bool] | None = None,
+) -> Callable[..., Any]:
+    make_plan = functools.partial(Plan, name, framework, returns, without_last_axis, allows_tf32)
+    function: Callable[..., Any] = _native.bind(make_plan)
+    return function

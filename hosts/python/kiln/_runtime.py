@@ -1,0 +1,121 @@
+"""The process's runtime: its configuration, reports and traces."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, Union
+
+from kiln import _abi, _native, _paths
+from kiln._native import api, check, decode, encode
+
+Value = Union[str, int, float, "os.PathLike[str]"]
+Row = dict[str, Any]
+
+_lock = threading.RLock()
+_runtime: int | None = None
+_traces: tuple[list[Row], ...] = ()
+
+
+@_abi.MessageFunction
+def _log(_: int, level: int, text: bytes) -> None:
+    logging.getLogger("kiln").log(logging.WARNING if level == _abi.WARNING else logging.INFO, decode(text))
+
+
+def _encode_value(value: Value) -> bytes:
+    return encode(str(value).lower() if isinstance(value, (int, float)) else value)
+
+
+def open(
+    config: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Mapping[str, Value | list[Value]]] | None = None,
+    *,
+    isolated: bool = False,
+) -> None:
+    """Reads the configuration and loads the plugins, for all later calls. The first call does this itself.
+
+    `settings` maps sections to their keys and overrides every file; a list repeats its key. `isolated`
+    ignores the user's config folder, KILN_CONFIG and KILN_CACHE. An earlier runtime stays in memory, so
+    graphs captured from it still run.
+    """
+    global _runtime
+    lines = [
+        _abi.Setting(encode(section), encode(key), _encode_value(value))
+        for group in (settings or {}, {"libraries": {"search": _paths.environment_folders()}})
+        for section, keys in group.items()
+        for key, values in keys.items()
+        for value in (values if isinstance(values, (list, tuple)) else [values])
+    ]
+    options = _abi.Options(
+        size=ctypes.sizeof(_abi.Options),
+        flags=_abi.ISOLATED if isolated else 0,
+        config=None if config is None else encode(config),
+        settings=(_abi.Setting * (len(lines) + 1))(*lines),
+        message=_log,
+    )
+    opened = ctypes.c_void_p()
+    with _lock:
+        check(api.open(options, opened))
+        _runtime = opened.value
+        _native.forget_plans()
+
+
+def current() -> int | None:
+    with _lock:
+        if _runtime is None:
+            open()
+        return _runtime
+
+
+def configure(section: str, key: str, value: Value | None) -> None:
+    """Changes one setting for later calls. None withdraws it."""
+    text = None if value is None else _encode_value(value)
+    check(api.configure(current(), encode(section), encode(key), text))
+
+
+def _value_of(field: _abi.Field) -> object:
+    kind, payload = _abi.KINDS[field.kind], field.payload
+    if kind == "string":
+        return decode(payload.string)
+    if kind == "ints":
+        return tuple(payload.ints[: field.count])
+    return {"bool": bool(payload.integer), "int": payload.integer, "float": payload.real}.get(kind)
+
+
+def _row_of(fields: list[_abi.Field]) -> Row:
+    return {decode(field.name): _value_of(field) for field in fields}
+
+
+def report(topic: str) -> list[Row]:
+    """The rows of "settings", "plugins", "providers", "tuning", "devices", "libraries" or "cache"."""
+    rows: list[Row] = []
+    collect = _abi.RowFunction(lambda _, fields, count: rows.append(_row_of(fields[:count])))
+    check(api.report(current(), encode(topic), collect, None))
+    return rows
+
+
+@_abi.RowFunction
+def _record(_: int, fields: Any, count: int) -> None:
+    for rows in _traces:
+        rows.append(_row_of(fields[:count]))
+
+
+@contextlib.contextmanager
+def trace() -> Iterator[list[Row]]:
+    """Gives a list that gains a row for each provider asked and each kernel launched, on any thread."""
+    global _traces
+    rows: list[Row] = []
+    with _lock:
+        _traces = (*_traces, rows)
+        _native.set_trace(_native.address_of(_record))
+    try:
+        yield rows
+    finally:
+        with _lock:
+            _traces = tuple(other for other in _traces if other is not rows)
+            if not _traces:
+                _native.set_trace(0)

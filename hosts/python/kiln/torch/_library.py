@@ -1,0 +1,47 @@
+"""Registers ops with PyTorch's dispatcher, for torch.compile, torch.export and tensor subclasses."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# An output's layout follows its input's, so the compiler must not reorder the input's axes in memory.
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order)
+
+
+@functools.cache
+def _library(namespace: str) -> Any:
+    return torch.library.Library(namespace, "FRAGMENT")
+
+
+def define_op(
+    schema: str,
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    *,
+    backward: Callable[..., Any] | None = None,
+    setup_context: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Defines "namespace::name(arguments) -> results" for every device, and returns it.
+
+    `fake` makes the outputs without filling them. `backward` and `setup_context` are those of
+    torch.library.register_autograd; without them, the outputs need no gradient. A call costs less than one
+    through torch.library.custom_op.
+    """
+    namespace, _, signature = schema.partition("::")
+    name = signature.partition("(")[0]
+    library = _library(namespace)
+    library.define(signature, tags=_TAGS)
+    library.impl(name, run, "CompositeExplicitAutograd")
+    op: Callable[..., Any] = getattr(getattr(torch.ops, namespace), name).default
+    torch.library.register_fake(f"{namespace}::{name}", fake, lib=library)
+    if backward is None:
+        library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    else:
+        torch.library.register_autograd(
+            f"{namespace}::{name}", backward, setup_context=setup_context, lib=library
+        )
+    return op

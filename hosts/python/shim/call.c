@@ -1,0 +1,162 @@
+/* One call of an op: read the arguments, make the missing outputs, run, and return the results. */
+#include "shim.h"
+
+typedef struct op_call {
+    const call_plan *plan;
+    object *arguments[KILN_MAX_PARAMS]; /* NULL if omitted */
+    kiln_value values[KILN_MAX_PARAMS];
+    uint32_t to_make; /* a bit for each output that the caller did not bring */
+    kiln_frame frame;
+    holdings all;
+} op_call;
+
+static bool place_arguments(op_call *call, object *const *args, ptrdiff_t count, object *keywords) {
+    const call_plan *plan = call->plan;
+    if (count > plan->param_count) {
+        py.PyErr_Format(error_class(KILN_INVALID), "%s: takes at most %d arguments, but got %zd", plan->name,
+                        plan->param_count, count);
+        return false;
+    }
+    for (int32_t i = 0; i < plan->param_count; i++)
+        call->arguments[i] = i < count ? args[i] : NULL;
+    for (ptrdiff_t i = 0, named = keywords ? py.PyTuple_Size(keywords) : 0; i < named; i++) {
+        object *name = py.PyTuple_GetItem(keywords, i), *position = py.PyDict_GetItem(plan->positions, name);
+        const int64_t index = position ? py.PyLong_AsLongLong(position) : -1;
+        if (index < count) {
+            py.PyErr_Format(error_class(KILN_INVALID),
+                            position ? "%s: %U is given twice" : "%s: there is no parameter named %U",
+                            plan->name, name);
+            return false;
+        }
+        call->arguments[index] = args[count + i];
+    }
+    return true;
+}
+
+static bool read_arguments(op_call *call) {
+    for (int32_t i = 0; i < call->plan->param_count; i++) {
+        const uint32_t flags = call->plan->params[i]->flags;
+        const bool omitted = !call->arguments[i] || call->arguments[i] == py.none;
+        const bool to_make =
+            flags & KILN_OUT && (omitted ? !(flags & KILN_OPTIONAL) : call->arguments[i] == shim.new_output);
+        call->to_make |= (uint32_t)to_make << i;
+        call->values[i] = kiln_none();
+        if (omitted || to_make)
+            call->arguments[i] = NULL;
+        else if (!read_argument(call->plan, &call->all, i, &call->arguments[i], &call->values[i]))
+            return false;
+    }
+    return true;
+}
+
+/* That of the first tensor. A number passed as a tensor counts last, since it may stay on the CPU. */
+static kiln_device device_of(const op_call *call) {
+    kiln_device device = {KILN_CPU, 0};
+    for (int32_t i = 0; i < call->plan->param_count; i++) {
+        const kiln_param *param = call->plan->params[i];
+        if (!kiln_tensor_count(&call->values[i]) || param->flags & KILN_ON_HOST)
+            continue;
+        if (param->kind == KILN_TENSOR || param->kind == KILN_TENSORS)
+            return call->values[i].as.tensor->device;
+        if (device.type == KILN_CPU)
+            device = call->values[i].as.tensor->device;
+    }
+    return device;
+}
+
+static kiln_status describe(const op_call *call, int32_t index, uint32_t item, kiln_layout *layout) {
+    return shim.api->describe(call->plan->op, call->values, call->plan->param_count, index, item, layout);
+}
+
+static object *make_one(op_call *call, int32_t index) {
+    kiln_layout layout;
+    if (!succeeded(describe(call, index, 0, &layout)))
+        return NULL;
+    if (call->plan->lacks_last_axis >> index & 1 && layout.ndim > 0)
+        layout.ndim--;
+    return hold(&call->all, new_array(&call->plan->framework, call->frame.device, &layout));
+}
+
+static object *make_list(op_call *call, int32_t index) {
+    object *list = hold(&call->all, py.PyList_New(0));
+    for (uint32_t item = 0; list; item++) {
+        kiln_layout layout;
+        const kiln_status status = describe(call, index, item, &layout);
+        if (status == KILN_MISSING)
+            break;
+        object *array =
+            succeeded(status) ? new_array(&call->plan->framework, call->frame.device, &layout) : NULL;
+        if (!array || py.PyList_Append(list, array) != 0)
+            list = NULL;
+        py.Py_DecRef(array);
+    }
+    return list;
+}
+
+static bool make_outputs(op_call *call) {
+    for (int32_t i = 0; i < call->plan->param_count; i++) {
+        if (!(call->to_make >> i & 1))
+            continue;
+        object *output = call->plan->params[i]->kind == KILN_TENSORS ? make_list(call, i) : make_one(call, i);
+        call->arguments[i] = output;
+        if (!output || !read_argument(call->plan, &call->all, i, &output, &call->values[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool fill_frame(op_call *call) {
+    object *allows_tf32 = call->plan->allows_tf32;
+    const int tf32 = allows_tf32 ? take_truth(py.PyObject_CallFunctionObjArgs(allows_tf32, NULL)) : 0;
+    call->frame = (kiln_frame){.size = sizeof call->frame,
+                               .flags = tf32 ? KILN_ALLOW_TF32 : 0,
+                               .device = device_of(call),
+                               .trace = shim.trace};
+    return tf32 >= 0 && find_stream(&call->plan->framework, call->frame.device, &call->frame.stream);
+}
+
+static bool mark_written(op_call *call) {
+    object *mark = call->plan->framework.mark_written;
+    for (int32_t i = 0; mark && i < call->plan->param_count; i++) {
+        object *arrays = call->arguments[i];
+        if (!arrays || !is_written(call->plan->params[i]) || call->to_make >> i & 1)
+            continue;
+        if (call->values[i].kind != KILN_TENSORS)
+            arrays = hold(&call->all, py.PyTuple_Pack(1, arrays));
+        if (!arrays || !discard(py.PyObject_CallFunctionObjArgs(mark, arrays, NULL)))
+            return false;
+    }
+    return true;
+}
+
+static object *gather_results(const op_call *call) {
+    const call_plan *plan = call->plan;
+    object *results[KILN_MAX_PARAMS];
+    int32_t count = 0;
+    for (; count < plan->result_count; count++) {
+        object *result = call->arguments[plan->results[count]];
+        results[count] = result ? result : py.none;
+    }
+    for (int32_t i = 0; plan->result_count < 0 && i < plan->param_count; i++)
+        if (call->arguments[i] && plan->params[i]->flags & KILN_OUT)
+            results[count++] = call->arguments[i];
+    if (count <= 1)
+        return shared(count ? results[0] : py.none);
+    object *tuple = py.PyTuple_New(count);
+    for (int32_t i = 0; tuple && i < count; i++)
+        py.PyTuple_SetItem(tuple, i, shared(results[i]));
+    return tuple;
+}
+
+object *call_op(const call_plan *plan, object *const *args, ptrdiff_t count, object *keywords) {
+    op_call call; /* too large to clear on every call */
+    call.plan = plan;
+    call.to_make = 0;
+    holdings_start(&call.all);
+    const bool ran = place_arguments(&call, args, count, keywords) && read_arguments(&call) &&
+                     fill_frame(&call) && make_outputs(&call) &&
+                     run_op(plan, &call.all, call.values, &call.frame) && mark_written(&call);
+    object *results = ran ? gather_results(&call) : NULL;
+    holdings_end(&call.all);
+    return results;
+}

@@ -1,0 +1,163 @@
+/* The shim's entry point, and the functions that it gives to Python. Only the kiln package calls them. */
+#include "shim.h"
+
+#include <kiln/plugin.h>
+
+#include <stdlib.h>
+
+shim_state shim;
+
+/* The `self` of a bound function. */
+typedef struct binding {
+    object *make_plan;
+    const call_plan *plan;
+} binding;
+
+static bool read_exchange(object *source, array_framework *framework) {
+    object *capsule = NULL;
+    if (!read_attribute(source, "exchange", &capsule))
+        return false;
+    const dlpack_exchange *exchange = capsule && py.PyCapsule_IsValid(capsule, "dlpack_exchange_api")
+                                          ? py.PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+                                          : NULL;
+    py.Py_DecRef(capsule);
+    while (exchange && exchange->major_version != 1)
+        exchange = exchange->older;
+    framework->exchange = exchange && exchange->view ? exchange : NULL;
+    return true;
+}
+
+static bool read_framework(object *source, array_framework *framework) {
+    const int pools_scratch = take_truth(py.PyObject_GetAttrString(source, "pools_scratch"));
+    framework->pools_scratch = pools_scratch > 0;
+    return pools_scratch >= 0 && read_exchange(source, framework) &&
+           read_attribute(source, "tensor_type", &framework->tensor_type) &&
+           read_attribute(source, "parameter_type", &framework->parameter_type) &&
+           read_attribute(source, "export_array", &framework->export_array) &&
+           read_attribute(source, "allocators", &framework->allocators) &&
+           read_attribute(source, "dtypes", &framework->dtypes) &&
+           read_attribute(source, "dtype_codes", &framework->dtype_codes) &&
+           read_attribute(source, "current_stream", &framework->current_stream) &&
+           read_attribute(source, "mark_written", &framework->mark_written);
+}
+
+static bool read_results(object *source, call_plan *plan) {
+    int64_t positions[KILN_MAX_PARAMS];
+    object *results = NULL;
+    if (!read_attribute(source, "results", &results))
+        return false;
+    const ptrdiff_t count = results ? py.PyTuple_Size(results) : -1;
+    const bool is_read =
+        count <= KILN_MAX_PARAMS ? read_integers(results, positions, count) : reject("too many results");
+    py.Py_DecRef(results);
+    plan->result_count = (int32_t)count;
+    for (ptrdiff_t i = 0; is_read && i < count; i++)
+        plan->results[i] = (int32_t)positions[i];
+    return is_read;
+}
+
+/* `source` is a kiln._binding.Plan. */
+static bool read_plan(object *source, call_plan *plan) {
+    void *op = NULL;
+    int64_t lacks_last_axis = 0;
+    if (!take_address(py.PyObject_GetAttrString(source, "op"), &op) ||
+        !take_integer(py.PyObject_GetAttrString(source, "lacks_last_axis"), &lacks_last_axis))
+        return false;
+    const kiln_schema *schema = shim.api->schema(op);
+    plan->op = op;
+    plan->name = schema->name;
+    plan->lacks_last_axis = (uint32_t)lacks_last_axis;
+    for (; plan->param_count < KILN_MAX_PARAMS && kiln_param_at(schema, plan->param_count);
+         plan->param_count++)
+        plan->params[plan->param_count] = kiln_param_at(schema, plan->param_count);
+    object *framework = py.PyObject_GetAttrString(source, "framework");
+    const bool is_read = framework && read_framework(framework, &plan->framework) &&
+                         read_results(source, plan) &&
+                         read_attribute(source, "positions", &plan->positions) &&
+                         read_attribute(source, "refuse", &plan->refuse) &&
+                         read_attribute(source, "allows_tf32", &plan->allows_tf32);
+    py.Py_DecRef(framework);
+    return is_read;
+}
+
+/* The old plan stays, because another thread may be in the middle of a call. */
+static bool renew_plan(binding *self) {
+    call_plan *plan = calloc(1, sizeof *plan);
+    if (!plan)
+        return py.PyErr_NoMemory() != NULL;
+    plan->generation = shim.generation;
+    object *source = py.PyObject_CallFunctionObjArgs(self->make_plan, NULL);
+    const bool is_read = source && read_plan(source, plan);
+    py.Py_DecRef(source);
+    if (is_read)
+        self->plan = plan;
+    else
+        free(plan);
+    return is_read;
+}
+
+static object *call_bound(object *capsule, object *const *args, ptrdiff_t count, object *keywords) {
+    binding *self = py.PyCapsule_GetPointer(capsule, NULL);
+    if ((!self->plan || self->plan->generation != shim.generation) && !renew_plan(self))
+        return NULL;
+    return call_op(self->plan, args, count, keywords);
+}
+
+/* bind(make_plan). Python keeps each such function for good. */
+static object *bind_op(object *module, object *const *args, ptrdiff_t count) {
+    static const method definition = {"op", (void (*)(void))call_bound, WITH_KEYWORDS, "Calls a Kiln op."};
+    (void)module, (void)count;
+    binding *self = calloc(1, sizeof *self);
+    object *capsule = self ? py.PyCapsule_New(self, NULL, NULL) : py.PyErr_NoMemory();
+    if (!capsule) {
+        free(self);
+        return NULL;
+    }
+    self->make_plan = shared(args[0]);
+    object *function = py.PyCFunction_NewEx(&definition, capsule, NULL);
+    py.Py_DecRef(capsule);
+    return function;
+}
+
+static object *forget_plans(object *module, object *const *args, ptrdiff_t count) {
+    (void)module, (void)args, (void)count;
+    shim.generation++;
+    return shared(py.none);
+}
+
+/* set_trace(address of a kiln_row_fn, or 0) */
+static object *set_trace(object *module, object *const *args, ptrdiff_t count) {
+    (void)module, (void)count;
+    void *address = NULL;
+    if (!take_address(shared(args[0]), &address))
+        return NULL;
+    memcpy(&shim.trace, &address, sizeof address);
+    return shared(py.none);
+}
+
+static const method methods[] = {
+    {"bind", (void (*)(void))bind_op, POSITIONAL, NULL},
+    {"forget_plans", (void (*)(void))forget_plans, POSITIONAL, NULL},
+    {"set_trace", (void (*)(void))set_trace, POSITIONAL, NULL},
+    {"new_route", (void (*)(void))new_route, POSITIONAL, NULL},
+};
+
+/* Appends the shim's functions to a list, and gives 0 on failure. `find` gives the address of a function of
+ * the running Python. Call it with the GIL, once. */
+KILN_EXPORT int32_t kiln_shim_start(void *(*find)(const char *name), const kiln_api *api, object *errors,
+                                    object *new_output, object *address_of, object *functions) {
+    if (!python_start(find))
+        return 0;
+    shim.api = api;
+    shim.errors = shared(errors);
+    shim.new_output = shared(new_output);
+    shim.address_of = shared(address_of);
+    for (size_t i = 0; i < sizeof methods / sizeof *methods; i++) {
+        object *function = py.PyCFunction_NewEx(&methods[i], NULL, NULL);
+        const bool added = function && py.PyList_Append(functions, function) == 0;
+        py.Py_DecRef(function);
+        if (!added)
+            return 0;
+    }
+    return 1;
+}

@@ -1,0 +1,64 @@
+/* kiln.torch.route: how much of PyTorch's machinery a call on these tensors needs. */
+#include "shim.h"
+
+enum { DIRECT, AUTOGRAD, DISPATCHER };
+
+static struct {
+    array_framework framework;
+    object *interceptors; /* functions that give true while something wants to see each op */
+    object *is_grad_enabled, *forward_ad;
+} torch;
+
+static int is_intercepted(void) {
+    int intercepted = 0;
+    for (ptrdiff_t i = 0, count = py.PyTuple_Size(torch.interceptors); !intercepted && i < count; i++)
+        intercepted =
+            take_truth(py.PyObject_CallFunctionObjArgs(py.PyTuple_GetItem(torch.interceptors, i), NULL));
+    return intercepted;
+}
+
+static int needs_dispatcher(object *const *tensors, ptrdiff_t count) {
+    object *first = NULL;
+    for (ptrdiff_t i = count - 1; i >= 0; i--) {
+        if (tensors[i] == py.none)
+            continue;
+        if (!is_plain_tensor(&torch.framework, tensors[i]))
+            return 1;
+        first = tensors[i];
+    }
+    const int is_meta = first ? take_truth(py.PyObject_GetAttr(first, py.is_meta)) : 0;
+    return is_meta ? is_meta : is_intercepted();
+}
+
+static int needs_autograd(object *const *tensors, ptrdiff_t count) {
+    int64_t dual_level = 0;
+    if (!take_integer(py.PyObject_GetAttr(torch.forward_ad, py.forward_ad_level), &dual_level))
+        return -1;
+    if (dual_level >= 0)
+        return 1;
+    int needed = 0;
+    for (ptrdiff_t i = 0; !needed && i < count; i++)
+        needed = tensors[i] == py.none ? 0 : take_truth(py.PyObject_GetAttr(tensors[i], py.requires_grad));
+    return needed > 0 ? take_truth(py.PyObject_CallFunctionObjArgs(torch.is_grad_enabled, NULL)) : needed;
+}
+
+static object *route(object *self, object *const *tensors, ptrdiff_t count) {
+    (void)self;
+    const int dispatcher = needs_dispatcher(tensors, count);
+    const int autograd = dispatcher ? 0 : needs_autograd(tensors, count);
+    if (dispatcher < 0 || autograd < 0)
+        return NULL;
+    return py.PyLong_FromLongLong(dispatcher ? DISPATCHER : autograd ? AUTOGRAD : DIRECT);
+}
+
+object *new_route(object *self, object *const *args, ptrdiff_t count) {
+    static const method definition = {"route", (void (*)(void))route, POSITIONAL,
+                                      "DIRECT, AUTOGRAD or DISPATCHER, for these tensors or Nones."};
+    (void)self, (void)count;
+    torch.framework.tensor_type = shared(args[0]);
+    torch.framework.parameter_type = shared(args[1]);
+    torch.interceptors = shared(args[2]);
+    torch.is_grad_enabled = shared(args[3]);
+    torch.forward_ad = shared(args[4]);
+    return py.PyCFunction_NewEx(&definition, NULL, NULL);
+}

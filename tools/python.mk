@@ -1,0 +1,49 @@
+# The Python packages: their environment, tests, lint and wheels.
+
+PYTHON ?= python3
+DROP_INS := $(patsubst %/pyproject.toml,%,$(wildcard hosts/python/*/pyproject.toml))
+PYTHON_SOURCES := hosts/python/kiln packaging/wheel_hook.py \
+    $(foreach folder,$(DROP_INS),$(wildcard $(folder)/*.py) $(dir $(wildcard $(folder)/*/__init__.py)))
+VENV := build/venv
+# Making wheels needs only this small environment, not PyTorch.
+TOOLS := build/venv-tools
+
+.PHONY: venv test-python lint-python wheel wheel-linux wheel-windows wheel-drop-ins
+
+$(TOOLS)/ready:
+	@$(PYTHON) -m venv $(TOOLS)
+	@$(TOOLS)/bin/pip install -q uv 'hatchling>=1.27'
+	@touch $@
+
+$(VENV)/ready: pyproject.toml | $(TOOLS)/ready
+	@echo "Installing PyTorch and the test tools in $(VENV)"
+	@$(PYTHON) -m venv --without-pip $(VENV)
+	@UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv pip install -q --python $(VENV)/bin/python --group dev
+	@touch $@
+
+venv: $(VENV)/ready
+	@printf '%s\n' $(foreach folder,$(DROP_INS) hosts/python,"$(CURDIR)/$(folder)") \
+	    >"$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/kiln-checkout.pth"
+
+test-python: all venv
+	@$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+
+lint-python: venv
+	@$(VENV)/bin/ruff check -q .
+	@$(VENV)/bin/ruff format -q --diff --exclude '*.md' .
+	@$(VENV)/bin/mypy $(PYTHON_SOURCES)
+
+make_wheel = "$(CURDIR)/$(TOOLS)/bin/hatchling" build -t wheel -d "$(CURDIR)/dist"
+
+wheel: wheel-linux wheel-windows
+
+wheel-linux: all wheel-drop-ins
+	@rm -f dist/kiln_kernels-*linux*.whl
+	@KILN_WHEEL_BUILD=build/linux $(make_wheel)
+
+wheel-windows: windows wheel-drop-ins
+	@rm -f dist/kiln_kernels-*win*.whl
+	@KILN_WHEEL_BUILD=build/windows $(make_wheel)
+
+wheel-drop-ins: $(TOOLS)/ready
+	@$(foreach folder,$(DROP_INS),(cd $(folder) && $(make_wheel)) &&) true
