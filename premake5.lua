@@ -164,8 +164,18 @@ local test_files = sorted(table.join(os.matchfiles("tests/core/test_*.c"), os.ma
 target("tests", {
     kind = "ConsoleApp", name = "kiln-tests", folder = "tests",
     files = { "tests/harness/*.c", "tests/core/*.c", "tests/plugins/*.c", list_suites(test_files) },
-    includes = { "support", "hosts/cases", "tests/harness" }, uses = { "cases", "support" }, needs = { "cunit" },
+    includes = { "core", "support", "hosts/cases", "tests/harness", "tests/fixtures" },
+    uses = { "cases", "support" }, needs = { "cunit" },
 })
+
+-- Where there is a Toolkit, a test compares our declarations with its headers.
+for _, toolkit in ipairs { os.getenv("CUDA_PATH") or "", os.getenv("CUDA_HOME") or "", "/usr/local/cuda" } do
+    if not for_msvc and toolkit ~= "" and os.isfile(toolkit .. "/include/cuda.h") then
+        project "tests"
+        buildoptions { '-isystem "' .. toolkit .. '/include"' }
+        break
+    end
+end
 
 -- Libraries that tests load: faulty plugins, and a driver that fails on request.
 for _, file in ipairs(sorted(os.matchfiles("tests/fixtures/*.c"))) do

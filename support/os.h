@@ -74,6 +74,8 @@ void os_start_program(int *count, char ***arguments);
 path os_environment(const char *name);
 /* Visits each folder of a variable such as PATH, however long it is. */
 void os_environment_folders(const char *name, void (*visit)(void *user, const char *folder), void *user);
+/* For bug reports, such as "Windows 10.0.22631". */
+path os_system_name(void);
 int64_t os_process_id(void);
 uint64_t os_random(void);
 double os_seconds(void); /* never runs backwards */

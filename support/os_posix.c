@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -176,6 +177,14 @@ void os_environment_folders(const char *name, void (*visit)(void *user, const ch
             visit(user, memcpy(folder.text, rest, kept));
         rest += length;
     }
+}
+
+path os_system_name(void) {
+    struct utsname system;
+    path name = path_of("an unknown system");
+    if (uname(&system) == 0)
+        snprintf(name.text, sizeof name.text, "%s %s %s", system.sysname, system.release, system.machine);
+    return name;
 }
 
 int64_t os_process_id(void) {

@@ -406,6 +406,21 @@ void os_start_program(int *count, char ***arguments) {
         atexit(restore_console);
 }
 
+/* GetVersionEx tells a program without a manifest that it runs on Windows 8. */
+path os_system_name(void) {
+    typedef LONG(WINAPI * version_function)(OSVERSIONINFOW *);
+    HMODULE system = GetModuleHandleW(L"ntdll.dll");
+    version_function get_version = (version_function)os_library_function(system, "RtlGetVersion");
+    OSVERSIONINFOW version = {.dwOSVersionInfoSize = sizeof version};
+    path name;
+    if (get_version)
+        get_version(&version);
+    snprintf(name.text, sizeof name.text, "Windows %u.%u.%u%s", (unsigned)version.dwMajorVersion,
+             (unsigned)version.dwMinorVersion, (unsigned)version.dwBuildNumber,
+             os_library_function(system, "wine_get_version") ? " (Wine)" : "");
+    return name;
+}
+
 int64_t os_process_id(void) {
     return GetCurrentProcessId();
 }

@@ -1,75 +1,185 @@
-/* `kiln doctor`: what Kiln found on this machine, and what is wrong with it. */
+/* `kiln doctor`: what Kiln found on this machine, what is wrong with it, and how to mend that. */
 #include "output.h"
 
-static void add_problem(table *problems, const char *problem, const char *remedy) {
-    ADD_ROW(problems, {"problem", kiln_string(problem)}, {"remedy", kiln_string(remedy[0] ? remedy : NULL)});
+typedef struct findings {
+    const char *device; /* NULL if the configured one is absent */
+    path core;
+    table devices, libraries, plugins, cache, settings;
+    /* A problem stops something that should work. Advice is about speed, or about what may not be wanted. */
+    table problems, advice;
+} findings;
+
+/* ---- Looking ---- */
+
+static void add_finding(table *to, const char *problem, const char *remedy) {
+    ADD_ROW(to, {"problem", kiln_string(problem)}, {"remedy", kiln_string(remedy[0] ? remedy : NULL)});
 }
 
-static void check_plugins(table plugins, table *problems) {
-    if (!plugins.count)
-        add_problem(problems, "No plugin was found.", "The plugins folder must lie beside the core.");
-    for (int32_t i = 0; i < plugins.count; i++)
-        if (!integer_of(plugins.rows[i], "loaded"))
-            add_problem(problems, string_of(plugins.rows[i], "problem"), "");
+/* Renames it, so that nothing is lost. */
+static const char *command_to_set_aside(const char *file) {
+#ifdef _WIN32
+    return formatted("ren \"%s\" \"%s.off\"", file, path_name(file));
+#else
+    text quoted = {lasting(4 * strlen(file) + 1, 1), 4 * strlen(file) + 1, 0, false};
+    for (; *file; file++)
+        *file == '\'' ? text_add(&quoted, "'\\''") : text_add(&quoted, "%c", *file);
+    return formatted("mv '%s' '%s.off'", quoted.start, quoted.start);
+#endif
 }
 
-/* Without a GPU, nothing needs compiling. */
-static void check_compiler(table libraries, table *problems) {
-    const table candidates = rows_where(libraries, "library", "nvrtc");
+static void check_plugins(findings *found) {
+    if (!found->plugins.count)
+        add_finding(&found->problems, "No plugin was found.",
+                    formatted("install Kiln again; its plugins folder must lie beside %s", found->core.text));
+    for (int32_t i = 0; i < found->plugins.count; i++) {
+        const row plugin = found->plugins.rows[i];
+        const char *file = string_of(plugin, "path");
+        if (!integer_of(plugin, "loaded"))
+            add_finding(&found->problems,
+                        formatted("The plugin %s did not load: %s", file, string_of(plugin, "problem")),
+                        formatted("install it again, or go without it: %s", command_to_set_aside(file)));
+    }
+}
+
+static const row *winner_among(table candidates) {
     for (int32_t i = 0; i < candidates.count; i++)
         if (integer_of(candidates.rows[i], "chosen"))
-            return;
-    add_problem(problems, "No usable NVRTC was found, so only kernels that are in the cache can run.",
-                candidates.count ? string_of(candidates.rows[0], "remedy") : "");
+            return &candidates.rows[i];
+    return NULL;
 }
+
+static void check_libraries(findings *found) {
+    static const struct {
+        const char *name, *title, *loss;
+    } needs[] = {{"driver", "driver", "ops run on the CPU alone"},
+                 {"nvrtc", "NVRTC", "only kernels that are in the cache can run"},
+                 {"nvJitLink", "nvJitLink", "kernels cannot be linked from parts"},
+                 {"cublasLt", "cuBLASLt", "ops that multiply matrices may not run on the GPU"}};
+    /* Without a GPU, only the driver is missed. */
+    for (int32_t i = 0; i < (found->devices.count ? COUNT_OF(needs) : 1); i++) {
+        const table candidates = rows_where(found->libraries, "library", needs[i].name);
+        const row *winner = winner_among(candidates);
+        const char *remedy = candidates.count ? string_of(candidates.rows[0], "remedy") : "";
+        if (!winner)
+            add_finding(strcmp(needs[i].name, "nvrtc") == 0 ? &found->problems : &found->advice,
+                        formatted("No usable %s was found, so %s.", needs[i].title, needs[i].loss), remedy);
+        else if (remedy[0])
+            add_finding(&found->advice,
+                        formatted("%s %s is in use, but %s.", needs[i].title, string_of(*winner, "version"),
+                                  string_of(*winner, "reason")),
+                        remedy);
+    }
+}
+
+static void check_cache(findings *found) {
+    const row cache = found->cache.rows[0];
+    if (found->devices.count && !integer_of(cache, "writable"))
+        add_finding(&found->advice, "Compiled kernels are not saved, so every process compiles them again.",
+                    "set KILN_CACHE to a folder that you can write to");
+}
+
+/* What the user has changed: neither the defaults, nor the tuning that comes with Kiln. */
+static table own_settings(engine kiln, const char *core) {
+    const table all = report_of(kiln, "settings");
+    const path shipped = path_join(path_parent(core).text, "tuning.ini");
+    table own = {0};
+    for (int32_t i = 0; i < all.count; i++) {
+        const char *origin = string_of(all.rows[i], "origin");
+        if (strcmp(origin, "default") != 0 && !starts_with(origin, shipped.text))
+            table_add(&own, all.rows[i].fields, all.rows[i].count);
+    }
+    return own;
+}
+
+static findings examine(engine kiln) {
+    findings found = {.core = os_library_path((os_function)kiln.api->open)};
+    kiln_device device;
+    if (kiln.api->default_device(kiln.runtime, &device) == KILN_OK)
+        found.device = device_name(device);
+    else
+        add_finding(&found.problems, kiln.api->error(),
+                    "set device = auto in [kiln], or cpu to go without a GPU");
+    /* A driver that fails says why under "libraries". */
+    kiln.api->report(kiln.runtime, "devices", table_add, &found.devices);
+    found.libraries = report_of(kiln, "libraries");
+    found.plugins = report_of(kiln, "plugins");
+    found.cache = report_of(kiln, "cache");
+    found.settings = own_settings(kiln, found.core.text);
+    check_plugins(&found);
+    check_libraries(&found);
+    check_cache(&found);
+    return found;
+}
+
+/* ---- Telling ---- */
 
 static void print_section(const char *title, table rows, const char *columns) {
     printf("\n%s\n", title);
     print_table(rows, columns);
 }
 
-static void print_remedies(table libraries) {
-    const char *last = "";
+/* Paths and reasons are too long to share a line. */
+static void print_libraries(table libraries) {
+    printf("\nLibraries\n");
     for (int32_t i = 0; i < libraries.count; i++) {
-        const char *remedy = string_of(libraries.rows[i], "remedy");
-        if (remedy[0] && strcmp(remedy, last) != 0)
-            printf("  For %s: %s\n", string_of(libraries.rows[i], "library"), last = remedy);
+        const row each = libraries.rows[i];
+        const char *file = string_of(each, "path"), *reason = string_of(each, "reason");
+        printf("  %-10s ", string_of(each, "library"));
+        if (!file[0]) {
+            printf("%s\n", reason);
+            continue;
+        }
+        printf("%-5s %s (%s)\n", string_of(each, "version"), file, string_of(each, "source"));
+        if (reason[0])
+            printf("%19s%s: %s\n", "", integer_of(each, "chosen") ? "chosen" : "passed over", reason);
     }
+}
+
+static void print_findings(const char *title, table list) {
+    printf("\n%s\n%s", title, list.count ? "" : "  none\n");
+    for (int32_t i = 0; i < list.count; i++) {
+        printf("  %s\n", string_of(list.rows[i], "problem"));
+        if (string_of(list.rows[i], "remedy")[0])
+            printf("    To mend this: %s\n", string_of(list.rows[i], "remedy"));
+    }
+}
+
+static void print_text(const char *version, const findings *found) {
+    printf("Kiln %s, running on %s\n", version, found->device ? found->device : "no device");
+    printf("  %s\n  %s\n", os_system_name().text, found->core.text);
+    print_section("GPUs", found->devices, "device name architecture multiprocessors memory_bytes");
+    print_libraries(found->libraries);
+    print_section("Plugins", found->plugins, "name loaded path");
+    print_section("Cache", found->cache, "folder entries bytes limit_bytes writable");
+    if (found->settings.count)
+        print_section("Settings", found->settings, "section key value origin");
+    if (found->advice.count)
+        print_findings("Advice", found->advice);
+    print_findings("Problems", found->problems);
+}
+
+static void print_json(const char *version, const findings *found) {
+    const path system = os_system_name();
+    json_open(NULL, '{');
+    json_value("version", kiln_string(version));
+    json_value("system", kiln_string(system.text));
+    json_value("core", kiln_string(found->core.text));
+    json_value("device", kiln_string(found->device));
+    json_table("devices", found->devices);
+    json_table("libraries", found->libraries);
+    json_table("plugins", found->plugins);
+    json_open("cache", '{');
+    json_fields(found->cache.rows[0]);
+    json_close('}');
+    json_table("settings", found->settings);
+    json_table("advice", found->advice);
+    json_table("problems", found->problems);
+    json_close('}');
 }
 
 int run_doctor(const options *given) {
     const engine kiln = open_session(given);
-    table problems = {0};
-    kiln_device device;
-    const bool has_device = kiln.api->default_device(kiln.runtime, &device) == KILN_OK;
-    if (!has_device)
-        add_problem(&problems, kiln.api->error(), "");
-    const table devices = report_of(kiln, "devices"), libraries = report_of(kiln, "libraries");
-    const table plugins = report_of(kiln, "plugins"), cache = report_of(kiln, "cache");
-    check_plugins(plugins, &problems);
-    if (devices.count)
-        check_compiler(libraries, &problems);
-
-    if (given->json) {
-        json_open(NULL, '{');
-        json_value("version", kiln_string(kiln.api->version));
-        json_value("device", kiln_string(has_device ? device_name(device) : NULL));
-        json_table("devices", devices);
-        json_table("libraries", libraries);
-        json_table("plugins", plugins);
-        json_open("cache", '{');
-        json_fields(cache.rows[0]);
-        json_close('}');
-        json_table("problems", problems);
-        json_close('}');
-    } else {
-        printf("Kiln %s, running on %s\n", kiln.api->version, has_device ? device_name(device) : "no device");
-        print_section("GPUs", devices, "device name architecture multiprocessors memory_bytes");
-        print_section("Libraries", libraries, "library version chosen source path reason");
-        print_remedies(libraries);
-        print_section("Plugins", plugins, "name loaded path");
-        print_section("Cache", cache, "folder entries bytes limit_bytes writable");
-        print_section("Problems", problems, "problem remedy");
-    }
-    return problems.count ? EXIT_PROBLEM : 0;
+    const findings found = examine(kiln);
+    (given->json ? print_json : print_text)(kiln.api->version, &found);
+    return found.problems.count ? EXIT_PROBLEM : 0;
 }

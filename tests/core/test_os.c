@@ -1,39 +1,11 @@
 /* The operating system's layer, in the places where Windows differs. */
-#include "harness.h"
+#include "variables.h"
 
 #include <kiln/load.h>
 #include <stdlib.h>
 
 /* Latin, Cyrillic, Chinese, and one letter that UTF-16 needs two units for. */
 #define FOREIGN "caf\xC3\xA9 \xD0\xB6 \xE7\xAA\x91 \xF0\x9F\x94\xA5"
-
-static void set_variable(const char *name, const char *value) {
-#ifdef _WIN32
-    static WCHAR wide_name[64], wide_value[32767];
-    MultiByteToWideChar(CP_UTF8, 0, name, -1, wide_name, COUNT_OF(wide_name));
-    MultiByteToWideChar(CP_UTF8, 0, value, -1, wide_value, COUNT_OF(wide_value));
-    SetEnvironmentVariableW(wide_name, value[0] ? wide_value : NULL);
-#else
-    extern int setenv(const char *, const char *, int), unsetenv(const char *); /* strict C11 hides them */
-    value[0] ? setenv(name, value, 1) : unsetenv(name);
-#endif
-}
-
-typedef struct variable {
-    const char *name;
-    path value;
-} variable;
-
-static void restore_variable(void *saved) {
-    set_variable(((variable *)saved)->name, ((variable *)saved)->value.text);
-}
-
-static void borrow_variable(const char *name, const char *value) {
-    variable *saved = test_memory(sizeof *saved);
-    *saved = (variable){name, os_environment(name)};
-    test_defer(restore_variable, saved);
-    set_variable(name, value);
-}
 
 static path awkward_folder(void) {
     path folder = test_folder();
@@ -201,7 +173,7 @@ static void homes_follow_the_environment_but_never_a_relative_path(void) {
     borrow_variable(HOME_VARIABLE, home.text);
     CHECK(strcmp(os_cache_home().text, folder.text) == 0);
     CHECK(starts_with(os_config_home().text, home.text));
-    set_variable(HOME_VARIABLE, "");
+    borrow_variable(HOME_VARIABLE, "");
     CHECK(!os_config_home().text[0]);
 }
 
