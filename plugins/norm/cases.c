@@ -1,0 +1,51 @@
+#include "norm.h"
+
+#define FORWARD(name, arguments) KILN_CASE("norm.forward", name, arguments, 2e-6)
+#define BACKWARD(name, arguments) KILN_CASE("norm.backward", name, arguments, 1e-5)
+
+#define MATRIX(dtype, rows, width) #dtype "[" #rows "," #width "]"
+#define SCALE(dtype, width) " weight=" #dtype "[" #width "]"
+#define AFFINE(dtype, width) SCALE(dtype, width) " bias=" #dtype "[" #width "]"
+#define RSTD_OF(rows) " rstd=f32[" #rows "]:uniform(0.5,2)"
+#define STATISTICS(rows) " mean=f32[" #rows "]" RSTD_OF(rows)
+
+/* One shape, forward and backward. */
+#define BOTH_WAYS(name, flags, x, inputs, forward, backward)                                                 \
+    KILN_CASE("norm.forward", name, "x=" x inputs forward, 2e-6, flags),                                     \
+        KILN_CASE("norm.backward", name, "x=" x " dout=" x inputs backward, 1e-5, flags)
+#define LAYER(name, flags, dtype, rows, width)                                                               \
+    BOTH_WAYS(name, flags, MATRIX(dtype, rows, width), AFFINE(dtype, width), " mean=auto rstd=auto",         \
+              STATISTICS(rows) " dweight=auto dbias=auto")
+#define ROOT_MEAN(name, flags, dtype, rows, width)                                                           \
+    BOTH_WAYS(name, flags, MATRIX(dtype, rows, width), SCALE(dtype, width) " rms=true", " rstd=auto",        \
+              RSTD_OF(rows) " dweight=auto")
+#define WITH_RESIDUAL(name, flags, dtype, rows, width)                                                       \
+    BOTH_WAYS(name, flags, MATRIX(dtype, rows, width), SCALE(dtype, width) " rms=true",                      \
+              " rstd=auto sum=auto residual=" MATRIX(dtype, rows, width),                                    \
+              RSTD_OF(rows) " dweight=auto dsum=" MATRIX(dtype, rows, width))
+
+const kiln_case norm_cases[] = {
+    LAYER("narrow", 0, bf16, 1100, 128),
+    LAYER("no_rows", 0, bf16, 0, 128),
+    LAYER("widest_on_chip", 0, bf16, 9, 16384),
+    LAYER("odd", 0, f16, 37, 333),
+    LAYER("wide", 0, bf16, 3, 40008),
+    ROOT_MEAN("rms", 0, bf16, 70, 760),
+    WITH_RESIDUAL("residual", 0, bf16, 21, 4096),
+
+    BOTH_WAYS("far_from_zero", 0, "f32[5,1200]:normal(1e6,1)", "", " mean=auto rstd=auto",
+              " mean=f32[5]:values(1e6)" RSTD_OF(5)),
+    BOTH_WAYS("strided", 0, "f64[3,4,5,6]:strides(1,-400,3,20)",
+              " normalized_shape=(5,6) weight=f64[5,6]:order(1,0)", "",
+              " mean=f64[12] rstd=f64[12]:strides(2) dweight=auto dbias=auto"),
+    FORWARD("in_place",
+            "x=bf16[5,3,64]:strides(576,64,1) residual=f32[5,3,64] out=@x sum=@residual" AFFINE(f32, 64)),
+    BACKWARD("from_output", "x=f16[40,96] dout=f16[40,96] dsum=f32[40,96] from_output=true "
+                            "weight=f16[96]:uniform(0.5,2) bias=f16[96] dweight=auto dbias=auto "
+                            "dresidual=f32[40,96]" RSTD_OF(40)),
+
+    LAYER("layer_128", KILN_BENCHMARK, bf16, 524288, 128),
+    ROOT_MEAN("rms_768", KILN_BENCHMARK, bf16, 65536, 768),
+    WITH_RESIDUAL("residual_4096", KILN_BENCHMARK, bf16, 16384, 4096),
+    LAYER("layer_16384", KILN_BENCHMARK, bf16, 4096, 16384),
+    {0}};

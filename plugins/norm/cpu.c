@@ -1,0 +1,151 @@
+/* The reference: one row at a time, in double. */
+#include "norm.h"
+
+#include <float.h>
+#include <kiln/elements.h>
+#include <math.h>
+
+/* Spares the usual row a division for each element. */
+static bool has_dense_rows(const kiln_tensor *tensor, int32_t axes) {
+    int64_t stride = 1;
+    for (int32_t axis = tensor->ndim - 1; axis >= tensor->ndim - axes; stride *= tensor->shape[axis--])
+        if (tensor->shape[axis] > 1 && kiln_stride(tensor, axis) != stride)
+            return false;
+    return true;
+}
+
+/* An omitted tensor reads as `otherwise`. */
+static void read_row(const kiln_tensor *tensor, matrix size, int64_t row, double *values, double otherwise) {
+    const bool is_dense = tensor && size.width && has_dense_rows(tensor, size.axes);
+    const int64_t first = row * size.width, start = is_dense ? kiln_offset(tensor, first) : 0;
+    for (int64_t i = 0; i < size.width; i++)
+        values[i] =
+            tensor ? kiln_get(tensor, is_dense ? start + i : kiln_offset(tensor, first + i)) : otherwise;
+}
+
+static void write_row(const kiln_tensor *tensor, matrix size, int64_t row, const double *values) {
+    const bool is_dense = tensor && size.width && has_dense_rows(tensor, size.axes);
+    const int64_t first = row * size.width, start = is_dense ? kiln_offset(tensor, first) : 0;
+    for (int64_t i = 0; tensor && i < size.width; i++)
+        kiln_set(tensor, is_dense ? start + i : kiln_offset(tensor, first + i), values[i]);
+}
+
+static void write_statistic(const kiln_tensor *tensor, int64_t row, double value) {
+    if (tensor)
+        kiln_set(tensor, kiln_offset(tensor, row), value);
+}
+
+/* The weight, the bias, and then `spare` more rows. */
+static kiln_status start_rows(const kiln_call *call, matrix size, int64_t spare, double **rows) {
+    void *memory = NULL;
+    KILN_TRY(call->host->scratch(call, (uint64_t)((2 + spare) * size.width + 1) * sizeof(double), &memory));
+    *rows = memory;
+    read_row(tensor_at(call, WEIGHT), size, 0, *rows, 1);
+    read_row(tensor_at(call, BIAS), size, 0, *rows + size.width, 0);
+    return KILN_OK;
+}
+
+/* The mean of a, or of a b. That of no elements is 0. */
+static double mean_of(const double *a, const double *b, int64_t width) {
+    double sum = 0;
+    for (int64_t i = 0; i < width; i++)
+        sum += b ? a[i] * b[i] : a[i];
+    return sum / (double)most(width, 1);
+}
+
+static double subtract(double *values, int64_t width, double amount) {
+    for (int64_t i = 0; i < width; i++)
+        values[i] -= amount;
+    return amount;
+}
+
+/* As PyTorch and the GPU add: 16-bit numbers by way of a float. */
+static double rounded_sum(double a, double b, kiln_dtype dtype) {
+    if (dtype == KILN_F64 || dtype == KILN_F32)
+        return dtype == KILN_F64 ? a + b : (float)(a + b);
+    return dtype == KILN_F16 ? kiln_from_f16(kiln_to_f16((float)(a + b)))
+                             : kiln_from_bf16(kiln_to_bf16((float)(a + b)));
+}
+
+kiln_status cpu_forward(const kiln_call *call) {
+    const matrix size = matrix_of(call);
+    const int64_t width = size.width;
+    const kiln_tensor *residual = tensor_at(call, RESIDUAL);
+    double *weight = NULL;
+    KILN_TRY(start_rows(call, size, 2, &weight));
+    double *bias = weight + width, *x = bias + width, *addend = x + width;
+    for (int64_t row = 0; row < size.rows; row++) {
+        double mean = 0;
+        read_row(tensor_at(call, X), size, row, x, 0);
+        if (residual) {
+            read_row(residual, size, row, addend, 0);
+            for (int64_t i = 0; i < width; i++)
+                x[i] = rounded_sum(x[i], addend[i], residual->dtype);
+            write_row(tensor_at(call, SUM), size, row, x);
+        }
+        /* The second pass removes what the first lost to rounding. */
+        for (int32_t pass = 0; pass < 2 && !is_set(call, RMS); pass++)
+            mean += subtract(x, width, mean_of(x, NULL, width));
+        const double rstd = 1 / sqrt(mean_of(x, x, width) + call->args[EPS].as.real);
+        for (int64_t i = 0; i < width; i++)
+            x[i] = x[i] * rstd * weight[i] + bias[i];
+        write_row(tensor_at(call, FORWARD_OUT), size, row, x);
+        write_statistic(tensor_at(call, FORWARD_MEAN), row, mean);
+        write_statistic(tensor_at(call, FORWARD_RSTD), row, rstd);
+    }
+    return KILN_OK;
+}
+
+static void normalize_input(const kiln_call *call, int64_t row, double rstd, double *x, int64_t width) {
+    const kiln_tensor *means = tensor_at(call, MEAN);
+    if (!is_set(call, RMS)) {
+        /* The row itself shows what the stored mean lost to rounding. */
+        const double mean = subtract(x, width, kiln_get(means, kiln_offset(means, row)));
+        const double rounding = fabs(mean) * (means->dtype == KILN_F64 ? DBL_EPSILON : FLT_EPSILON);
+        subtract(x, width, fmax(-rounding, fmin(mean_of(x, NULL, width), rounding)));
+    }
+    for (int64_t i = 0; i < width; i++)
+        x[i] *= rstd;
+}
+
+static void undo_affine(const kiln_call *call, const double *weight, const double *bias, double *out,
+                        int64_t width) {
+    const double smallest = tensor_at(call, WEIGHT) ? fmax(call->args[EPS].as.real, FLT_MIN) : 1;
+    for (int64_t i = 0; i < width; i++)
+        out[i] = (out[i] - bias[i]) / copysign(fmax(fabs(weight[i]), smallest), weight[i]);
+}
+
+kiln_status cpu_backward(const kiln_call *call) {
+    const matrix size = matrix_of(call);
+    const int64_t width = size.width;
+    const kiln_tensor *rstds = tensor_at(call, RSTD);
+    double *weight = NULL;
+    KILN_TRY(start_rows(call, size, 5, &weight));
+    double *bias = weight + width, *dweight = bias + width, *dbias = dweight + width;
+    double *normal = dbias + width, *gradient = normal + width, *dx = gradient + width;
+    memset(dweight, 0, 2 * (size_t)width * sizeof *dweight);
+    for (int64_t row = 0; width && row < size.rows; row++) {
+        const double rstd = kiln_get(rstds, kiln_offset(rstds, row));
+        read_row(tensor_at(call, X), size, row, normal, 0);
+        read_row(tensor_at(call, DOUT), size, row, gradient, 0);
+        read_row(tensor_at(call, DSUM), size, row, dx, 0);
+        if (is_set(call, FROM_OUTPUT))
+            undo_affine(call, weight, bias, normal, width);
+        else
+            normalize_input(call, row, rstd, normal, width);
+        for (int64_t i = 0; i < width; i++) {
+            dweight[i] += gradient[i] * normal[i];
+            dbias[i] += gradient[i];
+            gradient[i] *= weight[i];
+        }
+        const double level = is_set(call, RMS) ? 0 : mean_of(gradient, NULL, width);
+        const double slope = mean_of(gradient, normal, width);
+        for (int64_t i = 0; i < width; i++)
+            dx[i] += rstd * (gradient[i] - level - slope * normal[i]);
+        write_row(tensor_at(call, DX), size, row, dx);
+        write_row(tensor_at(call, DRESIDUAL), size, row, dx);
+    }
+    write_row(tensor_at(call, DWEIGHT), size, 0, dweight);
+    write_row(tensor_at(call, DBIAS), size, 0, dbias);
+    return KILN_OK;
+}
