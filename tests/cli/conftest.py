@@ -1,0 +1,92 @@
+"""Runs the command that KILN_CLI names, such as `wine build/windows/kiln.exe`."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DEFAULT = Path(__file__).resolve().parents[2] / "build" / "linux" / "kiln"
+*LAUNCHER, PROGRAM = shlex.split(os.environ.get("KILN_CLI", ""), posix=os.name != "nt") or [DEFAULT]
+PROGRAM = Path(PROGRAM).resolve()
+
+
+class Kiln:
+    """The command, in a folder of its own and away from the user's settings."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.program = PROGRAM
+        self.suffix = ".dll" if PROGRAM.suffix == ".exe" else ".so"
+        self.options = []
+        self.environment = {
+            **os.environ,
+            "KILN_CACHE": str(folder / "cache"),
+            "XDG_CONFIG_HOME": str(folder / "home"),
+            "APPDATA": str(folder / "home"),
+        }
+        self.environment.pop("KILN_CONFIG", None)
+
+    def __call__(self, *arguments, status=0, **streams):
+        done = subprocess.run(
+            [*LAUNCHER, self.program, *arguments, *self.options],
+            cwd=self.folder,
+            env=self.environment,
+            encoding="utf-8",
+            check=False,
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},
+        )
+        assert done.returncode == status, (done.stdout, done.stderr)
+        return done
+
+    def json(self, *arguments, status=0):
+        return json.loads(self(*arguments, "--json", status=status).stdout)
+
+    def refuses(self, *arguments, status=1):
+        """The one line that the command fails with."""
+        done = self(*arguments, status=status)
+        (line,) = done.stderr.splitlines()
+        assert line.startswith("kiln: ")
+        assert not done.stdout
+        return line
+
+
+@pytest.fixture
+def kiln(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Kiln(tmp_path)
+
+
+@pytest.fixture
+def probe(kiln):
+    """The command on the CPU, with the plugin of tests/fixtures/probe.c."""
+    Path("more").mkdir()
+    shutil.copy(PROGRAM.parent / "tests" / "fixtures" / f"probe{kiln.suffix}", "more")
+    kiln.options = ["--set", "plugins.path=more", "--device", "cpu"]
+    return kiln
+
+
+@pytest.fixture(scope="session")
+def machine(tmp_path_factory):
+    return json.loads(Kiln(tmp_path_factory.mktemp("doctor"))("doctor", "--json").stdout)
+
+
+@pytest.fixture
+def nvrtc(machine):
+    if not any(each["library"] == "nvrtc" and each["chosen"] for each in machine["libraries"]):
+        pytest.skip("no NVRTC")
+
+
+@pytest.fixture
+def gpu(machine):
+    if not machine["devices"]:
+        pytest.skip("no GPU")
+
+
+@pytest.fixture
+def posix():
+    if PROGRAM.suffix == ".exe":
+        pytest.skip("for POSIX systems")
