@@ -35,7 +35,7 @@ static architectures architectures_of(engine kiln, strings names) {
         const char *cursor = names.items[i];
         do {
             int64_t number;
-            if (!take(&cursor, "sm_") || !take_integer(&cursor, &number) || number < 10 || number > 9999 ||
+            if (!take(&cursor, "sm_") || !take_integer(&cursor, &number) || number < 50 || number > 999 ||
                 (*cursor && *cursor != ','))
                 fail_usage("expected an architecture such as sm_120, not \"%s\"", names.items[i]);
             add_architecture(&list, (int32_t)number);
@@ -139,16 +139,24 @@ static table summarise(variants found) {
     return rows;
 }
 
-/* Many cases can fail for one cause, such as a missing compiler. */
-static void warn_once_each(table failures) {
-    for (int32_t i = 0; i < failures.count; i++) {
-        const char *reason = string_of(failures.rows[i], "reason");
-        const table alike = rows_where(failures, "reason", reason);
-        if (alike.rows[0].fields == failures.rows[i].fields)
-            fprintf(stderr, "kiln: %s for %s%s: %s\n", string_of(failures.rows[i], "case"),
-                    string_of(failures.rows[i], "architecture"),
-                    alike.count > 1 ? formatted(", and %d more", (int)alike.count - 1) : "", reason);
-    }
+/* Hundreds of cases can fail for one cause, such as a missing compiler, so the first stands for all. */
+static void print_failures(table failures, bool shows_all) {
+    for (int32_t i = 0; i < failures.count && (i == 0 || shows_all); i++)
+        fprintf(stderr, "kiln: %s for %s%s: %s\n", string_of(failures.rows[i], "case"),
+                string_of(failures.rows[i], "architecture"),
+                failures.count > 1 && !shows_all
+                    ? formatted(" (and %d more, which --verbose shows)", (int)failures.count - 1)
+                    : "",
+                string_of(failures.rows[i], "reason"));
+}
+
+static void require_no_spill(table kernels, table spills) {
+    if (spills.count)
+        fail("benchmark cases spill registers, in %d of the kernels", (int)spills.count);
+    for (int32_t i = 0; i < kernels.count; i++)
+        if (starts_with(string_of(kernels.rows[i], "target"), "compute_"))
+            fail("spills cannot be checked for %s, since the target is PTX",
+                 string_of(kernels.rows[i], "architecture"));
 }
 
 static int report(const compilation *all, const options *given) {
@@ -187,9 +195,9 @@ static int report(const compilation *all, const options *given) {
                (int)kernels.count - compiled);
     }
     fflush(stdout);
-    warn_once_each(failures);
-    if (given->fail_on_spill && spills.count)
-        fail("%d kernels of benchmark cases spill registers", (int)spills.count);
+    print_failures(failures, given->verbose);
+    if (given->fail_on_spill)
+        require_no_spill(kernels, spills);
     return failures.count ? EXIT_PROBLEM : 0;
 }
 

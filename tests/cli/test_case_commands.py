@@ -67,6 +67,8 @@ def test_only_a_benchmarks_spill_fails(probe):
     assert "large_spill" in probe("compile", "probe", "--arch", "sm_80").stdout
     (spill,) = probe.json("compile", "probe", *strict, status=1)["spills"]
     assert spill["case"] == "probe.copy/large_spill"
+    as_ptx = probe("compile", "large_spill", *strict, "--set", "kiln.target=compute_80", status=1)
+    assert "spills cannot be checked" in as_ptx.stderr
 
 
 def test_compile_without_a_compiler(probe):

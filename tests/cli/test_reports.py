@@ -43,8 +43,9 @@ def test_list_shows_an_op_in_full(probe):
 
 
 def test_config_layers_and_origins(probe):
-    Path("my.ini").write_text("[kiln]\ncache_size = 7\ntarget = sm_80\n[probe.copy @ sm_90]\nlevel = 2\n")
+    Path("my.ini").write_text("[kiln]\ncache_size = 7\ntarget = sm_80\n")
     options = ["--config", "my.ini", "--set", "kiln.target=sm_86", "--set", "probe.copy.level=3"]
+    options += ["--set", "probe.copy@sm_90.level=2"]
     shown = probe("config", *options).stdout
     parsed = configparser.ConfigParser(strict=False, interpolation=None)
     parsed.read_string(shown)
