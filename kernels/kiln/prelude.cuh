@@ -14,6 +14,7 @@ typedef unsigned long long uint64_t;
 #define DEVICE __device__ __forceinline__
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 /* Dynamic shared memory, as an array of `type`. */
 #ifndef DYNAMIC_SHARED
 #define DYNAMIC_SHARED(type, name) extern __shared__ __align__(16) type name[]

@@ -128,6 +128,10 @@ static const kiln_provider providers[] = {
     KILN_PROVIDER("conv1d.backward", "conv1d.cpu", KILN_CPU, cpu_backward),
     KILN_PROVIDER("conv1d.update", "conv1d.cpu", KILN_CPU, cpu_update),
     KILN_PROVIDER("conv1d.varlen_states", "conv1d.cpu", KILN_CPU, cpu_varlen_states),
+    KILN_PROVIDER("conv1d.forward", "conv1d.cuda", KILN_CUDA, cuda_forward, forward_tuning),
+    KILN_PROVIDER("conv1d.backward", "conv1d.cuda", KILN_CUDA, cuda_backward, backward_tuning),
+    KILN_PROVIDER("conv1d.update", "conv1d.cuda", KILN_CUDA, cuda_update, update_tuning),
+    KILN_PROVIDER("conv1d.varlen_states", "conv1d.cuda", KILN_CUDA, cuda_varlen_states),
     {0}};
 
 const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {

@@ -1,0 +1,62 @@
+/* What the launch code passes to the kernels. For C and for CUDA. */
+#ifndef KILN_CONV1D_ARGUMENTS_H
+#define KILN_CONV1D_ARGUMENTS_H
+
+#include "kiln/divisor.h"
+
+enum { THREADS = 128 };
+
+/* Strides are in elements. An omitted tensor has no data, and an axis that a tensor lacks has stride 0. */
+typedef struct view {
+    void *data;
+    int64_t row, channel, step;
+} view;
+
+typedef struct operands {
+    view x, weight, bias, ids, initial, dout, dfinal;
+    view out; /* whichever tensor the kernel writes: out, dx or a state */
+    int32_t batch, dim, length;
+} operands;
+
+/* The addresses of a tensor's lowest element, and past its highest. */
+typedef struct span {
+    uint64_t low, high;
+} span;
+
+/* Bits of K_VECTORS: the tensors that move in vectors. */
+enum { X_VECTORS = 1, DOUT_VECTORS = 2, OUT_VECTORS = 4 };
+
+typedef struct rows_args {
+    operands of;
+    float *partials;
+    span x_span, dout_span;
+    divisor row_vectors, row_chunks, dim;
+    int32_t chunk_vectors, chunks, warps;
+} rows_args;
+
+typedef struct walk_args {
+    operands of;
+    float *partials;
+    divisor row_walks, column_blocks;
+    int32_t steps;
+} walk_args;
+
+typedef struct reduce_args {
+    const float *partials; /* parts x dim x (width + 1), with the bias last */
+    view dweight, dbias;
+    int32_t parts, dim;
+} reduce_args;
+
+typedef struct update_args {
+    view x, weight, bias, state, positions, indices, out;
+    int32_t dim, length, pool, slots;
+    divisor column_blocks;
+} update_args;
+
+typedef struct varlen_args {
+    view x, bounds, states;
+    int64_t tokens;
+    int32_t batch, dim, slots;
+} varlen_args;
+
+#endif

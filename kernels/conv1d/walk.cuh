@@ -1,0 +1,80 @@
+/* Channel-last.
+ *
+ * A thread owns V channels and walks a stretch of one row, with the last WIDTH steps in registers. It loads
+ * the next K_DEPTH steps while it works on these. A block's x runs over channels, and its y over stretches.
+ */
+#pragma once
+
+#include "conv1d/channels.cuh"
+
+struct walk {
+    int part;                     /* counts blocks along the stretches */
+    int row, channel, start, end; /* a thread with nothing to do has start = end */
+};
+
+DEVICE walk my_walk(const walk_args &a) {
+    const int part = divide(blockIdx.x, a.column_blocks), index = part * blockDim.y + threadIdx.y;
+    const int channel = ((blockIdx.x - part * a.column_blocks.value) * blockDim.x + threadIdx.x) * V;
+    const int row = divide(index, a.row_walks), start = (index - row * a.row_walks.value) * a.steps;
+    if (row >= a.of.batch || channel >= a.of.dim)
+        return {part, 0, channel, 0, 0};
+    return {part, row, channel, start, start + min(a.steps, a.of.length - start)};
+}
+
+/* Goes through one tensor step by step. It counts bytes, which makes a step a plain addition. */
+template <typename E> struct cursor {
+    char *address;
+    int64_t stride;
+
+    DEVICE cursor(const view &of, const walk &mine, int step)
+        : address((char *)at<E>(of, mine.row, mine.channel, step)), stride(of.step * sizeof(E)) {}
+
+    DEVICE E *advance() {
+        address += stride;
+        return (E *)(address - stride);
+    }
+};
+
+/* These two read the next K_DEPTH steps, of which only `left` may exist. */
+DEVICE void read_group(cursor<T> &from, int left, packed<T, V> *group) {
+    UNROLL for (int i = 0; i < K_DEPTH; i++) {
+        const T *address = from.advance();
+        group[i] = i < left ? load<V>(address) : packed<T, V>{};
+    }
+}
+
+DEVICE void read_group(cursor<int> &from, int left, int *ids) {
+    UNROLL for (int i = 0; i < K_DEPTH; i++) {
+        const int *address = from.advance();
+        ids[i] = K_IDS && i < left ? *address : -1;
+    }
+}
+
+struct window {
+    float x[V][WIDTH];
+    int ids[WIDTH];
+
+    DEVICE void push(const packed<T, V> &newest, int id) {
+        UNROLL for (int c = 0; c < V; c++) slide<WIDTH>(x[c], item(newest, c));
+        slide<WIDTH>(ids, id);
+    }
+};
+
+/* The window as it stands before the walk's first step. */
+DEVICE window window_before(const operands &of, const walk &mine) {
+    window result = {};
+    UNROLL for (int back = PAST; back > 0; back--) {
+        const int step = mine.start - back;
+        result.push(step >= 0 ? load<V>(at<T>(of.x, mine.row, mine.channel, step)) : packed<T, V>{},
+                    id_at(of, mine.row, step));
+    }
+    if (K_INITIAL && mine.start < PAST)
+        UNROLL for (int back = PAST; back > 0; back--) if (mine.start < back)
+            UNROLL for (int c = 0; c < V; c++)
+                result.x[c][WIDTH - back] = initial_at(of, mine.row, mine.channel + c, mine.start - back);
+    return result;
+}
+
+template <typename E> DEVICE void copy_group(E *to, const E *from) {
+    UNROLL for (int i = 0; i < K_DEPTH; i++) to[i] = from[i];
+}

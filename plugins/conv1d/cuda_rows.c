@@ -1,0 +1,79 @@
+/* Launches the channel-first kernels; kernels/conv1d/rows.cuh says how they divide the work. */
+#include "launch.h"
+
+#define ROWS_NAMES TAP_NAMES " VECTOR VECTORS RAGGED DEPTH DFINAL"
+static const kiln_kernel forward_kernel = CONV1D_KERNEL("rows_forward", ROWS_NAMES);
+static const kiln_kernel backward_kernel = CONV1D_KERNEL("rows_backward", ROWS_NAMES);
+
+/* More chunks than this to a channel would make the sum of their parts the slow step. */
+enum { MOST_PARTS = 1024 };
+
+static bool runs_along_rows(const operands *of, const view *tensor) {
+    return tensor->step == 1 || of->length == 1;
+}
+
+/* Whether every row of one tensor starts at the same place in a vector as that row of the other. */
+static bool is_in_phase(const view *a, const view *b, int64_t bytes, int32_t vector) {
+    const uint64_t apart = ((uintptr_t)a->data - (uintptr_t)b->data) / (uint64_t)bytes;
+    return ((apart | (uint64_t)(a->row - b->row) | (uint64_t)(a->channel - b->channel)) &
+            (uint64_t)(vector - 1)) == 0;
+}
+
+static span span_of(const operands *of, const view *tensor, int64_t bytes) {
+    const int64_t rows = (of->batch - 1) * tensor->row, channels = (of->dim - 1) * tensor->channel;
+    const uint64_t start = (uintptr_t)tensor->data;
+    return (span){start + (uint64_t)((least(rows, 0) + least(channels, 0)) * bytes),
+                  start + (uint64_t)((most(rows, 0) + most(channels, 0) + of->length) * bytes)};
+}
+
+/* A chunk is whole rounds of loads. A small input gets short ones, to fill the card. */
+static int64_t chunk_vectors(const kiln_call *call, const operands *of, int64_t vectors, int64_t round,
+                             bool is_backward) {
+    const int64_t resident_warps =
+        (int64_t)call->gpu->multiprocessors * call->gpu->threads_per_multiprocessor / WARP;
+    const int64_t rounds = divide_up(vectors, round),
+                  most_chunks = least(is_backward ? MOST_PARTS : rounds, most((1 << 29) / of->dim, 1));
+    const int64_t chunks =
+        divide_up(rounds, clamped(rounds * of->dim / resident_warps, 1, call->tuning[ROW_ROUNDS]));
+    return divide_up(rounds, least(chunks, most_chunks)) * round;
+}
+
+kiln_status launch_rows(const kiln_call *call, const operands *of, partial_sums *sums) {
+    const int64_t bytes = kiln_dtype_bytes(tensor_at(call, X)->dtype);
+    const int32_t vector = bytes == 4 && width_of(call) <= 5 ? 4 : 8;
+    const view aligned = {0}, *anchor = runs_along_rows(of, &of->out) ? &of->out : &aligned;
+    const bool is_shifted = !is_in_phase(anchor, &aligned, bytes, vector),
+               is_ragged = is_shifted || of->length % vector;
+    int32_t vectors = anchor == &of->out ? OUT_VECTORS : 0;
+    if (runs_along_rows(of, &of->x) && is_in_phase(&of->x, anchor, bytes, vector))
+        vectors |= X_VECTORS;
+    if (!sums || (runs_along_rows(of, &of->dout) && is_in_phase(&of->dout, anchor, bytes, vector)))
+        vectors |= DOUT_VECTORS;
+    /* Gathered elements and ids wait in registers of their own, which leaves no room for more tiles. */
+    const bool is_plain = vectors == (X_VECTORS | DOUT_VECTORS | OUT_VECTORS) && !tensor_at(call, SEQ_IDX);
+    const int32_t depth = is_plain ? call->tuning[ROW_DEPTH] : 1;
+
+    const int64_t row_vectors = divide_up(of->length + (is_shifted ? vector - 1 : 0), vector);
+    const int64_t chunk = chunk_vectors(call, of, of->batch * row_vectors, depth * WARP, sums);
+    const int64_t chunks = divide_up(of->batch * row_vectors, chunk),
+                  row_chunks = most(row_vectors / chunk, 1);
+    rows_args args = {*of,
+                      NULL,
+                      span_of(of, &of->x, bytes),
+                      span_of(of, &of->dout, bytes),
+                      divisor_of(row_vectors),
+                      divisor_of(row_chunks),
+                      divisor_of(of->dim),
+                      (int32_t)chunk,
+                      (int32_t)chunks,
+                      (int32_t)(round_up(chunks, row_chunks) * of->dim)};
+    if (sums) {
+        KILN_TRY(take_partials(call, of, chunks, sums));
+        args.partials = sums->values;
+    }
+    const int32_t constants[] = {TAP_VALUES(call), vector, vectors,
+                                 is_ragged,        depth,  sums && tensor_at(call, DFINAL_STATES)};
+    const kiln_launch shape =
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(args.warps, THREADS / WARP)}, {THREADS});
+    return kiln_launch_with(call, sums ? &backward_kernel : &forward_kernel, constants, &shape, &args);
+}
