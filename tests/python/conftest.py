@@ -93,6 +93,12 @@ def old_torch(reopen, monkeypatch):
     reopen()
 
 
+@pytest.fixture(params=["exchange", "attributes"])
+def either_way_of_reading(request):
+    if request.param == "attributes":
+        request.getfixturevalue("old_torch")
+
+
 @pytest.fixture
 def binding_plugin(reopen, tmp_path):
     """Loads tests/fixtures/binding.c, whose ops take every kind of parameter."""

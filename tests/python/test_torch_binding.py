@@ -9,13 +9,8 @@ import kiln
 import torch
 from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, bind, route
 
+pytestmark = pytest.mark.usefixtures("either_way_of_reading")
 forward = bind("conv1d.forward")
-
-
-@pytest.fixture(autouse=True, params=["exchange", "attributes"])
-def either_way_of_reading(request):
-    if request.param == "attributes":
-        request.getfixturevalue("old_torch")
 
 
 def inputs(device):

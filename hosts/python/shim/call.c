@@ -107,7 +107,7 @@ static bool make_outputs(op_call *call) {
 
 static bool fill_frame(op_call *call) {
     object *allows_tf32 = call->plan->allows_tf32;
-    const int tf32 = allows_tf32 ? take_truth(py.PyObject_CallFunctionObjArgs(allows_tf32, NULL)) : 0;
+    const int tf32 = allows_tf32 ? ask(allows_tf32) : 0;
     call->frame = (kiln_frame){.size = sizeof call->frame,
                                .flags = tf32 ? KILN_ALLOW_TF32 : 0,
                                .device = device_of(call),

@@ -105,6 +105,11 @@ int take_truth(object *result);
 bool take_integer(object *result, int64_t *integer);
 bool take_address(object *result, void **address);
 
+/* Calls a predicate of no arguments. */
+static inline int ask(object *predicate) {
+    return take_truth(py.PyObject_CallFunctionObjArgs(predicate, NULL));
+}
+
 /* Calls a function of one integer, or indexes by one. */
 object *call_with(object *function, int64_t argument);
 object *item_at(object *mapping, int64_t key);

@@ -6,14 +6,13 @@ enum { DIRECT, AUTOGRAD, DISPATCHER };
 static struct {
     array_framework framework;
     object *interceptors; /* functions that give true while something wants to see each op */
-    object *is_grad_enabled, *forward_ad;
+    object *is_grad_enabled, *is_forward_grad_enabled, *forward_ad;
 } torch;
 
 static int is_intercepted(void) {
     int intercepted = 0;
     for (ptrdiff_t i = 0, count = py.PyTuple_Size(torch.interceptors); !intercepted && i < count; i++)
-        intercepted =
-            take_truth(py.PyObject_CallFunctionObjArgs(py.PyTuple_GetItem(torch.interceptors, i), NULL));
+        intercepted = ask(py.PyTuple_GetItem(torch.interceptors, i));
     return intercepted;
 }
 
@@ -34,12 +33,12 @@ static int needs_autograd(object *const *tensors, ptrdiff_t count) {
     int64_t dual_level = 0;
     if (!take_integer(py.PyObject_GetAttr(torch.forward_ad, py.forward_ad_level), &dual_level))
         return -1;
-    if (dual_level >= 0)
-        return 1;
-    int needed = 0;
+    int needed = dual_level >= 0 ? ask(torch.is_forward_grad_enabled) : 0;
+    if (needed)
+        return needed;
     for (ptrdiff_t i = 0; !needed && i < count; i++)
         needed = tensors[i] == py.none ? 0 : take_truth(py.PyObject_GetAttr(tensors[i], py.requires_grad));
-    return needed > 0 ? take_truth(py.PyObject_CallFunctionObjArgs(torch.is_grad_enabled, NULL)) : needed;
+    return needed > 0 ? ask(torch.is_grad_enabled) : needed;
 }
 
 static object *route(object *self, object *const *tensors, ptrdiff_t count) {
@@ -59,6 +58,7 @@ object *new_route(object *self, object *const *args, ptrdiff_t count) {
     torch.framework.parameter_type = shared(args[1]);
     torch.interceptors = shared(args[2]);
     torch.is_grad_enabled = shared(args[3]);
-    torch.forward_ad = shared(args[4]);
+    torch.is_forward_grad_enabled = shared(args[4]);
+    torch.forward_ad = shared(args[5]);
     return py.PyCFunction_NewEx(&definition, NULL, NULL);
 }

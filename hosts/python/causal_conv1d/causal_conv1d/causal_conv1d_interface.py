@@ -13,7 +13,7 @@ from causal_conv1d.cpp_functions import (
     causal_conv1d_update_function,
 )
 from kiln import NEW
-from kiln.torch import AUTOGRAD, DISPATCHER, is_compiling, quick_apply, route
+from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, is_compiling, quick_apply, route
 from torch import Tensor
 
 __all__ = [
@@ -141,10 +141,11 @@ def causal_conv1d_update(
     """
     silu = _ops.is_silu(activation)
     tensors = (x, weight, bias, conv_state, cache_seqlens, conv_state_indices)
-    if not is_compiling() and not route(*tensors):
+    way = DISPATCHER if is_compiling() else route(*tensors)
+    if way == DIRECT:
         out: Tensor = _ops.update_for(x)(*tensors, silu)
         return out
     is_plain = cache_seqlens is None and conv_state_indices is None
-    if is_plain and _needs_gradients(*tensors) and _shapes_fit(conv_state, x, weight):
+    if is_plain and (way == AUTOGRAD or _needs_gradients(*tensors)) and _shapes_fit(conv_state, x, weight):
         return _update_with_gradients(x, conv_state, weight, bias, activation)
     return causal_conv1d_update_function(x, conv_state, weight, bias, silu, cache_seqlens, conv_state_indices)

@@ -27,6 +27,7 @@ route: Callable[..., int] = _native.new_route(
     torch.nn.Parameter,
     (internals._len_torch_dispatch_stack, internals._are_functorch_transforms_active, internals._is_tracing),
     torch.is_grad_enabled,
+    internals._is_fwd_grad_enabled,
     forward_ad,
 )
 

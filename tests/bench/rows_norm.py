@@ -1,0 +1,94 @@
+"""LayerNorm and RMSNorm."""
+
+from importlib import import_module
+
+import torch.nn.functional as F
+
+import torch
+from timing import BF16, F32, Workload, compiled, eager_us, late, rand, row
+
+LIGER = "liger_kernel.ops."
+
+
+def norm_rows(rows, cols):
+    size, shape = 2 * rows * cols, (cols,)
+
+    def forward_inputs():
+        return rand(rows, cols), rand(cols), rand(cols)
+
+    def backward_inputs():
+        stats = rand(rows, dtype=F32).abs_()
+        return rand(rows, cols), stats, stats.clone(), *forward_inputs()
+
+    def layer(x, w, b):
+        return F.layer_norm(x, shape, w, b)
+
+    def rms(x, w, _):
+        return F.rms_norm(x, shape, w, 1e-5)
+
+    def layer_backward(dy, mean, rstd, x, w, b):
+        return torch.ops.aten.native_layer_norm_backward(
+            dy, x, shape, mean[:, None], rstd[:, None], w, b, [True] * 3
+        )
+
+    def rms_backward(dy, _, rstd, x, w, __):
+        return torch.ops.aten._fused_rms_norm_backward(dy, x, shape, rstd[:, None], w, [True] * 2)
+
+    def liger_rms_backward(dy, _, rstd, x, w, __):
+        block, warps = late(LIGER + "utils", "calculate_settings")(cols)
+        return late(LIGER + "rms_norm", "rms_norm_backward")(
+            dy, x, w, rstd, 0.0, 1, block, warps, False, None
+        )
+
+    liger = {
+        "layer_fwd": lambda x, w, b: late(LIGER + "layer_norm", "layer_norm_forward")(x, w, b, 1e-5),
+        "rms_fwd": lambda x, w, _: late(LIGER + "rms_norm", "rms_norm_forward")(x, w, 1e-5, 0.0, 1, None),
+        "layer_bwd": lambda dy, mean, rstd, *xwb: late(LIGER + "layer_norm", "layer_norm_backward")(
+            dy, *xwb, mean, rstd
+        ),
+        "rms_bwd": liger_rms_backward,
+    }
+
+    def add(op, passes, inputs, call, alternative):
+        @row(f"norm.{op}.{rows}x{cols}")
+        def _():
+            norm = import_module("fused_layer_norm_cuda")
+            return Workload(
+                bytes=passes * size,
+                inputs=inputs,
+                call=lambda *args: call(norm, *args),
+                peers={"eager": alternative, "compiled": compiled(alternative), "liger": liger[op]},
+            )
+
+    add("layer_fwd", 2, forward_inputs, lambda n, x, w, b: n.forward_affine(x, shape, w, b, 1e-5), layer)
+    add("rms_fwd", 2, forward_inputs, lambda n, x, w, _: n.rms_forward_affine(x, shape, w, 1e-5), rms)
+    add(
+        "layer_bwd",
+        3,
+        backward_inputs,
+        lambda n, dy, mean, rstd, x, w, b: n.backward_affine(dy, mean, rstd, x, shape, w, b, 1e-5, False),
+        layer_backward,
+    )
+    add(
+        "rms_bwd",
+        3,
+        backward_inputs,
+        lambda n, dy, _, rstd, x, w, __: n.rms_backward_affine(dy, rstd, x, shape, w, 1e-5, False),
+        rms_backward,
+    )
+
+
+for rows, cols in [(524288, 128), (65536, 768), (16384, 4096), (4096, 16384)]:
+    norm_rows(rows, cols)
+
+
+@row("host.rms_norm")
+def _():
+    module = import_module("apex.normalization").FusedRMSNorm(1024).to("cuda", BF16)
+    native = torch.nn.RMSNorm(1024).to("cuda", BF16)
+    return Workload(
+        inputs=lambda: (rand(1, 1024),),
+        call=module.requires_grad_(False),
+        peers={"eager": native.requires_grad_(False)},
+        timer=eager_us,
+    )

@@ -1,0 +1,83 @@
+"""What a row of the yardstick is, and how it is timed."""
+
+import importlib
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+BF16, F32 = torch.bfloat16, torch.float32
+
+
+def rand(*shape, dtype=BF16):
+    return torch.randn(*shape, device="cuda", dtype=dtype)
+
+
+def graph_us(call, input_sets):
+    """Median GPU microseconds of one call."""
+    input_sets = input_sets * max(1, 8 // len(input_sets))
+    for inputs in input_sets[:3]:
+        call(*inputs)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = [call(*inputs) for inputs in input_sets]  # kept alive, so that outputs rotate too
+    times = []
+    for _ in range(12):
+        start, end = torch.cuda.Event(True), torch.cuda.Event(True)
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1e3 / len(outputs))
+    return statistics.median(times[2:])
+
+
+def eager_us(call, input_sets, calls=200):
+    """Median wall microseconds of one eager call."""
+    times = []
+    for _ in range(7):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call(*input_sets[0])
+        torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) * 1e6 / calls)
+    return statistics.median(times[2:])
+
+
+@dataclass
+class Workload:
+    inputs: Callable  # makes one set of arguments
+    call: Callable  # the module under test
+    peers: dict = field(default_factory=dict)  # other ways to do the same, by name
+    bytes: int = 0  # the least memory traffic
+    flops: int = 0
+    timer: Callable = graph_us
+    most_sets: int = 64
+
+
+@dataclass
+class Row:
+    name: str
+    build: Callable  # gives a Workload, or raises ImportError if the module under test is absent
+    is_neighbour: bool
+
+
+ROWS = []
+
+
+def row(name, neighbour=False):
+    """Adds the decorated function as a row. A neighbour has no saved peer time, and runs only on request."""
+    return lambda build: ROWS.append(Row(name, build, neighbour))
+
+
+def compiled(function):
+    return torch.compile(function, dynamic=False)
+
+
+def late(module, function):
+    """A function of an optional peer library, imported at its first call."""
+    return lambda *args, **options: getattr(importlib.import_module(module), function)(*args, **options)

@@ -1,0 +1,126 @@
+#!/usr/bin/env python3
+"""Times the benchmark workloads on whichever `causal_conv1d` and Apex modules Python imports.
+
+    build/venv/bin/python tests/bench/yardstick.py --against tests/bench/peers-h100.json
+    PYTHONPATH=<the originals> python tests/bench/yardstick.py --peers --save peers.json
+
+GPU rows are CUDA-graph replays over rotating random inputs (more than L2 holds); `host.` rows are
+the wall time of one eager call. `floor` is the least traffic at the copy bandwidth measured in the
+same run, or the arithmetic at the measured bf16 GEMM rate. It only times: it checks no result.
+Each rows_*.py beside this file adds a family of rows.
+"""
+
+import argparse
+import importlib
+import json
+import re
+import statistics
+import sys
+from pathlib import Path
+
+import torch
+from timing import ROWS, graph_us, rand
+
+ROTATED_BYTES = 256 << 20
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", default="", type=re.compile, help="a regular expression over row names")
+    parser.add_argument("--neighbours", action="store_true", help="add shapes that have no saved peer time")
+    parser.add_argument("--list", action="store_true", help="print the rows' names; needs no GPU")
+    parser.add_argument("--peers", action="store_true", help="time PyTorch, torch.compile, Liger and FLA too")
+    parser.add_argument("--save", type=Path, help="write the times to this JSON file")
+    parser.add_argument("--against", type=Path, help="print speed-ups over the fastest times in such a file")
+    return parser.parse_args()
+
+
+def chosen_rows(args):
+    for family in sorted(Path(__file__).parent.glob("rows_*.py")):
+        importlib.import_module(family.stem)
+    return [row for row in ROWS if args.only.search(row.name) and (args.neighbours or not row.is_neighbour)]
+
+
+def best_peer_times(file, card):
+    saved = json.loads(file.read_text())
+    if saved["card"] != card:
+        print(f"No speed-ups: {file} was measured on {saved['card']}, not on {card}")
+        return {}
+    return {name: min(row["us"].values()) for name, row in saved["rows"].items() if row["us"]}
+
+
+def ceilings():
+    """The bytes and bf16 operations per microsecond that this card reaches."""
+    source, target, square = rand(1 << 29), rand(1 << 29), rand(8192, 8192)
+    # A captured copy_ runs on the copy engine, which is slower than a kernel.
+    bandwidth = 4 * source.numel() / graph_us(lambda: torch.neg(source, out=target), [()])
+    return bandwidth, 2 * 8192**3 / graph_us(torch.matmul, [(square, square.T)])
+
+
+def measure(workload, with_peers):
+    """Microseconds for the module and, if asked, for each peer. One that fails is left out."""
+    sets = min(workload.most_sets, 1 + ROTATED_BYTES // (workload.bytes or ROTATED_BYTES))
+    input_sets = [workload.inputs() for _ in range(max(2, sets))]
+    times = {}
+    for label, call in {"module": workload.call, **(workload.peers if with_peers else {})}.items():
+        try:
+            times[label] = workload.timer(call, input_sets)
+        except Exception as error:
+            print(f"  {label} failed: {type(error).__name__}: {str(error)[:300]}")
+    return times
+
+
+def describe(name, floor, times, best_peer):
+    line = f"{name:34} floor {floor:7.1f}" + "".join(f"  {label} {us:7.1f}" for label, us in times.items())
+    if floor and "module" in times:
+        line += f"  {floor / times['module']:4.0%} of limit"
+    if best_peer and "module" in times:
+        line += f"  {best_peer / times['module']:.2f}x best peer"
+    return line
+
+
+def summarise(results, peers):
+    families = {}
+    for name, result in results.items():
+        if name in peers and "module" in result["us"]:
+            families.setdefault(name.split(".")[0], []).append(peers[name] / result["us"]["module"])
+    for family, gains in families.items():
+        mean = statistics.geometric_mean(gains)
+        print(f"{family}: {len(gains)} rows, geometric mean {mean:.2f}x best peer, worst {min(gains):.2f}x")
+
+
+def main():
+    args = parse_arguments()
+    rows = chosen_rows(args)
+    if not rows:
+        return f"No row matches {args.only.pattern}"
+    if args.list:
+        print("\n".join(row.name for row in rows))
+        return 0
+    if not torch.cuda.is_available():
+        return "The yardstick needs a GPU"
+    card = torch.cuda.get_device_name()
+    peers = best_peer_times(args.against, card) if args.against else {}
+    bandwidth, rate = ceilings()
+    print(f"{card}: copy {bandwidth / 1e6:.2f} TB/s, bf16 {rate / 1e6:.0f} TFLOP/s")
+    results = {}
+    for row in rows:
+        torch.compiler.reset()
+        try:
+            workload = row.build()
+        except ImportError as error:
+            print(f"{row.name:34} skipped: {error}")
+            continue
+        times = measure(workload, args.peers)
+        floor = max(workload.bytes / bandwidth, workload.flops / rate)
+        results[row.name] = {"floor": floor, "us": times}
+        print(describe(row.name, floor, times, peers.get(row.name)), flush=True)
+        if args.save:
+            args.save.write_text(json.dumps({"card": card, "rows": results}, indent=1) + "\n")
+        torch.cuda.empty_cache()
+    summarise(results, peers)
+    return int(any("module" not in result["us"] for result in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
