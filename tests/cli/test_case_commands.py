@@ -77,7 +77,10 @@ def test_compile_without_a_compiler(probe):
 
 def test_bench_reports_traffic(probe):
     report = probe.json("bench", "probe")
-    assert [(each["name"], each["bytes"]) for each in report["results"]] == [("large", 8000), ("large_spill", 5)]
+    assert [(each["name"], each["bytes"]) for each in report["results"]] == [
+        ("large", 8000),
+        ("large_spill", 5),
+    ]
     for each in report["results"]:
         rate = each["bytes"] / each["microseconds"] * 1e6
         assert each["share"] == pytest.approx(rate / report["copy_bytes_per_second"])

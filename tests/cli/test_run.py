@@ -118,7 +118,10 @@ def test_tensors_from_text(kiln):
 
 def test_explain(probe):
     asked = probe.json(*COPY, "items={f32[2]}", "--explain")["providers"]
-    assert [(each["provider"], each["chosen"]) for each in asked] == [("probe.picky", False), ("probe.cpu", True)]
+    assert [(each["provider"], each["chosen"]) for each in asked] == [
+        ("probe.picky", False),
+        ("probe.cpu", True),
+    ]
     assert asked[0]["reason"] == 'it is "picky"'
     assert 'it is "picky"' in probe(*COPY, "items={f32[2]}", "--explain").stdout
     assert "picky" not in probe(*COPY, "items={f32[2]}").stdout
