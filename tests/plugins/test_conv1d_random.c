@@ -1,0 +1,103 @@
+/* Seeded random calls, over shapes, strides, dtypes and features. The GPU must agree with the CPU, and on
+ * either, nothing but the outputs may change. */
+#include "harness.h"
+
+enum { CALLS = 96 };
+
+typedef struct dice {
+    uint64_t state;
+} dice;
+
+static int roll(dice *from, int sides) {
+    from->state = from->state * 6364136223846793005u + 1442695040888963407u;
+    return (int)((from->state >> 33) % (uint64_t)sides);
+}
+
+#define PICK(from, ...) ((const int[]){__VA_ARGS__})[roll(from, COUNT_OF(((const int[]){__VA_ARGS__})))]
+
+typedef struct plan {
+    const char *dtype;
+    int batch, dim;
+    bool is_channel_last, is_aligned;
+} plan;
+
+/* One time in eight, a tensor has the other layout. */
+static void add_tensor(text *to, dice *from, const plan *of, const char *name, int rows, int steps) {
+    const bool is_channel_last = of->is_channel_last != !roll(from, 8);
+    const int gap = of->is_aligned ? PICK(from, 0, 0, 8) : PICK(from, 0, 0, 1, 3),
+              unit = of->is_aligned ? 1 : PICK(from, 1, 1, 1, -1, 2);
+    const int line = (is_channel_last ? of->dim : steps) * (unit < 0 ? 1 : unit) + gap;
+    text_add(to, " %s=%s[%d,%d,%d]:strides(%d,%d,%d):offset(%d)", name, of->dtype, rows, of->dim, steps,
+             line * (is_channel_last ? steps : of->dim), is_channel_last ? unit : line,
+             is_channel_last ? line : unit, of->is_aligned ? 0 : roll(from, 8));
+}
+
+static void add_update(text *to, dice *from, const plan *of, int width) {
+    const bool has_pool = roll(from, 2);
+    add_tensor(to, from, of, "x", of->batch, PICK(from, 1, 1, 2, 13));
+    add_tensor(to, from, of, "state", of->batch + has_pool, width + PICK(from, -1, 0, 9));
+    if (has_pool)
+        text_add(to, " state_indices=i32[%d]:ramp(%d,-1)", of->batch, of->batch + roll(from, 3) - 1);
+    if (roll(from, 2))
+        text_add(to, " cache_seqlens=i32[%d]:uniform(-9,99)", of->batch);
+}
+
+static void add_sequences(text *to, dice *from, const plan *of, int width, bool is_backward) {
+    const int length = of->is_aligned ? PICK(from, 8, 64, 520) : PICK(from, 1, 2, 7, 131, 533);
+    const bool has_ids = !roll(from, 3), has_states = !roll(from, 3);
+    add_tensor(to, from, of, "x", of->batch, length);
+    add_tensor(to, from, of, is_backward ? "dx" : "out", of->batch, length);
+    if (is_backward)
+        add_tensor(to, from, of, "dout", of->batch, length);
+    if (has_ids)
+        text_add(to, " seq_idx=i32[%d,%d]:values(1,1,0,-1,2,2,2,2,2,2,2,2,2,2,0,0,-1)", of->batch, length);
+    if (has_states)
+        add_tensor(to, from, of, "initial_states", of->batch, width - 1);
+    if (has_states && !has_ids)
+        add_tensor(to, from, of, is_backward ? "dfinal_states" : "final_states", of->batch, width - 1);
+    if (is_backward)
+        text_add(to, " dbias=auto%s", has_states ? " dinitial_states=auto" : "");
+}
+
+typedef struct trial {
+    os_mutex turn;
+    struct {
+        char arguments[1024];
+        verdict outcome;
+    } calls[CALLS];
+} trial;
+
+static const char *const ops[] = {"conv1d.forward", "conv1d.backward", "conv1d.update"};
+
+static void try_call(void *user, int32_t index) {
+    static const char *const dtypes[] = {"bf16", "f16", "f32"};
+    trial *all = user;
+    text arguments = {all->calls[index].arguments, sizeof all->calls[index].arguments, 0, false};
+    dice from = {(uint64_t)index * 7919};
+    plan of = {.dtype = dtypes[roll(&from, 3)]};
+    of.batch = PICK(&from, 1, 2, 5);
+    of.is_channel_last = roll(&from, 2);
+    of.is_aligned = roll(&from, 2);
+    of.dim = of.is_aligned ? PICK(&from, 8, 136) : PICK(&from, 1, 3, 10, 33);
+    const char *weight = dtypes[roll(&from, 3)];
+    const int width = 2 + roll(&from, 7);
+    text_add(&arguments, "weight=%s[%d,%d] silu=%d", weight, of.dim, width, roll(&from, 2));
+    if (roll(&from, 2))
+        text_add(&arguments, " bias=%s[%d]", weight, of.dim);
+    if (index % 3 == 2)
+        add_update(&arguments, &from, &of, width);
+    else
+        add_sequences(&arguments, &from, &of, width, index % 3);
+    const kiln_case subject = KILN_CASE(ops[index % 3], "random", arguments.start, 2e-5);
+    all->calls[index].outcome = judge(shared_engine(), &subject, test_device, &all->turn);
+}
+
+static void random_calls_pass(void) {
+    trial *all = test_memory(sizeof *all);
+    run_jobs(CALLS, os_processors(), try_call, all);
+    for (int32_t i = 0; i < CALLS; i++)
+        if (all->calls[i].outcome.result != CASE_PASSED)
+            FAIL_TEST("%s %s: %s", ops[i % 3], all->calls[i].arguments, all->calls[i].outcome.why);
+}
+
+const test conv1d_random_tests[] = {DEVICE_TEST(random_calls_pass), {0}};
