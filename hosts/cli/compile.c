@@ -191,8 +191,7 @@ static int report(const compilation *all, const options *given) {
             printf("Spills in benchmark cases\n");
             print_table(spills, "kernel target registers spill_bytes constants case");
         }
-        printf("%d kernels: %d compiled, %d already in the cache\n", (int)kernels.count, compiled,
-               (int)kernels.count - compiled);
+        printf("%d compiled, %d already in the cache\n", compiled, (int)kernels.count - compiled);
     }
     fflush(stdout);
     print_failures(failures, given->verbose);

@@ -52,7 +52,7 @@ def test_compile_fills_the_cache(probe):
         ("sm_86", True, 0),
     ]
     assert all(each["registers"] > 0 for each in kernels)
-    assert "2 kernels: 0 compiled, 2 already in the cache" in probe(*command).stdout
+    assert "0 compiled, 2 already in the cache" in probe(*command).stdout
     assert probe.json("cache")["entries"] == len(kernels)
     Path("cache/notes.txt").write_text("mine")
     assert "Removed 2 " in probe("cache", "clear").stdout
