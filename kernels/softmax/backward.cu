@@ -1,0 +1,52 @@
+/* dx = scale y (dy - sum dy y), over the visible keys. row.cuh says who owns which elements. */
+#include "softmax/row.cuh"
+
+struct gradients {
+    packed<T, VECTOR> dy[PIECES], y[PIECES];
+};
+
+/* Returns the thread's part of the sum. */
+DEVICE float read_gradients(const softmax_arguments &a, const score_row &row, int32_t start, gradients &g) {
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        g.dy[piece] = row.read<T>(a.input, key_of(start, piece));
+        g.y[piece] = row.read<T>(a.other, key_of(start, piece));
+    }
+    float sum = 0;
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL for (int i = 0; i < VECTOR; i++) {
+            if (!K_CAUSAL || row.sees(key_of(start, piece), i))
+                sum += item(g.dy[piece], i) * item(g.y[piece], i);
+        }
+    }
+    return sum;
+}
+
+DEVICE void write_gradients(const softmax_arguments &a, const score_row &row, int32_t start,
+                            const gradients &g, float sum) {
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        float dx[VECTOR];
+        UNROLL for (int i = 0; i < VECTOR; i++) {
+            dx[i] = a.scale * item(g.y[piece], i) * (item(g.dy[piece], i) - sum);
+        }
+        row.write(a.output, key_of(start, piece), dx);
+    }
+}
+
+KERNEL(MOST_ROW_THREADS) softmax_backward(const softmax_arguments a) {
+    const score_row row(a);
+    await_earlier_kernels();
+    admit_later_kernels();
+    gradients g;
+    if constexpr (K_LONG) {
+        float sum = 0;
+        for (int32_t start = 0; start < row.visible; start += span())
+            sum += read_gradients(a, row, start, g);
+        sum = row_reduce(sum, 0, sum_of());
+        for (int32_t start = 0; start < row.keys; start += span()) {
+            read_gradients(a, row, start, g);
+            write_gradients(a, row, start, g, sum);
+        }
+    } else {
+        write_gradients(a, row, 0, g, row_reduce(read_gradients(a, row, 0, g), 0, sum_of()));
+    }
+}

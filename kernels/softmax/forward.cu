@@ -1,0 +1,86 @@
+/* y = exp(s - max s) / sum exp(s - max s), where s = scale x, or -infinity at a hidden key.
+ * row.cuh says who owns which elements. */
+#include "softmax/row.cuh"
+
+typedef float scores[PIECES][VECTOR];
+
+/* It may drop a NaN, which reaches the result through the sum. */
+struct larger_of {
+    DEVICE float operator()(float a, float b) const {
+        return fmaxf(a, b);
+    }
+};
+
+/* A vector's mask bytes stay in their words. */
+typedef either<VECTOR == 8, uint64_t, access<VECTOR>> mask_bytes;
+
+/* Returns the thread's largest score. */
+DEVICE float read_scores(const softmax_arguments &a, const score_row &row, int32_t start, scores &s) {
+    packed<T, VECTOR> x[PIECES];
+    mask_bytes mask[PIECES] = {};
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        const int32_t key = key_of(start, piece);
+        x[piece] = row.read<T>(a.input, key);
+        if (K_MASKED && key < row.visible)
+            mask[piece] = *(const mask_bytes *)row.at<const uint8_t>(a.other, key);
+    }
+    float top = -infinity();
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL for (int i = 0; i < VECTOR; i++) {
+            const uint32_t word = mask[piece] >> (i / 4 * 32);
+            const bool counts = row.sees(key_of(start, piece), i) && !(word & 0xffu << (i % 4 * 8));
+            /* Fused into the subtraction, the product's rounding error could overflow the exponential. */
+            s[piece][i] = counts ? __fmul_rn(item(x[piece], i), a.scale) : -infinity();
+            top = fmaxf(top, s[piece][i]);
+        }
+    }
+    return top;
+}
+
+/* exp(score - top), and 0 if both are -infinity. */
+DEVICE float weight_of(float score, float top) {
+    return fast_exp2((score - fmaxf(top, -3.402823466e38f)) * 1.4426950408889634f);
+}
+
+/* Returns the thread's sum. */
+DEVICE float exponentiate(scores &s, float top) {
+    float sum = 0;
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL for (int i = 0; i < VECTOR; i++) sum += s[piece][i] = weight_of(s[piece][i], top);
+    }
+    return sum;
+}
+
+DEVICE void write_shares(const softmax_arguments &a, const score_row &row, int32_t start, scores &s,
+                         float sum) {
+    const float factor = sum == 0 ? 0.0f : fast_reciprocal(sum);
+    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL for (int i = 0; i < VECTOR; i++) s[piece][i] *= factor;
+        row.write(a.output, key_of(start, piece), s[piece]);
+    }
+}
+
+KERNEL(MOST_ROW_THREADS) softmax_forward(const softmax_arguments a) {
+    const score_row row(a);
+    await_earlier_kernels();
+    admit_later_kernels();
+    scores s;
+    if constexpr (K_LONG) {
+        float own_top = -infinity(), sum = 0;
+        for (int32_t start = 0; start < row.visible; start += span()) {
+            const float raised = fmaxf(own_top, read_scores(a, row, start, s));
+            sum = sum * weight_of(own_top, raised) + exponentiate(s, raised);
+            own_top = raised;
+        }
+        const float top = row_reduce(own_top, -infinity(), larger_of());
+        sum = row_reduce(sum * weight_of(own_top, top), 0, sum_of());
+        for (int32_t start = 0; start < row.keys; start += span()) {
+            read_scores(a, row, start, s);
+            exponentiate(s, top);
+            write_shares(a, row, start, s, sum);
+        }
+    } else {
+        const float top = row_reduce(read_scores(a, row, 0, s), -infinity(), larger_of());
+        write_shares(a, row, 0, s, row_reduce(exponentiate(s, top), 0, sum_of()));
+    }
+}

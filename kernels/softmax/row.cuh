@@ -1,0 +1,76 @@
+/* A row belongs to the blockDim.x threads of one threadIdx.y: a power of two within a warp, or else a whole
+ * block. Each thread holds K_PIECES vectors of it, so the number of keys is never a constant. A row that
+ * outgrows a block's registers (K_LONG) is taken in spans, and read twice. */
+#pragma once
+
+#include "kiln/prelude.cuh"
+#include "softmax/arguments.h"
+
+typedef element<K_DTYPE> T;
+constexpr int VECTOR = K_VECTOR, PIECES = K_PIECES;
+
+struct score_row {
+    uint32_t batch, head, query;
+    int32_t keys;    /* 0 past the last row */
+    int32_t visible; /* the keys that the causal mask leaves */
+
+    DEVICE explicit score_row(const softmax_arguments &a) {
+        const uint32_t row = blockIdx.x * blockDim.y + threadIdx.y, matrix = divide(row, a.queries);
+        batch = divide(matrix, a.heads);
+        head = matrix - batch * a.heads.value;
+        query = row - matrix * a.queries.value;
+        keys = row < a.rows ? a.keys : 0;
+        visible = K_CAUSAL ? keys - (int32_t)(a.queries.value - 1 - query) : keys;
+    }
+
+    template <typename Element> DEVICE Element *at(const score_view &view, int32_t key) const {
+        Element *start = (Element *)view.data + (batch * view.batch + head * view.head + query * view.query);
+        return start + (K_STRIDED ? key * view.key : key);
+    }
+
+    /* Zeros, for a vector of which no key is visible. */
+    template <typename Element>
+    DEVICE packed<Element, VECTOR> read(const score_view &view, int32_t key) const {
+        packed<Element, VECTOR> vector = {};
+        if (key < visible)
+            vector = load<VECTOR>(at<const Element>(view, key));
+        return vector;
+    }
+
+    /* Whether item `i` of the vector at `key` is visible. Only the diagonal can split a vector. */
+    DEVICE bool sees(int32_t key, int i) const {
+        return K_CAUSAL ? i < visible - key : key < visible;
+    }
+
+    /* The causal mask gives exact zeros, even in a row of NaNs. */
+    DEVICE void write(const score_view &view, int32_t key, float (&values)[VECTOR]) const {
+        if constexpr (K_CAUSAL)
+            UNROLL for (int i = 0; i < VECTOR; i++) values[i] = sees(key, i) ? values[i] : 0.0f;
+        if (key < keys)
+            store(at<T>(view, key), pack<T, VECTOR>(values));
+    }
+};
+
+DEVICE int32_t span() {
+    return blockDim.x * (PIECES * VECTOR);
+}
+
+DEVICE int32_t key_of(int32_t start, int piece) {
+    return start + (int32_t)((piece * blockDim.x + threadIdx.x) * VECTOR);
+}
+
+/* Every thread gets its row's result. A kernel may call it once with each kind of Combine. */
+template <typename Combine> DEVICE float row_reduce(float value, float neutral, Combine combine) {
+    UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        const float other = __shfl_xor_sync(ALL_LANES, value, distance);
+        value = distance < blockDim.x ? combine(value, other) : value;
+    }
+    if (blockDim.x <= WARP)
+        return value;
+    __shared__ float partials[MOST_ROW_THREADS / WARP];
+    const uint32_t lane = threadIdx.x % WARP;
+    if (lane == 0)
+        partials[threadIdx.x / WARP] = value;
+    __syncthreads();
+    return warp_reduce(lane < blockDim.x / WARP ? partials[lane] : neutral, combine);
+}

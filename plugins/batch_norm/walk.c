@@ -1,0 +1,123 @@
+#include "walk.h"
+
+#include <stdlib.h>
+
+enum { THREADS = 256, MOST_SPLITS = 65535 };
+
+/* The axes that make up a position, innermost first. There is at least one. */
+typedef struct position_axes {
+    int32_t count;
+    int64_t sizes[MOST_POSITION_AXES];
+} position_axes;
+
+/* Lists x's axes but the channel's and those of one element, by rising stride. Returns how many. */
+static int32_t sort_axes(const kiln_tensor *x, int32_t channel, int32_t *order) {
+    int32_t count = 0;
+    for (int32_t axis = x->ndim - 1; axis >= 0; axis--) {
+        if (axis == channel || x->shape[axis] == 1)
+            continue;
+        int32_t place = count++;
+        for (; place > 0 && llabs(kiln_stride(x, order[place - 1])) > llabs(kiln_stride(x, axis)); place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+    return count;
+}
+
+/* Sets the views, with neighbouring axes joined wherever every tensor allows. */
+static position_axes join_axes(const kiln_tensor *const *tensors, int32_t channel, activation_view *views) {
+    int32_t order[MOST_POSITION_AXES];
+    const int32_t sorted = sort_axes(tensors[ACTIVATION_X], channel, order);
+    position_axes axes = {0, {1}};
+    for (int32_t t = 0; t < ACTIVATIONS; t++)
+        views[t] = (activation_view){data_or_null(tensors[t]), stride_or_zero(tensors[t], channel), {0}};
+    for (int32_t i = 0; i < sorted; i++) {
+        const int32_t last = axes.count - 1;
+        bool joins = last >= 0;
+        for (int32_t t = 0; t < ACTIVATIONS && joins; t++)
+            joins = stride_or_zero(tensors[t], order[i]) == views[t].strides[last] * axes.sizes[last];
+        if (!joins) {
+            for (int32_t t = 0; t < ACTIVATIONS; t++)
+                views[t].strides[axes.count] = stride_or_zero(tensors[t], order[i]);
+            axes.sizes[axes.count++] = 1;
+        }
+        axes.sizes[axes.count - 1] *= tensors[ACTIVATION_X]->shape[order[i]];
+    }
+    axes.count += axes.count == 0;
+    return axes;
+}
+
+/* The longest vector that every tensor allows along an axis of `size`: the channel's, or the innermost. */
+static int32_t vector_for(const kiln_tensor *const *tensors, const activation_view *views, bool across,
+                          int64_t size) {
+    const uint64_t bytes = (uint64_t)kiln_dtype_bytes(tensors[ACTIVATION_X]->dtype);
+    uint64_t bits = 16 / bytes | (uint64_t)size;
+    for (int32_t t = 0; t < ACTIVATIONS; t++) {
+        if (tensors[t] && (across ? views[t].channel : views[t].strides[0]) != 1)
+            return 1;
+        bits |=
+            (uintptr_t)views[t].data / bytes | (uint64_t)(across ? views[t].strides[0] : views[t].channel);
+        for (int32_t axis = 1; axis < MOST_POSITION_AXES; axis++)
+            bits |= (uint64_t)views[t].strides[axis];
+    }
+    return (int32_t)(bits & (0 - bits));
+}
+
+/* A power of two. Down to a cache line's worth, fewer are better if that leaves fewer idle. */
+static int32_t lanes_for(int64_t vectors, int64_t vector_bytes, int64_t width) {
+    int64_t lanes = least(width / vector_bytes, 32);
+    while (lanes / 2 >= vectors ||
+           (lanes * vector_bytes > 128 && round_up(vectors, lanes / 2) < round_up(vectors, lanes)))
+        lanes /= 2;
+    return (int32_t)lanes;
+}
+
+static bool are_alike(const kiln_tensor *const *tensors, const activation_view *views) {
+    for (int32_t t = 1; t < ACTIVATIONS; t++)
+        if (tensors[t] && (views[t].channel != views[0].channel ||
+                           memcmp(views[t].strides, views[0].strides, sizeof views->strides) != 0))
+            return false;
+    return true;
+}
+
+kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, const kiln_kernel *kernel,
+                      int32_t *constants, walk *over, kiln_launch *shape) {
+    const kiln_dtype dtype = tensors[ACTIVATION_X]->dtype;
+    const int64_t channels = channel_count(call);
+    activation_view *views = over->tensors;
+    position_axes axes = join_axes(tensors, channel_axis(call), views);
+    const bool across =
+        channels > 1 && (axes.sizes[0] <= 1 || llabs(views->channel) < llabs(views->strides[0]));
+    const int32_t vector = vector_for(tensors, views, across, across ? channels : axes.sizes[0]);
+    const int64_t vector_bytes = vector * kiln_dtype_bytes(dtype);
+    const int32_t lanes = across ? lanes_for(channels / vector, vector_bytes, call->tuning[TUNED_WIDTH]) : 1;
+    const int32_t steps = call->tuning[TUNED_STEPS] * (vector_bytes < 16 ? 2 : 1);
+    const int64_t in_position = across ? 1 : vector, positions = position_count(call) / in_position;
+    axes.sizes[0] /= in_position;
+    for (int32_t t = 0; t < ACTIVATIONS; t++)
+        views[t].strides[0] *= in_position;
+    for (int32_t axis = 0; axis < axes.count - 1; axis++)
+        over->sizes[axis] = divisor_of(axes.sizes[axis]);
+
+    constants[WALK_DTYPE] = (int32_t)dtype;
+    constants[WALK_VECTOR] = vector;
+    constants[WALK_ACROSS] = across;
+    constants[WALK_LANES] = lanes;
+    constants[WALK_STEPS] = steps;
+    constants[WALK_THREADS] = THREADS;
+    constants[WALK_AXES] = axes.count;
+    constants[WALK_ALIKE] = are_alike(tensors, views);
+
+    const int64_t groups = across ? divide_up(channels / vector, lanes) : channels, walkers = THREADS / lanes;
+    *shape = (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY, {groups}, {THREADS});
+    int32_t resident = 0;
+    KILN_TRY(call->host->resident_blocks(call, kernel, constants, shape, &resident));
+    const int64_t blocks = (int64_t)resident * call->gpu->multiprocessors * call->tuning[TUNED_WAVES];
+    const int64_t splits = clamped(blocks / groups, 1, MOST_SPLITS);
+    const int64_t share = round_up(most(divide_up(positions, splits), 1), walkers * steps);
+    shape->grid[1] = most(divide_up(positions, share), 1);
+    over->channels = (uint32_t)channels;
+    over->positions = (uint32_t)positions;
+    over->share = (uint32_t)share;
+    return KILN_OK;
+}
