@@ -1,0 +1,175 @@
+/* Products through cuBLASLt. Each problem is planned once, from the library's heuristic and never from a
+ * timing, so that every run makes the same choice. */
+#include "blas.h"
+
+#include <stdlib.h>
+
+/* A problem's hash chooses a set of plans, in which a new plan replaces the one unused for longest. */
+enum { PLAN_SETS = 128, PLANS_PER_SET = 8 };
+
+typedef struct plan {
+    uint64_t last_use; /* 0 for a free place */
+    blas_problem problem;
+    lt_operation operation;
+    lt_layout a, b, d;
+    bool has_algorithm;
+    lt_suggestion chosen;
+} plan;
+
+typedef struct library {
+    lt_api api;
+    lt_handle handle;
+    uint64_t uses;
+    plan plans[PLAN_SETS][PLANS_PER_SET];
+} library;
+
+#define LT(function, ...) BLAS(call, &lt->api, function, __VA_ARGS__)
+#define SET(function, target, attribute, type, value)                                                        \
+    KILN_TRY(LT(function, target, attribute, &(type){(type)(value)}, sizeof(type)))
+#define SET_OPERATION(...) SET(cublasLtMatmulDescSetAttribute, __VA_ARGS__)
+#define SET_LAYOUT(...) SET(cublasLtMatrixLayoutSetAttribute, __VA_ARGS__)
+#define SET_PREFERENCE(...) SET(cublasLtMatmulPreferenceSetAttribute, __VA_ARGS__)
+
+static void forget(const library *lt, plan *old) {
+    const lt_layout layouts[] = {old->a, old->b, old->d};
+    for (int i = 0; i < 3; i++)
+        if (layouts[i])
+            lt->api.cublasLtMatrixLayoutDestroy(layouts[i]);
+    if (old->operation)
+        lt->api.cublasLtMatmulDescDestroy(old->operation);
+    *old = (plan){0};
+}
+
+static void close_library(void *resource) {
+    library *lt = resource;
+    for (int set = 0; set < PLAN_SETS; set++)
+        for (int i = 0; i < PLANS_PER_SET; i++)
+            forget(lt, &lt->plans[set][i]);
+    lt->api.cublasLtDestroy(lt->handle);
+    free(lt);
+}
+
+static kiln_status start(const kiln_call *call, library *lt) {
+#define FIND(name, parameters) KILN_TRY(find_function(call, "cublasLt", #name, &lt->api.name));
+    LT_FUNCTIONS(FIND)
+    return LT(cublasLtCreate, &lt->handle);
+}
+
+static kiln_status open_library(const kiln_call *call, void **resource) {
+    library *lt = *resource = calloc(1, sizeof *lt);
+    if (!lt)
+        return kiln_fail(call, KILN_FAILED, "out of memory");
+    const kiln_status status = start(call, lt);
+    if (status != KILN_OK)
+        free(lt);
+    return status;
+}
+
+/* `rows` and `columns` are those after the matrix's operation. */
+static kiln_status make_layout(const kiln_call *call, const library *lt, const blas_problem *problem,
+                               const blas_matrix *of, int64_t rows, int64_t columns, lt_layout *layout) {
+    const bool is_turned = of->operation == BLAS_TRANSPOSED;
+    KILN_TRY(LT(cublasLtMatrixLayoutCreate, layout, (blas_enum)of->type,
+                (uint64_t)(is_turned ? columns : rows), (uint64_t)(is_turned ? rows : columns), of->pitch));
+    if (problem->batches > 1) {
+        SET_LAYOUT(*layout, LAYOUT_BATCHES, int32_t, problem->batches);
+        SET_LAYOUT(*layout, LAYOUT_BATCH_STRIDE, int64_t, of->batch_stride);
+    }
+    return KILN_OK;
+}
+
+static kiln_status point_epilogue(const kiln_call *call, const library *lt, const plan *made,
+                                  const blas_call *of) {
+    if (of->bias)
+        SET_OPERATION(made->operation, OPERATION_BIAS, void *, of->bias);
+    if (of->aux)
+        SET_OPERATION(made->operation, OPERATION_AUX, void *, of->aux);
+    return KILN_OK;
+}
+
+static kiln_status choose_algorithm(const kiln_call *call, const library *lt, lt_preference preference,
+                                    plan *made) {
+    const blas_problem *p = &made->problem;
+    int count = 0;
+    SET_PREFERENCE(preference, PREFER_WORKSPACE, uint64_t, workspace_limit(call));
+    /* By default, a product that is split along k may add up its parts in 16 bits. */
+    SET_PREFERENCE(preference, PREFER_REDUCTIONS, uint32_t, LT_WIDE_REDUCTIONS);
+    SET_PREFERENCE(preference, PREFER_A_ALIGNMENT, uint32_t, p->a.alignment);
+    SET_PREFERENCE(preference, PREFER_B_ALIGNMENT, uint32_t, p->b.alignment);
+    SET_PREFERENCE(preference, PREFER_C_ALIGNMENT, uint32_t, p->d.alignment);
+    SET_PREFERENCE(preference, PREFER_D_ALIGNMENT, uint32_t, p->d.alignment);
+    const blas_status status =
+        lt->api.cublasLtMatmulAlgoGetHeuristic(lt->handle, made->operation, made->a, made->b, made->d,
+                                               made->d, preference, 1, &made->chosen, &count);
+    made->has_algorithm = status == BLAS_OK && count > 0 && made->chosen.state == BLAS_OK;
+    /* Releases differ in how they say that nothing fits. */
+    if (status == BLAS_NOT_SUPPORTED || status == BLAS_INVALID_VALUE || status == BLAS_ARCH_MISMATCH)
+        return KILN_OK;
+    return blas_result(call, "cublasLtMatmulAlgoGetHeuristic", status);
+}
+
+static kiln_status make_plan(const kiln_call *call, const library *lt, const blas_call *of, plan *made) {
+    const blas_problem *p = &of->problem;
+    made->problem = *p;
+    KILN_TRY(LT(cublasLtMatmulDescCreate, &made->operation, (blas_enum)p->compute,
+                p->compute == COMPUTE_F64 ? BLAS_F64 : BLAS_F32));
+    SET_OPERATION(made->operation, OPERATION_ON_A, int32_t, p->a.operation);
+    SET_OPERATION(made->operation, OPERATION_ON_B, int32_t, p->b.operation);
+    SET_OPERATION(made->operation, OPERATION_EPILOGUE, uint32_t, p->epilogue);
+    if (of->aux)
+        SET_OPERATION(made->operation, OPERATION_AUX_PITCH, int64_t, p->aux.pitch);
+    KILN_TRY(point_epilogue(call, lt, made, of)); /* the heuristic looks at their alignment */
+    KILN_TRY(make_layout(call, lt, p, &p->a, p->m, p->k, &made->a));
+    KILN_TRY(make_layout(call, lt, p, &p->b, p->k, p->n, &made->b));
+    KILN_TRY(make_layout(call, lt, p, &p->d, p->m, p->n, &made->d));
+
+    lt_preference preference;
+    KILN_TRY(LT(cublasLtMatmulPreferenceCreate, &preference));
+    const kiln_status status = choose_algorithm(call, lt, preference, made);
+    lt->api.cublasLtMatmulPreferenceDestroy(preference);
+    return status;
+}
+
+static uint64_t hash_of(const blas_problem *problem) {
+    uint64_t words[sizeof *problem / sizeof(uint64_t)], hash = 0;
+    memcpy(words, problem, sizeof words);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        hash = (hash + words[i]) * 0x9e3779b97f4a7c15u;
+    return hash >> 40;
+}
+
+static kiln_status find_plan(const kiln_call *call, library *lt, const blas_call *of, plan **found) {
+    plan *set = lt->plans[hash_of(&of->problem) % PLAN_SETS], *oldest = set;
+    for (*found = set; *found < set + PLANS_PER_SET; ++*found) {
+        if ((*found)->last_use && memcmp(&(*found)->problem, &of->problem, sizeof of->problem) == 0)
+            return KILN_OK;
+        if ((*found)->last_use < oldest->last_use)
+            oldest = *found;
+    }
+    forget(lt, oldest);
+    *found = oldest;
+    return make_plan(call, lt, of, oldest); /* after a failure the place stays free */
+}
+
+kiln_status cublaslt_multiply(work *job, const blas_call *of, bool *is_done) {
+    static const kiln_resource type = KILN_RESOURCE(open_library, close_library);
+    const kiln_call *call = job->call;
+    void *resource;
+    plan *found;
+    KILN_TRY(call->host->resource(call, &type, &resource));
+    library *lt = resource;
+    KILN_TRY(find_plan(call, lt, of, &found));
+    found->last_use = ++lt->uses;
+    *is_done = found->has_algorithm;
+    if (!found->has_algorithm)
+        return KILN_OK;
+    if (job->is_rehearsal) {
+        if (found->chosen.workspaceSize > job->workspace_bytes)
+            job->workspace_bytes = found->chosen.workspaceSize;
+        return KILN_OK;
+    }
+    KILN_TRY(point_epilogue(call, lt, found, of));
+    return LT(cublasLtMatmul, lt->handle, found->operation, &of->alpha, of->a, found->a, of->b, found->b,
+              &of->beta, of->d, found->d, of->d, found->d, &found->chosen.algo,
+              job->workspace_bytes ? job->workspace : NULL, job->workspace_bytes, call->frame->stream);
+}

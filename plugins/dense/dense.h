@@ -1,0 +1,65 @@
+/* Matrix products, and the layers made of them: y = act(x weight^T + bias). */
+#ifndef KILN_DENSE_H
+#define KILN_DENSE_H
+
+#include "common/tensors.h"
+#include "dense/arguments.h"
+
+/* Positions in the schemas. */
+enum { GEMM_A, GEMM_B, GEMM_C, GEMM_ALPHA, GEMM_BETA, GEMM_OUT };
+enum { X, WEIGHT, LINEAR_BIAS, LINEAR_OUT };
+enum { LINEAR_DOUT = WEIGHT + 1, LINEAR_DX, LINEAR_DWEIGHT, LINEAR_DBIAS };
+enum { WEIGHT1 = X + 1, WEIGHT2, BIAS1, BIAS2, GELU_OUT, GELU_HIDDEN, GELU_INPUT };
+enum { SAVED_HIDDEN = WEIGHT2 + 1, SAVED_GELU_INPUT, GELU_DOUT, GELU_DX, DWEIGHT1, DWEIGHT2, DBIAS1, DBIAS2 };
+enum { WEIGHTS = X + 1, ACTIVATION, BIASES, MLP_OUT, MLP_HIDDEN };
+enum { SAVED_OUT = ACTIVATION + 1, SAVED_LAYERS, MLP_DOUT, MLP_DX, DWEIGHTS, DBIASES };
+enum { ACCUMULATE_DOUT = X + 1, ACCUMULATE_DWEIGHT };
+
+/* Positions of the tuning keys. */
+enum { FUSE_BIAS, FUSE_ACTIVATION };
+
+/* A tensor counts as a matrix: its last axis gives the columns, and all the others the rows. */
+static inline int64_t columns_of(const kiln_tensor *tensor) {
+    return tensor->shape[tensor->ndim - 1];
+}
+
+static inline int64_t leading_elements(const kiln_tensor *tensor, int32_t axes) {
+    kiln_tensor leading = *tensor;
+    leading.ndim = axes;
+    return kiln_elements(&leading);
+}
+
+static inline int64_t rows_of(const kiln_tensor *tensor) {
+    return leading_elements(tensor, tensor->ndim - 1);
+}
+
+/* NULL if the list is omitted. */
+static inline const kiln_tensor *item_at(const kiln_call *call, int32_t param, uint32_t item) {
+    return call->args[param].count ? &call->args[param].as.tensor[item] : NULL;
+}
+
+kiln_status cpu_gemm(const kiln_call *call);
+kiln_status cpu_linear_forward(const kiln_call *call);
+kiln_status cpu_linear_backward(const kiln_call *call);
+kiln_status cpu_gelu_forward(const kiln_call *call);
+kiln_status cpu_gelu_backward(const kiln_call *call);
+kiln_status cpu_mlp_forward(const kiln_call *call);
+kiln_status cpu_mlp_backward(const kiln_call *call);
+kiln_status cpu_accumulate_dweight(const kiln_call *call);
+
+/* An op's steps on the GPU. Both GPU providers take one as their `user`. */
+struct work;
+typedef struct gpu_op {
+    kiln_status (*steps)(struct work *job);
+} gpu_op;
+
+extern const gpu_op gpu_gemm, gpu_linear_forward, gpu_linear_backward, gpu_gelu_forward, gpu_gelu_backward,
+    gpu_mlp_forward, gpu_mlp_backward, gpu_accumulate_dweight;
+
+kiln_status run_with_cublaslt(const kiln_call *call);
+kiln_status run_with_cublas(const kiln_call *call);
+
+extern const kiln_case dense_cases[];
+extern const kiln_source dense_sources[];
+
+#endif

@@ -1,0 +1,179 @@
+/* Launches our own kernels. */
+#include "work.h"
+
+#define DENSE_KERNEL(name, constants)                                                                        \
+    KILN_KERNEL("dense_" name, "dense/" name ".cu", dense_sources, constants)
+
+static const kiln_kernel copy_kernel = DENSE_KERNEL("copy", "DTYPE");
+static const kiln_kernel sum_kernel = DENSE_KERNEL("sum", "DTYPE");
+static const kiln_kernel activate_kernel = DENSE_KERNEL("activate", "DTYPE VECTOR ACTIVATION");
+static const kiln_kernel gradient_kernel = DENSE_KERNEL("gradient", "DTYPE VECTOR ACTIVATION");
+static const kiln_kernel head_forward_kernel = DENSE_KERNEL("head_forward", "DTYPE VECTOR");
+static const kiln_kernel head_backward_kernel = DENSE_KERNEL("head_backward", "DTYPE VECTOR");
+
+enum { WARP = 32, MOST_GRID_Y = 65535 };
+
+static kiln_status launch(const work *job, const kiln_kernel *kernel, const int32_t *constants,
+                          const kiln_launch *shape, const void *arguments) {
+    return job->is_rehearsal ? KILN_OK : kiln_launch_with(job->call, kernel, constants, shape, arguments);
+}
+
+/* A block is at most a warp wide, and narrower for rows that would leave lanes idle. */
+static kiln_launch tiled(int64_t rows, int64_t rows_per_thread, int64_t threads_per_row) {
+    int32_t width = 1;
+    while (width < WARP && width < threads_per_row)
+        width *= 2;
+    const int64_t groups = divide_up(rows, THREADS / width * rows_per_thread);
+    return (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY,
+                                    {divide_up(threads_per_row, width), clamped(groups, 1, MOST_GRID_Y)},
+                                    .block = {width, THREADS / width});
+}
+
+/* ---- Copies ---- */
+
+/* Axes come innermost first. One that continues the last is merged with it. */
+static void add_axis(copy_arguments *copy, strided_axis added) {
+    strided_axis *last = &copy->axes[copy->axis_count ? copy->axis_count - 1 : 0];
+    if (copy->axis_count && added.from_stride == last->from_stride * last->length &&
+        added.to_stride == last->to_stride * last->length)
+        last->length *= added.length;
+    else
+        copy->axes[copy->axis_count++] = added;
+}
+
+kiln_status copy_tensor(work *job, const kiln_tensor *to, const kiln_tensor *from, double scale) {
+    const int64_t elements = kiln_elements(to);
+    if (job->is_rehearsal || !elements)
+        return KILN_OK;
+    copy_arguments copy = {kiln_data(from), kiln_data(to), scale, .axes = {{.length = 1}}};
+    for (int32_t axis = to->ndim - 1; axis >= 0; axis--)
+        if (to->shape[axis] > 1)
+            add_axis(&copy, (strided_axis){to->shape[axis], kiln_stride(from, axis), kiln_stride(to, axis)});
+    copy.rows = elements / copy.axes[0].length;
+    const int32_t dtype = (int32_t)to->dtype;
+    const kiln_launch shape = tiled(copy.rows, 1, divide_up(copy.axes[0].length, COLUMNS_PER_COPIER));
+    return launch(job, &copy_kernel, &dtype, &shape, &copy);
+}
+
+kiln_status copy_matrix(work *job, const matrix *to, const matrix *from, double scale) {
+    const int64_t shape[] = {to->batches, to->rows, to->columns};
+    const int64_t to_strides[] = {to->batch_stride, to->row_stride, to->column_stride};
+    const int64_t from_strides[] = {from->batch_stride, from->row_stride, from->column_stride};
+    const kiln_device device = job->call->frame->device;
+    const kiln_tensor target = {(void *)to->address, device, 3, to->dtype, shape, to_strides, 0};
+    const kiln_tensor source = {(void *)from->address, device, 3, to->dtype, shape, from_strides, 0};
+    return copy_tensor(job, &target, &source, scale);
+}
+
+/* ---- Sums of columns: partial ones in a layer's kernel, and then one launch for many layers ---- */
+
+kiln_status finish_sums(work *job) {
+    const int32_t dtype = (int32_t)tensor_at(job->call, X)->dtype;
+    kiln_launch shape =
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {0, job->sum_count}, .block = {SUM_COLUMNS, THREADS / SUM_COLUMNS});
+    for (int32_t i = 0; i < job->sum_count; i++)
+        shape.grid[0] = most(shape.grid[0], divide_up(job->sums.jobs[i].columns, SUM_COLUMNS));
+    job->sum_count = 0;
+    return launch(job, &sum_kernel, &dtype, &shape, &job->sums);
+}
+
+/* Gives room for the partial sums of `total`, or NULL if it is absent. */
+static void *queue_sum(work *job, const matrix *total, const kiln_launch *shape) {
+    if (!total->dtype)
+        return NULL;
+    const int64_t chunks = shape->grid[1], bytes = total->dtype == KILN_F64 ? 8 : 4;
+    void *partials = (void *)take_scratch(job, chunks * total->columns * bytes);
+    job->sums.jobs[job->sum_count++] =
+        (sum_job){partials, (void *)total->address, chunks, total->columns, total->column_stride};
+    return partials;
+}
+
+/* Launches a kernel that queued sums, and leaves room in the queue for the next, which may add two. */
+static kiln_status launch_summing(work *job, const kiln_kernel *kernel, const int32_t *constants,
+                                  const kiln_launch *shape, const void *arguments) {
+    KILN_TRY(launch(job, kernel, constants, shape, arguments));
+    return job->sum_count + 2 > MOST_SUMS ? finish_sums(job) : KILN_OK;
+}
+
+/* Every block along y leaves a row of partial sums, so launch no more than the GPU holds at once. */
+static kiln_status fit_one_wave(const work *job, const kiln_kernel *kernel, const int32_t *constants,
+                                kiln_launch *shape) {
+    const kiln_call *call = job->call;
+    int32_t resident;
+    KILN_TRY(call->host->resident_blocks(call, kernel, constants, shape, &resident));
+    const int64_t groups = shape->grid[1];
+    const int64_t room = clamped((int64_t)resident * call->gpu->multiprocessors / shape->grid[0], 1, groups);
+    shape->grid[1] = divide_up(groups, divide_up(groups, room));
+    return KILN_OK;
+}
+
+/* ---- Layers ---- */
+
+static pitched pitched_of(const matrix *of) {
+    return (pitched){(void *)of->address, pitch_of(of)};
+}
+
+/* 16 bytes at a time if all the matrices that are present allow it, or else one element. */
+static int32_t vector_for(const matrix *first, const matrix *second, const matrix *third) {
+    const int32_t vector = (int32_t)(16 / kiln_dtype_bytes(first->dtype));
+    const matrix *all[] = {first, second, third};
+    for (int i = 0; i < 3; i++)
+        if (all[i] && all[i]->dtype && !has_aligned_rows(all[i]))
+            return 1;
+    return first->columns % vector ? 1 : vector;
+}
+
+kiln_status launch_activate(work *job, int32_t activation, const matrix *z, const matrix *y) {
+    const int32_t vector = vector_for(z, y, NULL), constants[] = {(int32_t)y->dtype, vector, activation};
+    const activate_arguments arguments = {pitched_of(z), pitched_of(y), y->rows, y->columns};
+    const kiln_launch shape = tiled(y->rows, ROWS_IN_FLIGHT, y->columns / vector);
+    return launch(job, &activate_kernel, constants, &shape, &arguments);
+}
+
+kiln_status launch_gradient(work *job, const layer *of, const gradients *wanted) {
+    const matrix *dy = &wanted->dy, *saved = of->activation == GELU ? &of->z : &of->y;
+    if (!dy->columns || (!of->activation && !wanted->dbias.dtype))
+        return KILN_OK;
+    const int32_t vector = of->activation ? vector_for(dy, saved, &wanted->dz) : vector_for(dy, NULL, NULL);
+    const int32_t constants[] = {(int32_t)dy->dtype, vector, of->activation};
+    kiln_launch shape = tiled(dy->rows, ROWS_IN_FLIGHT, dy->columns / vector);
+    if (wanted->dbias.dtype)
+        KILN_TRY(fit_one_wave(job, &gradient_kernel, constants, &shape));
+    const gradient_arguments arguments = {
+        pitched_of(dy), pitched_of(saved), pitched_of(&wanted->dz), queue_sum(job, &wanted->dbias, &shape),
+        dy->rows,       dy->columns};
+    return launch_summing(job, &gradient_kernel, constants, &shape, &arguments);
+}
+
+static head_arguments head_of(const layer *of) {
+    return (head_arguments){.x = pitched_of(&of->x),
+                            .y = pitched_of(&of->y),
+                            .weight = (const void *)of->weight.address,
+                            .bias = (const void *)of->bias.address,
+                            .rows = of->x.rows,
+                            .columns = of->x.columns,
+                            .activation = of->activation};
+}
+
+kiln_status launch_head_forward(work *job, const layer *of) {
+    const int32_t constants[] = {(int32_t)of->x.dtype, vector_for(&of->x, &of->weight, NULL)};
+    const head_arguments arguments = head_of(of);
+    const kiln_launch shape =
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(of->x.rows, THREADS / WARP)}, .block = {THREADS});
+    return launch(job, &head_forward_kernel, constants, &shape, &arguments);
+}
+
+kiln_status launch_head_backward(work *job, const layer *of, const gradients *wanted) {
+    const int32_t vector = vector_for(&of->x, &of->weight, &wanted->dx);
+    const int32_t constants[] = {(int32_t)of->x.dtype, vector};
+    kiln_launch shape = tiled(of->x.rows, ROWS_IN_FLIGHT, of->x.columns / vector);
+    KILN_TRY(fit_one_wave(job, &head_backward_kernel, constants, &shape));
+    head_arguments arguments = head_of(of);
+    arguments.dy = pitched_of(&wanted->dy);
+    arguments.dx = pitched_of(&wanted->dx);
+    if (!of->activation)
+        arguments.y = arguments.dy; /* loaded, but not used */
+    arguments.dweight_partials = queue_sum(job, &wanted->dweight, &shape);
+    arguments.dbias_partials = queue_sum(job, &wanted->dbias, &shape);
+    return launch_summing(job, &head_backward_kernel, constants, &shape, &arguments);
+}

@@ -1,0 +1,40 @@
+#include "work.h"
+
+enum { SCRATCH_ALIGNMENT = 256 };
+
+uintptr_t take_scratch(work *job, int64_t bytes) {
+    const uintptr_t address = job->next_free;
+    job->next_free += (uintptr_t)round_up(bytes, SCRATCH_ALIGNMENT);
+    return address;
+}
+
+bool fuses(const work *job, int32_t key) {
+    return job->uses_cublaslt && job->call->tuning[key];
+}
+
+static kiln_status take_steps(work *job) {
+    const gpu_op *op = job->call->user;
+    KILN_TRY(op->steps(job));
+    return finish_sums(job);
+}
+
+static kiln_status run(const kiln_call *call, bool uses_cublaslt) {
+    /* The imagined scratch is aligned as the real one will be, so both passes choose alike. */
+    work job = {call, uses_cublaslt, .is_rehearsal = true, .next_free = SCRATCH_ALIGNMENT};
+    KILN_TRY(take_steps(&job));
+    const uint64_t workspace = (uint64_t)round_up((int64_t)job.workspace_bytes, SCRATCH_ALIGNMENT);
+    void *scratch;
+    KILN_TRY(call->host->scratch(call, workspace + job.next_free - SCRATCH_ALIGNMENT, &scratch));
+    job.is_rehearsal = false;
+    job.workspace = scratch;
+    job.next_free = (scratch ? (uintptr_t)scratch : SCRATCH_ALIGNMENT) + workspace;
+    return take_steps(&job);
+}
+
+kiln_status run_with_cublaslt(const kiln_call *call) {
+    return run(call, true);
+}
+
+kiln_status run_with_cublas(const kiln_call *call) {
+    return run(call, false);
+}
