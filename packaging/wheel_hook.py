@@ -55,7 +55,7 @@ def build(root: Path) -> Path:
             f"Building Kiln from source needs {', '.join(missing)}. On Debian or Ubuntu: "
             f"apt install {' '.join(missing.values())}. Kiln's wheel needs none of these."
         )
-    subprocess.run(["make", "-C", str(root), "all"], check=True)
+    subprocess.run(["make", "-C", str(root), "wheel-binaries"], check=True)
     return root / "build" / "linux"
 
 

@@ -7,8 +7,10 @@ PYTHON_SOURCES := hosts/python/kiln packaging/wheel_hook.py \
 VENV := build/venv
 # Making wheels needs only this small environment, not PyTorch.
 TOOLS := build/venv-tools
+# PyPI's PyTorch links the rest of its CUDA libraries, and does not import without them.
+ONLY_FOR_GPUS := triton nvidia-cusolver cuda-bindings
 
-.PHONY: venv test-python lint-python wheel wheel-linux wheel-windows wheel-drop-ins
+.PHONY: venv test-python lint-python wheel wheel-binaries wheel-linux wheel-windows wheel-drop-ins
 
 $(TOOLS)/ready:
 	@$(PYTHON) -m venv $(TOOLS)
@@ -18,7 +20,9 @@ $(TOOLS)/ready:
 $(VENV)/ready: pyproject.toml | $(TOOLS)/ready
 	@echo "Installing PyTorch and the test tools in $(VENV)"
 	@$(PYTHON) -m venv --without-pip $(VENV)
-	@UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv pip install -q --python $(VENV)/bin/python --group dev
+	@printf '%s\n' $(if $(shell command -v nvidia-smi),,$(ONLY_FOR_GPUS)) >$(VENV)/left-out.txt
+	@UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv pip install -q --python $(VENV)/bin/python --group dev \
+	    --excludes $(VENV)/left-out.txt
 	@touch $@
 
 venv: $(VENV)/ready
@@ -37,7 +41,12 @@ make_wheel = "$(CURDIR)/$(TOOLS)/bin/hatchling" build -t wheel -d "$(CURDIR)/dis
 
 wheel: wheel-linux wheel-windows
 
-wheel-linux: all wheel-drop-ins
+# What a wheel holds. It leaves out the tests, so installing from source does not need CUnit.
+wheel-binaries:
+	@$(call build,linux,,core cli python-shim \
+	    $(addprefix plugin-,$(notdir $(patsubst %/plugin.c,%,$(shell find plugins -name plugin.c)))))
+
+wheel-linux: wheel-binaries wheel-drop-ins
 	@rm -f dist/kiln_kernels-*linux*.whl
 	@KILN_WHEEL_BUILD=build/linux $(make_wheel)
 

@@ -34,6 +34,15 @@ def test_import_brings_no_array_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+def test_the_command_sees_this_environment():
+    def run(*arguments):
+        return subprocess.run([sys.executable, "-m", "kiln", *arguments], capture_output=True, text=True)
+
+    assert kiln.__version__ in run("--version").stdout
+    assert sys.prefix in run("config").stdout
+    assert run("no-such-command").returncode == 2
+
+
 def test_version_is_the_cores():
     assert kiln.__version__ == _native.api.version.decode()
 

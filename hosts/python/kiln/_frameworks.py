@@ -68,6 +68,10 @@ class Framework:
             return array.__dlpack__(stream=stream)
 
 
+def _in_bytes(strides: tuple[int, ...], dtype: Any) -> tuple[int, ...]:
+    return tuple(step * dtype.itemsize for step in strides)
+
+
 class NumPy(Framework):
     def __init__(self) -> None:
         super().__init__()
@@ -75,7 +79,7 @@ class NumPy(Framework):
 
     def allocator(self, gpu: int) -> Allocator:
         def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
-            return self.numpy.ndarray(shape, dtype, strides=[step * dtype.itemsize for step in strides])
+            return self.numpy.ndarray(shape, dtype, strides=_in_bytes(strides, dtype))
 
         return allocate if gpu < 0 else super().allocator(gpu)
 
@@ -96,7 +100,7 @@ class CuPy(NumPy):
         def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
             with self.cupy.cuda.Device(gpu):
                 memory = self.cupy.empty(math.prod(shape), dtype).data
-                return self.cupy.ndarray(shape, dtype, memory, [step * dtype.itemsize for step in strides])
+                return self.cupy.ndarray(shape, dtype, memory, _in_bytes(strides, dtype))
 
         return allocate if gpu >= 0 else super().allocator(gpu)
 

@@ -26,7 +26,6 @@ def address_of(function: object) -> int | None:
     return ctypes.cast(function, c_void_p).value
 
 
-@ctypes.PYFUNCTYPE(c_void_p, c_char_p)
 def _find_in_python(name: bytes) -> int | None:
     function = getattr(ctypes.pythonapi, name.decode(), None)
     return None if function is None else address_of(function)
@@ -40,7 +39,8 @@ def _load() -> tuple[_abi.Api, list[Any]]:
     start = ctypes.PyDLL(str(folder / _paths.library_name("kiln_shim"))).kiln_shim_start
     start.argtypes = [c_void_p, c_void_p, py_object, py_object, py_object, py_object]
     functions: list[Any] = []
-    if not table or not start(_find_in_python, table, _errors.BY_STATUS, NEW, address_of, functions):
+    find = ctypes.PYFUNCTYPE(c_void_p, c_char_p)(_find_in_python)
+    if not table or not start(find, table, _errors.BY_STATUS, NEW, address_of, functions):
         raise _errors.UnsupportedError(f"the libraries in {folder} do not fit this Python or this package")
     return table.contents, functions
 

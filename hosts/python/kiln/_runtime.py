@@ -21,9 +21,11 @@ _runtime: int | None = None
 _traces: tuple[list[Row], ...] = ()
 
 
-@_abi.MessageFunction
 def _log(_: int, level: int, text: bytes) -> None:
     logging.getLogger("kiln").log(logging.WARNING if level == _abi.WARNING else logging.INFO, decode(text))
+
+
+_LOG = _abi.MessageFunction(_log)
 
 
 def _encode_value(value: Value) -> bytes:
@@ -55,7 +57,7 @@ def open(
         flags=_abi.ISOLATED if isolated else 0,
         config=None if config is None else encode(config),
         settings=(_abi.Setting * (len(lines) + 1))(*lines),
-        message=_log,
+        message=_LOG,
     )
     opened = ctypes.c_void_p()
     with _lock:
@@ -98,10 +100,12 @@ def report(topic: str) -> list[Row]:
     return rows
 
 
-@_abi.RowFunction
 def _record(_: int, fields: Any, count: int) -> None:
     for rows in _traces:
         rows.append(_row_of(fields[:count]))
+
+
+_RECORD = _abi.RowFunction(_record)
 
 
 @contextlib.contextmanager
@@ -111,7 +115,7 @@ def trace() -> Iterator[list[Row]]:
     rows: list[Row] = []
     with _lock:
         _traces = (*_traces, rows)
-        _native.set_trace(_native.address_of(_record))
+        _native.set_trace(_native.address_of(_RECORD))
     try:
         yield rows
     finally:

@@ -11,6 +11,7 @@ from kiln.torch import bind, define_op
 from torch import Tensor
 
 run_forward = bind("conv1d.forward")
+run_forward_for_out = bind("conv1d.forward", returns="out")
 run_backward = bind("conv1d.backward", returns="dx dweight dbias dinitial_states")
 _run_steps = bind("conv1d.update")
 _run_one_step = bind("conv1d.update", without_last_axis="x out")

@@ -37,7 +37,7 @@ def causal_conv1d_ref(
     for age, tap in enumerate(weight.to(dtype).unbind(1)):
         seen = steps[:, :, age : age + length]
         if ids is not None:
-            seen = torch.where((ids[:, age : age + length] == seq_idx)[:, None], seen, 0)
+            seen = torch.where((ids[:, age : age + length] == ids[:, past:])[:, None], seen, 0)
         out = out + tap[:, None] * seen
     if seq_idx is not None:
         out = torch.where(seq_idx[:, None] >= 0, out, 0)

@@ -23,19 +23,17 @@ def causal_conv1d_fwd_function(
     silu_activation: bool,
 ) -> Tensor:
     """Returns the output, and fills `final_states_out` if it is given."""
-    out: Tensor
     inputs = (x, weight, bias, seq_idx, initial_states)
     if is_compiling() or route(*inputs, final_states_out) == DISPATCHER:
         with torch.no_grad():
             out, final_states = _ops.forward_op(*inputs, silu_activation, final_states_out is not None)
             if final_states_out is not None:
                 _ops.fill(final_states_out, final_states)
-    elif final_states_out is None:
-        out = _ops.run_forward(*inputs, silu_activation)
     else:
         initial_states = _ops.apart_from(initial_states, final_states_out)
-        out, _ = _ops.run_forward(*inputs[:4], initial_states, silu_activation, None, final_states_out)
-    return out
+        out = _ops.run_forward_for_out(*inputs[:4], initial_states, silu_activation, None, final_states_out)
+    result: Tensor = out
+    return result
 
 
 def causal_conv1d_bwd_function(
