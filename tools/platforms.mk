@@ -48,3 +48,67 @@ uninstall:
 	    rm -f bin/kiln lib/pkgconfig/kiln.pc $(addprefix lib/kiln/,kiln libkiln.so tuning.ini) \
 	        $(patsubst plugins/%/plugin.c,lib/kiln/plugins/%.so,$(wildcard plugins/*/plugin.c)) && \
 	    { test ! -d lib/kiln/plugins || rmdir --ignore-fail-on-non-empty lib/kiln/plugins lib/kiln; }
+
+# ---- Tests ----
+
+.PHONY: test-platforms test-windows test-discovery test-install check-portability check-workflows
+
+DEPS := build/deps
+WINDOWS_PYTHON := 3.12
+
+# $(call pip_into,FOLDER,OPTIONS AND REQUIREMENTS). The folder appears only once it is complete.
+pip_into = rm -rf $(1).partial && python3 -m pip install -q --no-compile --disable-pip-version-check \
+    --root-user-action=ignore --only-binary :all: --target $(1).partial $(2) && mv $(1).partial $(1)
+for_windows := --platform win_amd64 --python-version $(WINDOWS_PYTHON)
+
+wheels_12.1 := nvidia-cuda-nvrtc-cu12==12.1.105 nvidia-nvjitlink-cu12==12.1.105
+wheels_12.8 := nvidia-cuda-nvrtc-cu12==12.8.93
+wheels_13.0 := nvidia-cuda-nvrtc==13.0.88
+REAL_NVRTCS := $(addprefix $(DEPS)/nvrtc-,linux-12.1 linux-12.8 linux-13.0 windows-12.8 windows-13.0)
+
+$(DEPS)/nvrtc-linux-%:
+	@$(call pip_into,$@,$(wheels_$*))
+
+$(DEPS)/nvrtc-windows-%:
+	@$(call pip_into,$@,$(for_windows) $(wheels_$*))
+
+$(DEPS)/pytest:
+	@$(call pip_into,$@,pytest)
+
+# Later NumPys need more of the C runtime than Wine 8 has.
+$(DEPS)/numpy-windows:
+	@$(call pip_into,$@,$(for_windows) numpy==1.26.4)
+
+# $(call conda_into,FOLDER,OPTIONS AND PACKAGES)
+conda_into = command -v micromamba >/dev/null || { echo "This check needs micromamba" >&2; exit 1; }; \
+    micromamba create -q -y -p "$(CURDIR)/$(1)" -c conda-forge $(2) >/dev/null
+
+$(DEPS)/python-windows/python.exe:
+	@$(call conda_into,$(@D),--platform win-64 python=$(WINDOWS_PYTHON))
+
+$(DEPS)/actionlint/bin/actionlint:
+	@$(call conda_into,$(DEPS)/actionlint,actionlint shellcheck)
+
+# They are not named test_*.py, since a plain pytest would take them up without what they need.
+platform_checks = tools/need 'wine64|wine|/usr/lib/wine/wine64:wine64' cmake:cmake pkg-config:pkg-config && \
+    JOBS=$(JOBS) PYTHONPATH=$(DEPS)/pytest PYTHONDONTWRITEBYTECODE=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+    tools/wine --hold python3 -m pytest -q $(patsubst %,tests/platforms/check_%.py,$(1)) $(PYTEST_ARGS)
+
+test-discovery: all windows $(DEPS)/pytest $(REAL_NVRTCS)
+	@$(call platform_checks,discovery compilers)
+
+test-windows: all dist wheel-windows $(DEPS)/pytest $(DEPS)/nvrtc-windows-12.8 $(DEPS)/nvrtc-windows-13.0 \
+        $(DEPS)/python-windows/python.exe $(DEPS)/numpy-windows
+	@$(call platform_checks,windows wheel)
+
+test-install: all dist $(DEPS)/pytest
+	@$(call platform_checks,install)
+
+check-portability: $(MINGW_DEPS)/lib/libcunit.a
+	@tools/need clang:clang /usr/include/wine/wine/windows/windows.h:libwine-dev
+	@JOBS=$(JOBS) MINGW=$(MINGW) tools/check-portability $(MINGW_DEPS)
+
+check-workflows: $(DEPS)/actionlint/bin/actionlint
+	@PATH="$(CURDIR)/$(<D):$$PATH" actionlint .github/workflows/*.yml
+
+test-platforms: check-portability check-workflows test-windows test-discovery test-install

@@ -1,0 +1,39 @@
+"""Every kernel compiles with the oldest NVRTC that Kiln takes, and with NVIDIA's Windows builds.
+
+One case a kernel is compiled. With KILN_ALL_CASES=1 in the environment, every case is.
+"""
+
+import collections
+import os
+
+import pytest
+from systems import JOBS, Linux, Windows
+
+COMPILERS = [(Linux, "12.1", "sm_75"), (Linux, "12.1", "sm_90"), (Windows, "12.8", "sm_120"), (Windows, "13.0", "sm_120")]
+
+
+def cases_that_cover(rows):
+    """Benchmark cases come first, because their variants are the ones that users run."""
+    cases = collections.defaultdict(list)
+    for row in sorted(rows, key=lambda row: not row["benchmark"]):
+        cases[row["kernel"]].append(row["case"])
+    return sorted({found[0] for found in cases.values()})
+
+
+@pytest.mark.parametrize("kind, version, architecture", COMPILERS, ids=lambda x: getattr(x, "name", x))
+def test_every_kernel_compiles(tmp_path, kind, version, architecture):
+    system = kind(tmp_path)
+    command = ("compile", "--arch", architecture, "--jobs", JOBS)
+    system.settings = {"libraries.driver": "none", "kiln.cache": "none"}
+
+    # The stand-in shows at once which kernels the plugins' cases reach.
+    system.set(VIRTUAL_ENV=system.install_stand_in("nvrtc", version, "stand-in"))
+    wanted = system.json(*command)["kernels"]
+    assert wanted
+
+    system.set(VIRTUAL_ENV=system.real_nvrtc(version))
+    assert system.winner()["path"].startswith(system.path(system.real_nvrtc(version)))
+    cases = [] if os.environ.get("KILN_ALL_CASES") == "1" else cases_that_cover(wanted)
+    compiled = system.json(*command, *cases)["kernels"]
+    assert {row["kernel"] for row in compiled} == {row["kernel"] for row in wanted}
+    assert all(row["target"] == architecture and row["registers"] > 0 for row in compiled)
