@@ -54,7 +54,8 @@ uninstall:
 .PHONY: test-platforms test-windows test-discovery test-install check-portability check-workflows
 
 DEPS := build/deps
-WINDOWS_PYTHON := 3.12
+# From 3.12 on, the `platform` module calls a function that Wine 8 lacks.
+WINDOWS_PYTHON := 3.11
 
 # $(call pip_into,FOLDER,OPTIONS AND REQUIREMENTS). The folder appears only once it is complete.
 pip_into = rm -rf $(1).partial && python3 -m pip install -q --no-compile --disable-pip-version-check \
