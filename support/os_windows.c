@@ -71,8 +71,8 @@ path os_error(void) {
         length--;
     message.text[length] = 0;
     /* Windows' own words for these two name no cause, or hold a "%1". */
-    path cause = code == ERROR_BAD_EXE_FORMAT  ? path_of("It is not a 64-bit Windows library")
-                 : code == ERROR_MOD_NOT_FOUND ? path_of("It, or a library that it needs, was not found")
+    path cause = code == ERROR_BAD_EXE_FORMAT  ? path_of("it is not a 64-bit Windows library")
+                 : code == ERROR_MOD_NOT_FOUND ? path_of("the file, or a library that it needs, is missing")
                                                : narrowed(message.text);
     text into = {cause.text, sizeof cause.text, strlen(cause.text), false};
     text_add(&into, "%s(error %u)", into.length ? " " : "", (unsigned)code);

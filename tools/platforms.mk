@@ -74,11 +74,12 @@ $(DEPS)/nvrtc-windows-%:
 	@$(call pip_into,$@,$(for_windows) $(wheels_$*))
 
 $(DEPS)/pytest:
-	@$(call pip_into,$@,pytest)
+	@$(call pip_into,$@,pytest numpy)
 
-# Later NumPys need more of the C runtime than Wine 8 has.
-$(DEPS)/numpy-windows:
-	@$(call pip_into,$@,$(for_windows) numpy==1.26.4)
+# pip would resolve dependencies as for Linux, so they are listed. NumPy 2 needs more than Wine 8 has.
+$(DEPS)/frameworks-windows:
+	@$(call pip_into,$@,$(for_windows) --no-deps numpy==1.26.4 torch==2.11.0 filelock fsspec jinja2 markupsafe \
+	    'mpmath<1.4' networkx sympy typing-extensions)
 
 # $(call conda_into,FOLDER,OPTIONS AND PACKAGES)
 conda_into = command -v micromamba >/dev/null || { echo "This check needs micromamba" >&2; exit 1; }; \
@@ -99,7 +100,7 @@ test-discovery: all windows $(DEPS)/pytest $(REAL_NVRTCS)
 	@$(call platform_checks,discovery compilers)
 
 test-windows: all dist wheel-windows $(DEPS)/pytest $(DEPS)/nvrtc-windows-12.8 $(DEPS)/nvrtc-windows-13.0 \
-        $(DEPS)/python-windows/python.exe $(DEPS)/numpy-windows
+        $(DEPS)/python-windows/python.exe $(DEPS)/frameworks-windows
 	@$(call platform_checks,windows wheel)
 
 test-install: all dist $(DEPS)/pytest
