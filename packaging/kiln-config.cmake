@@ -25,7 +25,8 @@ elseif(NOT TARGET kiln::kiln)
         INTERFACE_LINK_LIBRARIES "kiln::plugin;${CMAKE_DL_LIBS}" KILN_LIBRARY_FILE "${_kiln_library}")
     if(NOT WIN32)
         set_target_properties(kiln::kiln PROPERTIES
-            INTERFACE_LINK_OPTIONS "LINKER:-rpath,$ORIGIN;LINKER:-rpath,${kiln_RUNTIME_DIR}")
+            INTERFACE_LINK_OPTIONS
+            "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KILN_IS_COPIED>>>:LINKER:-rpath,${kiln_RUNTIME_DIR}>")
     endif()
 endif()
 unset(_kiln_prefix)
@@ -35,6 +36,8 @@ function(kiln_copy_runtime target)
     get_target_property(library kiln::kiln KILN_LIBRARY_FILE)
     get_filename_component(folder "${library}" DIRECTORY)
     file(GLOB tuning "${folder}/tuning.ini")
+    set_property(TARGET ${target} PROPERTY KILN_IS_COPIED TRUE)
+    set_property(TARGET ${target} APPEND PROPERTY BUILD_RPATH "$ORIGIN")
     add_custom_command(TARGET ${target} POST_BUILD VERBATIM
         COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${library}" ${tuning} "$<TARGET_FILE_DIR:${target}>"
         COMMAND "${CMAKE_COMMAND}" -E copy_directory "${folder}/plugins" "$<TARGET_FILE_DIR:${target}>/plugins")

@@ -74,7 +74,7 @@ $(DEPS)/nvrtc-windows-%:
 	@$(call pip_into,$@,$(for_windows) $(wheels_$*))
 
 $(DEPS)/pytest:
-	@$(call pip_into,$@,pytest numpy)
+	@$(call pip_into,$@,pytest pytest-xdist numpy)
 
 # pip would resolve dependencies as for Linux, so they are listed. NumPy 2 needs more than Wine 8 has.
 $(DEPS)/frameworks-windows:
@@ -91,20 +91,26 @@ $(DEPS)/python-windows/python.exe:
 $(DEPS)/actionlint/bin/actionlint:
 	@$(call conda_into,$(DEPS)/actionlint,actionlint shellcheck)
 
-# They are not named test_*.py, since a plain pytest would take them up without what they need.
+# They are not named test_*.py, since a plain pytest would take them up without what they need. The tests of
+# one file must run one at a time, because some of them change Wine's drive C.
 platform_checks = tools/need 'wine64|wine|/usr/lib/wine/wine64:wine64' cmake:cmake pkg-config:pkg-config && \
-    JOBS=$(JOBS) PYTHONPATH=$(DEPS)/pytest PYTHONDONTWRITEBYTECODE=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-    tools/wine --hold python3 -m pytest -q $(patsubst %,tests/platforms/check_%.py,$(1)) $(PYTEST_ARGS)
+    JOBS=$(JOBS) PYTHONPATH="$(CURDIR)/$(DEPS)/pytest" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tools/wine --hold \
+    python3 -m pytest -q -p xdist.plugin -n $(JOBS) --dist loadfile $(1:%=tests/platforms/check_%.py) $(PYTEST_ARGS)
 
-test-discovery: all windows $(DEPS)/pytest $(REAL_NVRTCS)
+FOR_CHECKS := all windows $(DEPS)/pytest
+FOR_WHEEL_CHECKS := wheel-windows $(DEPS)/python-windows/python.exe $(DEPS)/frameworks-windows
+
+test-discovery: $(FOR_CHECKS) $(REAL_NVRTCS)
 	@$(call platform_checks,discovery compilers)
 
-test-windows: all dist wheel-windows $(DEPS)/pytest $(DEPS)/nvrtc-windows-12.8 $(DEPS)/nvrtc-windows-13.0 \
-        $(DEPS)/python-windows/python.exe $(DEPS)/frameworks-windows
+test-windows: $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(filter $(DEPS)/nvrtc-windows-%,$(REAL_NVRTCS))
 	@$(call platform_checks,windows wheel)
 
-test-install: all dist $(DEPS)/pytest
+test-install: $(FOR_CHECKS) dist
 	@$(call platform_checks,install)
+
+test-platforms: check-portability check-workflows $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(REAL_NVRTCS) dist
+	@$(call platform_checks,compilers windows discovery wheel install)
 
 check-portability: $(MINGW_DEPS)/lib/libcunit.a
 	@tools/need clang:clang /usr/include/wine/wine/windows/windows.h:libwine-dev
@@ -112,5 +118,3 @@ check-portability: $(MINGW_DEPS)/lib/libcunit.a
 
 check-workflows: $(DEPS)/actionlint/bin/actionlint
 	@PATH="$(CURDIR)/$(<D):$$PATH" actionlint .github/workflows/*.yml
-
-test-platforms: check-portability check-workflows test-windows test-discovery test-install

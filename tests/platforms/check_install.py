@@ -1,6 +1,7 @@
 """`make install` and the Windows zip, as a project outside the checkout uses them."""
 
 import os
+import re
 import shlex
 import shutil
 import zipfile
@@ -62,8 +63,8 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def version(linux):
-    return linux.json("doctor", "--set", "libraries.cublaslt=none", "--set", "libraries.cublas=none")["version"]
+def version():
+    return re.search(r'KILN_VERSION "(.*)"', (ROOT / "core/include/kiln/kiln.h").read_text())[1]
 
 
 def build_with_cmake(project, *options):

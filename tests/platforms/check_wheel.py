@@ -33,8 +33,8 @@ def user(tmp_path_factory):
 def test_the_command_finds_the_nvrtc_of_its_environment(user):
     command = user.venv / "Scripts/kiln.exe"
     report = json.loads(user.run(command, "doctor", "--json"))
-    [nvrtc] = [row for row in report["libraries"] if row["library"] == "nvrtc"]
-    assert (nvrtc["chosen"], nvrtc["source"]) == (True, "Kiln's Python environment")
+    [nvrtc] = [row for row in report["libraries"] if row["library"] == "nvrtc" and row["chosen"]]
+    assert nvrtc["source"] == "Kiln's Python environment"
     assert len(report["plugins"]) == len(list(ROOT.glob("plugins/**/plugin.c")))
     user.run(command, "no-such-command", status=2)
 
