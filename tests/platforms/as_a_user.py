@@ -3,11 +3,11 @@
 import concurrent.futures
 
 import numpy as np
-import torch
-from causal_conv1d import causal_conv1d_fn
 from torch.nn import functional
 
 import kiln
+import torch
+from causal_conv1d import causal_conv1d_fn
 
 
 def numpy_arrays():
@@ -46,7 +46,9 @@ def compare(ours, theirs, *shapes):
 def convolution():
     compare(
         lambda x, weight, bias: causal_conv1d_fn(x, weight, bias, activation="silu"),
-        lambda x, weight, bias: functional.silu(functional.conv1d(functional.pad(x, (3, 0)), weight[:, None], bias, groups=8)),
+        lambda x, weight, bias: functional.silu(
+            functional.conv1d(functional.pad(x, (3, 0)), weight[:, None], bias, groups=8)
+        ),
         (2, 8, 19),
         (8, 4),
         (8,),

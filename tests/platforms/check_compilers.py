@@ -7,9 +7,15 @@ import collections
 import os
 
 import pytest
+
 from systems import JOBS, Linux, Windows
 
-COMPILERS = [(Linux, "12.1", "sm_75"), (Linux, "12.1", "sm_90"), (Windows, "12.8", "sm_120"), (Windows, "13.0", "sm_120")]
+COMPILERS = [
+    (Linux, "12.1", "sm_75"),
+    (Linux, "12.1", "sm_90"),
+    (Windows, "12.8", "sm_120"),
+    (Windows, "13.0", "sm_120"),
+]
 
 
 def cases_that_cover(rows):

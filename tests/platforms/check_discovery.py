@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+
 from systems import Linux, Windows
 
 NOT_A_LIBRARY = b"Loading this would fail."
@@ -40,7 +41,9 @@ INSTALLATIONS = [
 ]
 
 
-@pytest.mark.parametrize("kind, variable, version, folder", INSTALLATIONS, ids=lambda x: getattr(x, "name", x))
+@pytest.mark.parametrize(
+    "kind, variable, version, folder", INSTALLATIONS, ids=lambda x: getattr(x, "name", x)
+)
 def test_real_nvrtc_compiles_from_where_its_installer_puts_it(tmp_path, kind, variable, version, folder):
     system = kind(tmp_path)
     installed = system.install_real_nvrtc(version, f"root/{folder}")
@@ -100,7 +103,12 @@ def test_real_13_gives_way_on_a_gpu_that_it_dropped(system):
 
 @pytest.mark.parametrize(
     "version, architecture, target",
-    [("12.1", 120, "compute_90"), ("12.8", 121, "sm_120"), ("12.8", 103, "sm_100"), ("12.8", 110, "compute_100")],
+    [
+        ("12.1", 120, "compute_90"),
+        ("12.8", 121, "sm_120"),
+        ("12.8", 103, "sm_100"),
+        ("12.8", 110, "compute_100"),
+    ],
 )
 def test_a_newer_gpu_gets_the_best_that_real_nvrtc_has(linux, version, architecture, target):
     linux.settings["libraries.nvrtc"] = linux.real_nvrtc(version)
@@ -110,10 +118,15 @@ def test_a_newer_gpu_gets_the_best_that_real_nvrtc_has(linux, version, architect
 
 def test_the_librarys_own_version_overrules_its_name(system):
     folder = system.install_stand_in("nvrtc", "12.4", "misnamed")
-    system.install_stand_in("nvrtc", "12.9", "misnamed", (folder / system.file_names("nvrtc", "12", "4")[0]).read_bytes())
+    system.install_stand_in(
+        "nvrtc", "12.9", "misnamed", (folder / system.file_names("nvrtc", "12", "4")[0]).read_bytes()
+    )
     system.set(CUDA_PATH=folder, CUDA_HOME=system.real_nvrtc("12.8"))
     system.has_gpu(120, driver="12.9")
-    assert [(row["version"], row["chosen"]) for row in system.candidates()[:2]] == [("12.4", False), ("12.8", True)]
+    assert [(row["version"], row["chosen"]) for row in system.candidates()[:2]] == [
+        ("12.4", False),
+        ("12.8", True),
+    ]
     assert compiled_target(system) == "sm_120"
 
 
@@ -163,7 +176,10 @@ def test_the_newest_toolkit_in_program_files_wins(windows, request):
     for version in ("11.4", "12.4", "12.6"):
         windows.install_stand_in("nvrtc", version, toolkits / f"CUDA/v{version}/bin")
     windows.has_gpu(89, driver="12.8")
-    assert windows.winner()["path"] == r"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v12.6\bin\nvrtc64_120_0.dll"
+    assert (
+        windows.winner()["path"]
+        == r"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v12.6\bin\nvrtc64_120_0.dll"
+    )
 
 
 def test_a_loaded_copy_comes_first(linux):
@@ -191,7 +207,13 @@ def test_nvjitlink_is_as_new_as_nvrtc_and_cublas_goes_with_cublaslt(system):
         system.set(CUDA_HOME=system.install_stand_in(library, "12.8", "farther"))
     system.has_gpu(89, driver="12.8")
     chosen = {row["library"]: row["version"] for row in system.json("doctor")["libraries"] if row["chosen"]}
-    assert chosen == {"driver": "12.8", "nvrtc": "12.6", "nvJitLink": "12.8", "cublasLt": "12.8", "cublas": "12.8"}
+    assert chosen == {
+        "driver": "12.8",
+        "nvrtc": "12.6",
+        "nvJitLink": "12.8",
+        "cublasLt": "12.8",
+        "cublas": "12.8",
+    }
 
 
 def test_a_cublaslt_that_proves_too_old_gives_way(system):

@@ -7,6 +7,7 @@ import shutil
 import zipfile
 
 import pytest
+
 from systems import ROOT, run
 
 HOST = """
@@ -113,5 +114,6 @@ def test_the_windows_zip(windows, project, version):
     assert windows.run(build / "host.exe") == version
 
     run(compiler, root / "examples/conv1d.c", "-I", root / "include", "-o", project / "conv1d.exe")
-    arguments = (windows.path(root / "bin/kiln.dll"), windows.path(root / "examples/conv1d.ini"))
-    assert "which is right" in windows.run(project / "conv1d.exe", *arguments)
+    assert "which is right" in windows.run(
+        project / "conv1d.exe", "bin/kiln.dll", "examples/conv1d.ini", cwd=root
+    )

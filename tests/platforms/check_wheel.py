@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from systems import DEPS, ROOT, Windows, link_or_copy, run
 
 PYTHON = DEPS / "python-windows"

@@ -20,7 +20,9 @@ def test_the_build_needs_only_system_dlls_and_exports_only_its_entry_points(wind
         headers = run(OBJDUMP, "-p", file)
         needed = {name.lower() for name in re.findall(r"DLL Name: (\S+)", headers)}
         assert needed and {name for name in needed if not name.startswith("api-ms-win-")} <= SYSTEM_DLLS, file
-        exports[file.relative_to(windows.build).as_posix()] = re.findall(r"^\t\[ *\d+\] (\w+)$", headers, re.M)
+        exports[file.relative_to(windows.build).as_posix()] = re.findall(
+            r"^\t\[ *\d+\] (\w+)$", headers, re.M
+        )
     assert exports["kiln.dll"] == ["kiln_get_api"]
     assert all(exports[f"plugins/{name}.dll"] == ["kiln_plugin_entry"] for name in PLUGINS)
 
@@ -49,7 +51,9 @@ def test_settings_come_from_appdata_and_the_cache_is_in_localappdata(windows, re
     [roaming] = windows.drive_c.glob("users/*/AppData/Roaming")
     (roaming / "kiln").mkdir()
     request.addfinalizer(lambda: shutil.rmtree(roaming / "kiln"))
-    (roaming / "kiln/kiln.ini").write_bytes("[kiln]\r\ncache = ..\\窑 kernels\r\n".encode("utf-16"))  # as PowerShell writes
+    (roaming / "kiln/kiln.ini").write_bytes(
+        "[kiln]\r\ncache = ..\\窑 kernels\r\n".encode("utf-16")
+    )  # as PowerShell writes
     request.addfinalizer(lambda: shutil.rmtree(roaming / "窑 kernels", ignore_errors=True))
     assert windows.json("doctor")["cache"]["folder"].endswith("\\窑 kernels")
 
@@ -63,7 +67,9 @@ def test_processes_that_race_for_a_long_cache_folder_leave_one_sound_entry(windo
     assert len([file for file in cache.glob("**/*") if file.is_file()]) == len(results[0])
 
     windows.settings["libraries.nvrtc"] = "none"
-    assert [row["compiled"] for row in windows.json("compile", *KERNEL)["kernels"]] == [False] * len(results[0])
+    assert [row["compiled"] for row in windows.json("compile", *KERNEL)["kernels"]] == [False] * len(
+        results[0]
+    )
 
 
 def test_the_driver_never_comes_from_the_working_directory_or_path(windows):

@@ -1,4 +1,5 @@
 import pytest
+
 from systems import Linux, Windows
 
 
