@@ -59,20 +59,45 @@ static kiln_status gpu_properties(kiln_runtime *runtime, kiln_device device, con
     return KILN_OK;
 }
 
+typedef struct receiver {
+    os_mutex *lock;
+    kiln_row_fn row;
+    void *user;
+} receiver;
+
+/* The host's function may wait for another thread. No item of a list is freed, so the walk can resume. */
+static void send_unlocked(void *user, const kiln_field *fields, int32_t count) {
+    const receiver *to = user;
+    os_unlock(to->lock);
+    to->row(to->user, fields, count);
+    os_lock(to->lock);
+}
+
 static kiln_status report(kiln_runtime *runtime, const char *topic, kiln_row_fn row, void *user) {
     static const struct {
         const char *name;
         kiln_status (*send)(kiln_runtime *runtime, kiln_row_fn row, void *user);
-    } topics[] = {{"settings", settings_report},
-                  {"plugins", registry_report_plugins},
-                  {"providers", registry_report_providers},
-                  {"tuning", registry_report_tuning},
-                  {"devices", driver_report_devices},
-                  {"libraries", driver_report_libraries},
-                  {"cache", cache_report}};
-    for (int32_t i = 0; i < COUNT_OF(topics); i++)
-        if (strcmp(topics[i].name, topic) == 0)
+        bool needs_lock;
+    } topics[] = {{"settings", settings_report, true},
+                  {"plugins", registry_report_plugins, true},
+                  {"providers", registry_report_providers, true},
+                  {"tuning", registry_report_tuning, true},
+                  {"devices", driver_report_devices, false},
+                  {"libraries", driver_report_libraries, false},
+                  {"cache", cache_report, false}};
+    if (!runtime || !topic || !row)
+        return FAIL(KILN_INVALID, "report needs a runtime, a topic and a function");
+    for (int32_t i = 0; i < COUNT_OF(topics); i++) {
+        if (strcmp(topics[i].name, topic) != 0)
+            continue;
+        if (!topics[i].needs_lock)
             return topics[i].send(runtime, row, user);
+        os_lock(&runtime->lock);
+        const kiln_status status =
+            topics[i].send(runtime, send_unlocked, &(receiver){&runtime->lock, row, user});
+        os_unlock(&runtime->lock);
+        return status;
+    }
     return FAIL(KILN_MISSING, "there is no report on \"%s\"", topic);
 }
 

@@ -77,8 +77,9 @@ static kiln_status match_dtype(const arguments *matched, int32_t param, uint32_t
     }
     const char *name = kiln_dtype_name(dtype);
     if (!name)
-        return REFUSE(matched, param, item, " has a dtype that Kiln does not know (DLPack code %u, %u bits)",
-                      dtype & 0xff, dtype >> 8 & 0xff);
+        return REFUSE(matched, param, item,
+                      " has a dtype that Kiln does not know (DLPack code %u, bits %u, lanes %u)",
+                      dtype & 0xff, dtype >> 8 & 0xff, dtype >> 16);
     if (!any)
         return KILN_OK;
     text expected = TEXT_OF(256);
@@ -134,14 +135,15 @@ static kiln_status match_axis(arguments *matched, int32_t param, uint32_t item, 
         matched->bound_by[symbol] = param;
     } else if (size - wanted.offset != matched->sizes[symbol]) {
         return wrong_shape(matched, param, item, "must be (%s), and %s gives %.*s = %" PRId64,
-                           matched->op->rules[param].param.shape, name_of(matched, matched->bound_by[symbol]),
-                           name->length, name->start, matched->sizes[symbol]);
+                           shape_rule(matched, param)->param.shape,
+                           name_of(matched, matched->bound_by[symbol]), name->length, name->start,
+                           matched->sizes[symbol]);
     }
     return KILN_OK;
 }
 
 static kiln_status match_axes(arguments *matched, int32_t param, uint32_t item, const kiln_tensor *tensor) {
-    const rule *of = &matched->op->rules[param];
+    const rule *of = shape_rule(matched, param);
     const int32_t leading = tensor->ndim - of->axis_count;
     if (leading < 0 || (leading && !of->has_leading_axes))
         return wrong_shape(matched, param, item, "must have %s%d %s (%s)",
@@ -162,7 +164,7 @@ static kiln_status match_axes(arguments *matched, int32_t param, uint32_t item, 
 }
 
 static kiln_status match_tensor(arguments *matched, int32_t param, uint32_t item) {
-    const rule *of = &matched->op->rules[param];
+    const rule *of = shape_rule(matched, param);
     const kiln_tensor *tensor = &matched->values[param].as.tensor[item];
     if (tensor->ndim < 0 || tensor->ndim > KILN_MAX_DIMS || (tensor->ndim && !tensor->shape))
         return REFUSE(matched, param, item, " must have a shape of at most %d axes", KILN_MAX_DIMS);
@@ -175,7 +177,7 @@ static kiln_status match_tensor(arguments *matched, int32_t param, uint32_t item
     if (elements >= 0x1p60)
         return wrong_shape(matched, param, item, "the limit is 2^60 elements");
     KILN_TRY(match_dtype(matched, param, item, tensor->dtype));
-    if (!takes_tensors(of))
+    if (!takes_tensors(&matched->op->rules[param]))
         return kiln_elements(tensor) == 1 ? KILN_OK : wrong_shape(matched, param, item, "must be one number");
     const kiln_tensor *like = of->shape_like == NO_PARAM ? NULL : tensor_like(matched, of->shape_like, item);
     if (like && (like->ndim != tensor->ndim || !has_sizes(tensor->shape, like->shape, like->ndim)))
@@ -195,7 +197,7 @@ static kiln_status match_count(const arguments *matched, int32_t param, int32_t 
 static kiln_status match_tensors(arguments *matched, int32_t param) {
     const rule *of = &matched->op->rules[param];
     if (matched->values[param].kind == KILN_TENSORS) {
-        KILN_TRY(match_count(matched, param, of->shape_like));
+        KILN_TRY(match_count(matched, param, shape_rule(matched, param)->shape_like));
         for (int32_t i = 0; i < of->dtype_count; i++)
             KILN_TRY(match_count(matched, param, of->dtypes[i].like));
     }

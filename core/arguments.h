@@ -40,6 +40,14 @@ static inline const kiln_tensor *tensor_like(const arguments *matched, int32_t p
     return value->as.tensor;
 }
 
+/* The rule that decides a parameter's shape. Where "=NAME" is omitted, that is the rule of NAME. */
+static inline const rule *shape_rule(const arguments *matched, int32_t param) {
+    const rule *of = &matched->op->rules[param];
+    while (of->shape_like != NO_PARAM && matched->values[of->shape_like].kind == KILN_NONE)
+        of = &matched->op->rules[of->shape_like];
+    return of;
+}
+
 static inline bool has_sizes(const int64_t *shape, const int64_t *sizes, int32_t count) {
     for (int32_t axis = 0; axis < count; axis++)
         if (shape[axis] != sizes[axis])

@@ -58,8 +58,11 @@ static void try_entry(void *user, const char *name) {
     if (wanted->found || !starts_with(name, wanted->prefix))
         return;
     const path file = path_join(wanted->folder, name);
+    os_file_info info;
     bytes content;
-    if (!read_file(file.text, LARGEST_ENTRY, &content, &TEXT_OF(256)))
+    /* The size comes first, because opening a pipe would wait for ever. */
+    if (!os_file_info_of(file.text, &info) || !info.bytes ||
+        !read_file(file.text, LARGEST_ENTRY, &content, &TEXT_OF(256)))
         return;
     image *entry = (image *)content.start;
     if (is_sound(entry, content.size, &wanted->key) && suits_driver(entry, wanted->driver_version)) {

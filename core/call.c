@@ -134,6 +134,9 @@ static kiln_status complete_frame(kiln_frame *frame, const arguments *matched) {
         frame->device = arguments_device(matched);
     if (!frame->device.type && frame->architecture)
         frame->device.type = KILN_CUDA;
+    if (frame->device.type == KILN_CPU && frame->architecture)
+        return FAIL(KILN_INVALID, "preparing for sm_%d needs tensors that are marked as on CUDA",
+                    frame->architecture);
     return frame->device.type ? KILN_OK : driver_default_device(matched->op->runtime, &frame->device);
 }
 
@@ -156,7 +159,9 @@ kiln_status call_op(kiln_op *op, const kiln_value *args, int32_t count, const ki
     adopt(&frame, sizeof frame, given);
     KILN_TRY(arguments_match(&matched, op, args, count, true));
     begin(&running, &matched, &frame);
-    return call_result(&running.call, check_and_run(op, &matched, &frame, &running));
+    const uint32_t errors = error_count();
+    const kiln_status status = check_and_run(op, &matched, &frame, &running);
+    return status == KILN_OK ? status : call_result(&running.call, error_explained(status, errors));
 }
 
 kiln_status call_describe(kiln_op *op, const kiln_value *args, int32_t count, int32_t param, uint32_t item,
@@ -168,9 +173,10 @@ kiln_status call_describe(kiln_op *op, const kiln_value *args, int32_t count, in
         return FAIL(KILN_INVALID, "describe needs an op and a layout");
     KILN_TRY(arguments_match(&matched, op, args, count, false));
     begin(&asking, &matched, &frame);
+    const uint32_t errors = error_count();
     kiln_status status = op->schema.check ? op->schema.check(&asking.call) : KILN_OK;
     if (status == KILN_OK)
         status = arguments_describe(&matched, &asking.call, param, item, layout);
     return_loans(&asking);
-    return call_result(&asking.call, status);
+    return call_result(&asking.call, error_explained(status, errors));
 }

@@ -17,6 +17,12 @@ void recipe_add_constants(const recipe *of, text *to) {
         text_add(to, "%s%.*s=%d", i ? " " : "", name.length, name.start, of->constants[i]);
 }
 
+void recipe_add_name(const recipe *of, text *to) {
+    text constants = TEXT_OF(2048);
+    recipe_add_constants(of, &constants);
+    text_add(to, constants.length ? "%s (%s)" : "%s%s", of->kernel->entry, constants.start);
+}
+
 static void hash_string(sha256 *hash, const char *string) {
     sha256_add(hash, string, strlen(string) + 1);
 }
@@ -140,8 +146,8 @@ static kiln_status run_compiler(kiln_runtime *runtime, const recipe *of, const c
     int count = 0;
     size_t log_size;
     KILN_TRY(list_options(of, with, to, &made, options, &count));
-    text_add(&variant, "%s for %s_%d (", of->kernel->entry, to.is_ptx ? "compute" : "sm", to.architecture);
-    recipe_add_constants(of, &variant);
+    recipe_add_name(of, &variant);
+    text_add(&variant, " for %s_%d", to.is_ptx ? "compute" : "sm", to.architecture);
     const double started = os_seconds();
     const nvrtc_result outcome = with->api.nvrtcCompileProgram(program, count, options);
     KILN_TRY(check(with, with->api.nvrtcGetProgramLogSize(program, &log_size)));
@@ -150,12 +156,12 @@ static kiln_status run_compiler(kiln_runtime *runtime, const recipe *of, const c
         return OUT_OF_MEMORY();
     kiln_status status = check(with, with->api.nvrtcGetProgramLog(program, log));
     if (outcome)
-        status = FAIL(KILN_FAILED, "cannot compile %s): %s\n%s", variant.start,
+        status = FAIL(KILN_FAILED, "cannot compile %s: %s\n%s", variant.start,
                       with->api.nvrtcGetErrorString(outcome), log);
     if (status == KILN_OK)
         status = take_code(with, program, to, result);
     if (status == KILN_OK) {
-        tell(runtime, KILN_INFO, "compiled %s) in %.2f s", variant.start, os_seconds() - started);
+        tell(runtime, KILN_INFO, "compiled %s in %.2f s", variant.start, os_seconds() - started);
         if (strstr(log, "warning"))
             tell(runtime, KILN_INFO, "%s", log);
         read_usage(log, of->kernel->entry, *result);

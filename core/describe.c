@@ -27,6 +27,8 @@ static void order_as(const kiln_tensor *like, int32_t *order) {
 }
 
 static void set_strides(const arguments *matched, const rule *of, uint32_t item, kiln_layout *layout) {
+    while (of->order_like != NO_PARAM && matched->values[of->order_like].kind == KILN_NONE)
+        of = &matched->op->rules[of->order_like];
     const kiln_tensor *like = of->order_like == NO_PARAM ? NULL : tensor_like(matched, of->order_like, item);
     int32_t order[KILN_MAX_DIMS];
     uint64_t stride = 1;
@@ -55,13 +57,9 @@ static kiln_dtype first_dtype(const arguments *matched, int32_t param, uint32_t 
 }
 
 static void set_shape(const arguments *matched, int32_t param, uint32_t item, kiln_layout *layout) {
-    const rule *of = &matched->op->rules[param];
+    const rule *of = shape_rule(matched, param);
     const kiln_tensor *like = of->shape_like == NO_PARAM ? NULL : tensor_like(matched, of->shape_like, item);
     layout->ndim = UNKNOWN_SIZE;
-    if (of->shape_like != NO_PARAM && !like) {
-        set_shape(matched, of->shape_like, item, layout);
-        return;
-    }
     const int32_t copied = like                                       ? like->ndim
                            : of->has_leading_axes && matched->leading ? matched->leading_count
                                                                       : 0;
@@ -101,8 +99,10 @@ kiln_status arguments_describe(const arguments *matched, const kiln_call *call, 
     if (param < 0 || param >= op->param_count || !(op->rules[param].param.flags & KILN_OUT))
         return FAIL(KILN_INVALID, "%s: parameter %d is not an output", op->schema.name, param);
     const rule *of = &op->rules[param];
-    const bool is_paired = of->shape_like != NO_PARAM && matched->values[of->shape_like].kind == KILN_TENSORS;
-    const bool has_ended = is_paired ? item >= matched->values[of->shape_like].count
+    const int32_t like = shape_rule(matched, param)->shape_like;
+    const bool is_paired =
+        of->param.kind == KILN_TENSORS && like != NO_PARAM && matched->values[like].kind == KILN_TENSORS;
+    const bool has_ended = is_paired ? item >= matched->values[like].count
                                      : item && (of->param.kind == KILN_TENSOR || !op->schema.describe);
     if (has_ended)
         return FAIL(KILN_MISSING, "%s: %s has no item %" PRIu32, op->schema.name, of->param.name, item);

@@ -31,6 +31,12 @@ void driver_end_setup(const driver *cuda, cu_enum earlier_mode) {
     cuda->api.cuThreadExchangeStreamCaptureMode(&earlier_mode);
 }
 
+/* Whoever has a driver expects to use the GPU, and `device = auto` would pass to the CPU without a word. */
+static kiln_status unusable(kiln_runtime *runtime, kiln_status status) {
+    tell(runtime, KILN_WARNING, "%s", error_text());
+    return status;
+}
+
 static kiln_status load_driver(kiln_runtime *runtime, driver *cuda) {
     static const char *const names[] = {
 #define X(name, parameters) #name,
@@ -41,12 +47,17 @@ static kiln_status load_driver(kiln_runtime *runtime, driver *cuda) {
     if (chosen && strcmp(chosen->value, "none") == 0)
         return FAIL(KILN_MISSING, "there is no GPU, because %s sets the driver to none", chosen->origin);
     void *library = chosen ? os_library_open(chosen->value) : os_library_open_system(DRIVER_LIBRARY);
+    if (!library && chosen)
+        return unusable(runtime, FAIL(KILN_MISSING, "%s: the driver %s does not load: %s", chosen->origin,
+                                      chosen->value, os_error().text));
     if (!library)
         return FAIL(KILN_MISSING, "no NVIDIA driver was found (%s). " DRIVER_REMEDY, os_error().text);
     os_function functions[COUNT_OF(names)];
     for (int32_t i = 0; i < COUNT_OF(names); i++)
         if ((functions[i] = os_library_function(library, names[i])) == NULL)
-            return FAIL(KILN_MISSING, "the NVIDIA driver is too old: it lacks %s. " DRIVER_REMEDY, names[i]);
+            return unusable(
+                runtime,
+                FAIL(KILN_MISSING, "the NVIDIA driver is too old: it lacks %s. " DRIVER_REMEDY, names[i]));
     memcpy(&cuda->api, functions, sizeof functions);
     return KILN_OK;
 }
@@ -83,7 +94,7 @@ static kiln_status describe_gpu(const driver *cuda, int index, gpu *found) {
     for (int32_t i = 0; i < COUNT_OF(wanted); i++)
         KILN_TRY(CUDA(cuda, cuDeviceGetAttribute, wanted[i].value, wanted[i].attribute, found->handle));
     properties->size = sizeof *properties;
-    properties->architecture = major * 10 + minor;
+    properties->architecture = found->architecture = major * 10 + minor;
     properties->l2_bytes = l2_bytes;
     properties->memory_bytes = (int64_t)memory_bytes;
     properties->name = found->name;
@@ -95,8 +106,11 @@ static kiln_status start(kiln_runtime *runtime, driver *cuda) {
     KILN_TRY(load_driver(runtime, cuda));
     cuda->process = os_process_id();
     KILN_TRY(CUDA(cuda, cuDriverGetVersion, &cuda->version));
-    if (CUDA(cuda, cuInit, 0) != KILN_OK)
-        return FAIL(KILN_MISSING, "the NVIDIA driver offers no GPU: %s", error_text());
+    const cu_result result = cuda->api.cuInit(0);
+    if (driver_check(cuda, "cuInit", result) != KILN_OK) {
+        error_set("the NVIDIA driver offers no GPU: %s", error_text());
+        return result == CUDA_NO_DEVICE ? KILN_MISSING : unusable(runtime, KILN_MISSING);
+    }
     KILN_TRY(CUDA(cuda, cuDeviceGetCount, &cuda->gpu_count));
     if (cuda->gpu_count == 0)
         return FAIL(KILN_MISSING, "the NVIDIA driver offers no GPU");
@@ -110,13 +124,22 @@ static kiln_status start(kiln_runtime *runtime, driver *cuda) {
     return KILN_OK;
 }
 
+static kiln_status start_once(kiln_runtime *runtime, driver *cuda) {
+    if (cuda->absence)
+        return FAIL(KILN_MISSING, "%s", cuda->absence);
+    const kiln_status status = os_observe(&cuda->ready) ? KILN_OK : start(runtime, cuda);
+    if (status == KILN_MISSING)
+        cuda->absence = arena_copy(&runtime->memory, error_text());
+    return status;
+}
+
 kiln_status driver_start(kiln_runtime *runtime) {
     driver *cuda = &runtime->driver;
     if (os_observe(&cuda->ready))
         return KILN_OK;
-    os_lock(&cuda->lock);
-    kiln_status status = os_observe(&cuda->ready) ? KILN_OK : start(runtime, cuda);
-    os_unlock(&cuda->lock);
+    lock_and_hush(&cuda->lock);
+    const kiln_status status = start_once(runtime, cuda);
+    unlock_and_tell(&cuda->lock);
     return status;
 }
 

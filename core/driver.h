@@ -9,13 +9,15 @@ typedef struct gpu {
     kiln_gpu properties; /* as limited by the settings */
     char name[128];
     int handle;
+    int32_t architecture; /* whatever [kiln] target says */
     bool has_pools;
     os_shared primary; /* a cu_context, once it is retained */
 } gpu;
 
 typedef struct driver {
     os_mutex lock;
-    os_shared ready; /* set once everything below is */
+    const char *absence; /* why there is no GPU, once that is known */
+    os_shared ready;     /* set once everything below is */
     cuda_api api;
     int32_t version, gpu_count;
     int64_t process;

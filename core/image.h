@@ -29,6 +29,8 @@ typedef struct image {
 digest recipe_key(const recipe *of);
 /* Adds "WIDTH=4 SILU=1". */
 void recipe_add_constants(const recipe *of, text *to);
+/* Adds "forward (WIDTH=4 SILU=1)". */
+void recipe_add_name(const recipe *of, text *to);
 /* The caller frees the result. */
 kiln_status compile(kiln_runtime *runtime, const recipe *of, const compiler *with, target to, image **result);
 

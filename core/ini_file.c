@@ -57,13 +57,17 @@ typedef struct parser {
     kiln_status status;
 } parser;
 
+#define BLANKS " \t\f\v"
+#define MALFORMED "expected [section] or key = value"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 static int refuse(parser *state, const char *problem) {
     state->status = FAIL(KILN_INVALID, "%s:%d: %s", state->file, state->number, problem);
     return 0;
 }
 
 static bool is_blank_or_comment(const char *rest) {
-    return strchr(";#", rest[strspn(rest, " \t")]) != NULL;
+    return strchr(";#", rest[strspn(rest, BLANKS)]) != NULL;
 }
 
 /* inih would cut a long line in two, and join an indented one to the line before. So it gets each line's
@@ -73,7 +77,8 @@ static char *next_line(char *buffer, int capacity, void *user) {
     if (!*state->rest || state->status != KILN_OK)
         return NULL;
     char *end = state->rest + strcspn(state->rest, "\r\n");
-    state->line = state->rest + strspn(state->rest, " \t");
+    state->line = state->rest + (starts_with(state->rest, BYTE_ORDER_MARK) ? 3 : 0);
+    state->line += strspn(state->line, BLANKS);
     state->rest = end + (end[0] != '\0') + (end[0] == '\r' && end[1] == '\n');
     state->number++;
     *end = '\0';
@@ -86,19 +91,39 @@ static char *next_line(char *buffer, int capacity, void *user) {
     return state->status == KILN_OK ? buffer : NULL;
 }
 
+static bool is_blank(char character) {
+    return character && strchr(BLANKS, character);
+}
+
+/* A # needs a blank on both sides, since "Project #2" is a common name for a folder. */
+static bool starts_comment(const char *at) {
+    return is_blank(at[-1]) && (at[0] == ';' || (at[0] == '#' && (!at[1] || is_blank(at[1]))));
+}
+
+static bool is_utf8(const char *string) {
+    for (const unsigned char *at = (const unsigned char *)string; *at;) {
+        const unsigned char lead = *at++;
+        if (lead >= 0x80 && (lead < 0xc2 || lead > 0xf4))
+            return false;
+        for (int more = (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0); more > 0; more--)
+            if (*at++ >> 6 != 2)
+                return false;
+    }
+    return true;
+}
+
 /* Ends the value in place. NULL if its quotes are wrong. */
-static char *value_in(char *line) {
-    char *separator = strpbrk(line, "=:"), *value = separator + 1 + strspn(separator + 1, " \t"),
-         *end = value;
+static char *value_after(char *separator) {
+    char *value = separator + 1 + strspn(separator + 1, BLANKS), *end = value;
     if (*value == '"' || *value == '\'') {
         end = strchr(value + 1, *value);
         if (!end || !is_blank_or_comment(end + 1))
             return NULL;
         value++;
     } else {
-        while (*end && !(*end == ';' && (end[-1] == ' ' || end[-1] == '\t')))
+        while (*end && !starts_comment(end))
             end++;
-        while (end > value && (end[-1] == ' ' || end[-1] == '\t'))
+        while (end > value && is_blank(end[-1]))
             end--;
     }
     *end = '\0';
@@ -107,9 +132,16 @@ static char *value_in(char *line) {
 
 static int take_line(void *user, const char *section, const char *key, const char *cut_value) {
     parser *state = user;
-    const char *value = cut_value ? value_in(state->line) : NULL;
+    char *separator = strpbrk(state->line, "=:");
+    if (!separator || !cut_value)
+        return refuse(state, MALFORMED);
+    const char *value = value_after(separator);
     if (!value)
         return refuse(state, "a quoted value must end with its quote");
+    if (!is_utf8(section) || !is_utf8(key) || !is_utf8(value))
+        return refuse(state, "this is not UTF-8. Save the file as UTF-8");
+    if (starts_with(value, "\xe2\x80\x9c") || starts_with(value, "\xe2\x80\x98"))
+        return refuse(state, "use straight quotes, not curly ones");
     text origin = TEXT_OF(PATH_BYTES + 16);
     text_add(&origin, "%s:%d", state->file, state->number);
     state->status = state->visit(state->user, &(ini_line){state->file, origin.start, section, key, value});
@@ -123,13 +155,13 @@ kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, con
     if (!read_file(file, INI_FILE_BYTES, &content, &why))
         return FAIL(file_exists(file) ? KILN_INVALID : KILN_MISSING, "cannot read %s: %s", file, why.start);
     parser state = {file, visit, user, .status = decode(file, &content)};
-    state.rest = content.start + (starts_with(content.start, "\xef\xbb\xbf") ? 3 : 0);
+    state.rest = content.start;
     const int first_error = ini_parse_stream(next_line, &state, take_line, &state);
     if (first_error < 0) {
         state.status = OUT_OF_MEMORY();
     } else if (first_error && (state.status == KILN_OK || first_error < state.number)) {
         state.number = first_error;
-        refuse(&state, "expected [section] or key = value");
+        refuse(&state, MALFORMED);
     }
     free(content.start);
     return state.status;

@@ -124,7 +124,7 @@ kiln_status launch_global(const kiln_call *call, const kiln_kernel *kernel, cons
         return FAIL(KILN_MISSING, "%s has no global variable named %s", ready.recipe.kernel->file, name);
     *address = (void *)(uintptr_t)found;
     *size = found_size;
-    return driver_check(cuda, "cuModuleGetGlobal", result);
+    return driver_check(cuda, "cuModuleGetGlobal_v2", result);
 }
 
 int32_t launch_parameter_limit(const kiln_call *call) {

@@ -47,7 +47,7 @@ static kiln_status check_memory(const arguments *matched, int32_t param, uint32_
     const uintptr_t start = (uintptr_t)kiln_data(tensor), bytes = (uintptr_t)kiln_dtype_bytes(tensor->dtype);
     const int64_t elements = kiln_elements(tensor);
     uint64_t below = 0, above = tensor->strides ? 0 : (uint64_t)elements - 1;
-    double reach = 0;
+    double reach = tensor->strides ? 0 : (double)elements;
     bool repeats = false;
     *found = (extent){0};
     if (!elements)
@@ -65,7 +65,7 @@ static kiln_status check_memory(const arguments *matched, int32_t param, uint32_
             above += (uint64_t)steps * (uint64_t)stride;
     }
     if (reach * (double)bytes >= 0x1p60)
-        return REFUSE(matched, param, item, " has strides that span more than the limit of 2^60 bytes");
+        return REFUSE(matched, param, item, " spans more than the limit of 2^60 bytes");
     if (is_written(&matched->op->rules[param]) && (repeats || below + above + 1 < (uint64_t)elements))
         return REFUSE(matched, param, item, " is written, so its elements must not share memory");
     *found = (extent){start - below * bytes, start + (above + 1) * bytes,
@@ -84,6 +84,11 @@ static bool is_same_view(const kiln_tensor *a, const kiln_tensor *b) {
     return true;
 }
 
+/* A tensor with no gaps owns its whole extent, and every tensor owns both ends of its own. */
+static bool holds_an_end(const extent *of, const extent *other) {
+    return of->is_dense && (other->low >= of->low || other->high <= of->high);
+}
+
 /* Lists are compared item by item, and by their first elements alone: more would cost as much as the call. */
 static kiln_status check_pair(const arguments *matched, const extent *extents, int32_t written,
                               int32_t other) {
@@ -97,7 +102,7 @@ static kiln_status check_pair(const arguments *matched, const extent *extents, i
     for (uint32_t item = 0; item < kiln_tensor_count(ours); item++) {
         const kiln_tensor *mine = &ours->as.tensor[item], *yours = &theirs->as.tensor[item];
         const bool overlaps =
-            (is_single && a->is_dense && b->is_dense) ||
+            (is_single && (holds_an_end(a, b) || holds_an_end(b, a))) ||
             (kiln_data(mine) == kiln_data(yours) && kiln_elements(mine) && kiln_elements(yours));
         if (overlaps && !(rules[written].param.flags & KILN_IN_PLACE && !is_written(&rules[other]) &&
                           is_same_view(mine, yours)))

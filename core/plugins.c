@@ -126,10 +126,10 @@ static kiln_status start_plugin(kiln_runtime *runtime, plugin *added, const kiln
     KILN_TRY(read_plugin(runtime, added, &own));
     /* `start` runs without the lock, since it may add plugins. So the names are checked on both sides. */
     KILN_TRY(merge(runtime, added, &own, true));
-    error_set("it gave no reason");
+    const uint32_t errors = error_count();
     kiln_status status =
         added->about.start ? added->about.start(&host_table, runtime, &added->state) : KILN_OK;
-    if (status != KILN_OK)
+    if (error_explained(status, errors) != KILN_OK)
         return FAIL(status, "it failed to start: %s", error_text());
     status = merge(runtime, added, &own, false);
     if (status != KILN_OK && added->about.stop)
@@ -154,8 +154,9 @@ static kiln_status open_plugin(kiln_runtime *runtime, plugin *added) {
 }
 
 static kiln_status load_file(kiln_runtime *runtime, const char *file) {
+    const path real = os_real_path(file);
     for (const plugin *earlier = runtime->registry.plugins; earlier; earlier = earlier->next)
-        if (earlier->file && strcmp(earlier->file, file) == 0)
+        if (earlier->file && real.text[0] && strcmp(os_real_path(earlier->file).text, real.text) == 0)
             return KILN_OK;
     plugin *added = arena_take(&runtime->memory, sizeof *added);
     if (!added || (added->file = arena_copy(&runtime->memory, file)) == NULL)
@@ -177,7 +178,9 @@ typedef struct name_search {
 
 static void consider_name(void *user, const char *name) {
     name_search *search = user;
-    if (ends_with(name, OS_LIBRARY_SUFFIX) && strcmp(name, search->after.text) > 0 &&
+    path lowered = path_of(name);
+    lower_case(lowered.text);
+    if (ends_with(lowered.text, OS_LIBRARY_SUFFIX) && strcmp(name, search->after.text) > 0 &&
         (!search->next.text[0] || strcmp(name, search->next.text) < 0))
         search->next = path_of(name);
 }

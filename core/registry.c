@@ -16,6 +16,8 @@ void registry_add_op_guess(const registry *known, const char *name, text *to) {
 }
 
 kiln_status registry_find_op(kiln_runtime *runtime, const char *name, kiln_op **op) {
+    if (!runtime || !name || !op)
+        return FAIL(KILN_INVALID, "find_op needs a runtime, a name and a place for the op");
     os_lock(&runtime->lock);
     *op = registry_op_named(&runtime->registry, name);
     if (!*op) {
@@ -66,31 +68,25 @@ static void send_plugins(const plugin *last, kiln_row_fn row, void *user) {
 }
 
 kiln_status registry_report_plugins(kiln_runtime *runtime, kiln_row_fn row, void *user) {
-    os_lock(&runtime->lock);
     send_plugins(runtime->registry.plugins, row, user);
-    os_unlock(&runtime->lock);
     return KILN_OK;
 }
 
 kiln_status registry_report_providers(kiln_runtime *runtime, kiln_row_fn row, void *user) {
-    os_lock(&runtime->lock);
     for (const provider *each = runtime->registry.providers; each; each = each->next)
         SEND_ROW(row, user, {"op", kiln_string(each->about.op)}, {"name", kiln_string(each->about.name)},
                  {"device", kiln_string(each->about.device_type == KILN_CPU ? "cpu" : "cuda")},
                  {"plugin", kiln_string(each->owner->about.name)},
                  {"priority", kiln_int(each->about.priority)});
-    os_unlock(&runtime->lock);
     return KILN_OK;
 }
 
 kiln_status registry_report_tuning(kiln_runtime *runtime, kiln_row_fn row, void *user) {
-    os_lock(&runtime->lock);
     for (const provider *each = runtime->registry.providers; each; each = each->next)
         for (const kiln_tuning *key = each->tuning; key < each->tuning + each->tuning_count; key++)
             SEND_ROW(row, user, {"op", kiln_string(each->about.op)},
                      {"provider", kiln_string(each->about.name)}, {"key", kiln_string(key->key)},
                      {"fallback", kiln_int(key->fallback)}, {"candidates", kiln_string(key->candidates)},
                      {"doc", kiln_string(key->doc)});
-    os_unlock(&runtime->lock);
     return KILN_OK;
 }

@@ -41,11 +41,10 @@ kiln_status registry_find_op(kiln_runtime *runtime, const char *name, kiln_op **
 kiln_op *registry_op_at(kiln_runtime *runtime, int32_t index);
 const kiln_case *registry_case_at(kiln_runtime *runtime, int32_t index);
 
+/* These five need the runtime's lock. */
 kiln_status registry_report_plugins(kiln_runtime *runtime, kiln_row_fn row, void *user);
 kiln_status registry_report_providers(kiln_runtime *runtime, kiln_row_fn row, void *user);
 kiln_status registry_report_tuning(kiln_runtime *runtime, kiln_row_fn row, void *user);
-
-/* These two need the runtime's lock. */
 kiln_op *registry_op_named(const registry *known, const char *name);
 void registry_add_op_guess(const registry *known, const char *name, text *to);
 

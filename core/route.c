@@ -122,14 +122,20 @@ static choice tuned(const kiln_op *op, const provider *of, int32_t architecture)
     return result;
 }
 
-/* The lines are checked again here, for an op whose plugin came after the runtime opened. */
-static kiln_status bind_provider(const kiln_op *op, route *made) {
+/* For an op whose plugin came after its lines were read. */
+static kiln_status check_lines(const kiln_op *op, int32_t architecture) {
+    for (const setting *line = op->runtime->settings; line; line = line->next)
+        if (applies(line, op, architecture))
+            KILN_TRY(route_check_setting(op->runtime, line));
+    return KILN_OK;
+}
+
+static void bind_provider(const kiln_op *op, route *made) {
     for (const setting *line = op->runtime->settings; line; line = line->next) {
-        if (!applies(line, op, made->architecture))
+        if (!applies(line, op, made->architecture) || !chooses_provider(line))
             continue;
-        KILN_TRY(route_check_setting(op->runtime, line));
-        const provider *named = chooses_provider(line) ? provider_in(op->runtime, line) : NULL;
-        if (!chooses_provider(line) || (named && named->about.device_type != made->device_type) ||
+        const provider *named = provider_in(op->runtime, line);
+        if ((named && named->about.device_type != made->device_type) ||
             !setting_overrides(line, made->binding))
             continue;
         made->binding = line;
@@ -138,11 +144,11 @@ static kiln_status bind_provider(const kiln_op *op, route *made) {
             if (made->choices[i].provider == named)
                 made->bound = &made->choices[i];
     }
-    return KILN_OK;
 }
 
 static kiln_status make_route(kiln_op *op, int32_t device_type, int32_t architecture, const route **found) {
     size_t most = 0;
+    KILN_TRY(check_lines(op, architecture));
     FOR_EACH_PROVIDER (each, op->runtime, op->schema.name)
         most++;
     route *made = arena_take(&op->runtime->memory, sizeof *made + most * sizeof(choice));
@@ -159,7 +165,7 @@ static kiln_status make_route(kiln_op *op, int32_t device_type, int32_t architec
             made->choices[at] = made->choices[at - 1];
         made->choices[at] = tuned(op, each, architecture);
     }
-    KILN_TRY(bind_provider(op, made));
+    bind_provider(op, made);
     os_publish(&op->routes, made);
     *found = made;
     return KILN_OK;

@@ -1,4 +1,4 @@
-/* All the state of a runtime. The core has no other, apart from each thread's error message. */
+/* All the state of a runtime. The core has no other, apart from each thread's messages. */
 #ifndef KILN_CORE_RUNTIME_H
 #define KILN_CORE_RUNTIME_H
 

@@ -142,12 +142,21 @@ static kiln_status parse_param(kiln_op *op, rule *into) {
         return FAIL(KILN_INVALID, "only tensors can be written");
     into->symbol = NO_SYMBOL;
     into->shape_like = NO_PARAM;
-    if (param->kind == KILN_INT)
+    if (param->kind == KILN_INT && !param->dtypes)
         KILN_TRY(symbol_of(op, whole(param->name), &into->symbol));
     KILN_TRY(parse_dtypes(op, into));
     KILN_TRY(parse_shape(op, into));
     KILN_TRY(parse_order(op, into));
     return parse_fallback(into);
+}
+
+/* Its value may lie on the GPU, where no check can see it. */
+static kiln_status check_not_a_symbol(const kiln_op *op, const kiln_param *param) {
+    for (int32_t i = 0; i < op->symbol_count && param->kind == KILN_INT && param->dtypes; i++)
+        if (word_is(op->symbols[i], param->name))
+            return FAIL(KILN_INVALID, "%s, parameter \"%s\": an integer with dtypes cannot be an axis",
+                        op->schema.name, param->name);
+    return KILN_OK;
 }
 
 kiln_status schema_parse(arena *memory, const kiln_schema *schema, kiln_op **parsed) {
@@ -174,5 +183,7 @@ kiln_status schema_parse(arena *memory, const kiln_schema *schema, kiln_op **par
                         into->param.name ? into->param.name : "", error_text());
         op->param_count++;
     }
+    for (int32_t i = 0; i < op->param_count; i++)
+        KILN_TRY(check_not_a_symbol(op, &op->rules[i].param));
     return KILN_OK;
 }

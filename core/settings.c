@@ -111,6 +111,17 @@ static kiln_status parse_section(char *name, setting *line) {
 }
 
 /* A relative path starts at the file that names it. The host's start at the working directory. */
+static path path_in(const ini_line *source) {
+    const char *value = source->value;
+    if (value[0] == '~' && (!value[1] || value[1] == '/' || value[1] == OS_SEPARATOR[0])) {
+        const path home = os_environment(OS_SEPARATOR[0] == '/' ? "HOME" : "USERPROFILE");
+        const char *rest = value + 1 + strspn(value + 1, "/" OS_SEPARATOR);
+        return os_is_absolute(home.text) ? path_join(home.text, rest) : path_of("");
+    }
+    return source->file ? path_join(path_parent(os_absolute(source->file).text).text, value)
+                        : os_absolute(value);
+}
+
 static kiln_status parse_value(kiln_runtime *runtime, const ini_line *source, char *lowered, setting *line) {
     const known_key *known = known_key_of(line);
     line->value = lowered;
@@ -120,9 +131,13 @@ static kiln_status parse_value(kiln_runtime *runtime, const ini_line *source, ch
     if (known->is_valid || !lowered[0])
         return FAIL(KILN_INVALID, "%s: %s must be %s, not \"%s\"", line->origin, line->key,
                     known->is_valid ? known->expected : "a path", source->value);
-    const path whole_path = source->file
-                                ? path_join(path_parent(os_absolute(source->file).text).text, source->value)
-                                : os_absolute(source->value);
+    if (lowered[0] == '$' || lowered[0] == '%')
+        return FAIL(KILN_INVALID,
+                    "%s: variables are not expanded in \"%s\". Write the path out, or start it with ~",
+                    line->origin, source->value);
+    const path whole_path = path_in(source);
+    if (!whole_path.text[0] && lowered[0] == '~')
+        return FAIL(KILN_INVALID, "%s: there is no home folder for \"%s\"", line->origin, source->value);
     if (!whole_path.text[0])
         return FAIL(KILN_INVALID, "%s: the path is longer than %d bytes", line->origin, PATH_BYTES - 1);
     line->value = arena_copy(&runtime->memory, whole_path.text);
@@ -207,7 +222,9 @@ kiln_status settings_load(kiln_runtime *runtime, const kiln_options *options) {
     if (uses_environment) {
         KILN_TRY(add_file(&into, LAYER_USER,
                           path_join(os_config_home().text, "kiln" OS_SEPARATOR "kiln.ini").text, false));
-        KILN_TRY(add_file(&into, LAYER_ENVIRONMENT, os_environment("KILN_CONFIG").text, true));
+        const kiln_status status =
+            add_file(&into, LAYER_ENVIRONMENT, os_environment("KILN_CONFIG").text, true);
+        KILN_TRY(status == KILN_MISSING ? FAIL(status, "KILN_CONFIG: %s", error_text()) : status);
     }
     KILN_TRY(add_file(&into, LAYER_FILE, options->config, true));
     into.layer = LAYER_CACHE_VARIABLE;
@@ -231,11 +248,12 @@ kiln_status settings_configure(kiln_runtime *runtime, const char *section, const
     const known_key *known = known_key_of(line);
     if (known && known->flags & ONLY_AT_OPEN)
         return FAIL(KILN_INVALID, "[%s] %s can only be set as the runtime opens", line->section, line->key);
-    os_lock(&runtime->lock);
+    lock_and_hush(&runtime->lock);
     const kiln_status status = known || !value ? KILN_OK : route_check_setting(runtime, line);
     if (status == KILN_OK) {
         for (setting **at = &runtime->settings; *at;) {
-            if ((*at)->layer == LAYER_HOST && is_same_key(*at, line))
+            if ((*at)->layer == LAYER_HOST && is_same_key(*at, line) &&
+                (!value || route_replaces(runtime, line, *at)))
                 *at = (*at)->next;
             else
                 at = &(*at)->next;
@@ -244,7 +262,7 @@ kiln_status settings_configure(kiln_runtime *runtime, const char *section, const
             append(runtime, line);
         route_forget(runtime);
     }
-    os_unlock(&runtime->lock);
+    unlock_and_tell(&runtime->lock);
     return status;
 }
 
@@ -290,7 +308,6 @@ static bool is_in_effect(const kiln_runtime *runtime, const setting *line) {
 }
 
 kiln_status settings_report(kiln_runtime *runtime, kiln_row_fn row, void *user) {
-    os_lock(&runtime->lock);
     for (const setting *line = runtime->settings; line; line = line->next) {
         text section = TEXT_OF(128);
         text_add(&section, "%s", line->section);
@@ -300,6 +317,5 @@ kiln_status settings_report(kiln_runtime *runtime, kiln_row_fn row, void *user) 
             SEND_ROW(row, user, {"section", kiln_string(section.start)}, {"key", kiln_string(line->key)},
                      {"value", kiln_string(line->value)}, {"origin", kiln_string(line->origin)});
     }
-    os_unlock(&runtime->lock);
     return KILN_OK;
 }

@@ -28,6 +28,7 @@ typedef struct setting {
 kiln_status settings_load(kiln_runtime *runtime, const kiln_options *options);
 kiln_status settings_configure(kiln_runtime *runtime, const char *section, const char *key,
                                const char *value);
+/* Needs the runtime's lock. */
 kiln_status settings_report(kiln_runtime *runtime, kiln_row_fn row, void *user);
 
 /* The line that wins for a key of [kiln], [plugins] or [libraries], or NULL. Lines last as long as the

@@ -116,10 +116,10 @@ static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, 
     if ((*result = cache_load(call->runtime, of, status == KILN_OK ? with : NULL, driver_version)) != NULL)
         return KILN_OK;
     if (status != KILN_OK) {
-        text constants = TEXT_OF(1024);
-        recipe_add_constants(of, &constants);
-        return FAIL(status, "%s (%s) for sm_%d is not in the cache, and %s", of->kernel->entry,
-                    constants.start, of->architecture, error_text());
+        text name = TEXT_OF(1024);
+        recipe_add_name(of, &name);
+        return FAIL(status, "%s for sm_%d is not in the cache, and %s", name.start, of->architecture,
+                    error_text());
     }
     to.is_ptx |= of->wants_ptx;
     wanted->origin = "compiled";
@@ -150,9 +150,20 @@ static kiln_status open_function(const kiln_call *call, const char *entry, modul
     return room > 0 ? CUDA(cuda, cuFuncSetAttribute, into->function, FUNCTION_DYNAMIC_SHARED, room) : KILN_OK;
 }
 
+/* Only [kiln] target can lead to code that the GPU cannot run. */
+static kiln_status check_target(const kiln_call *call, const image *code) {
+    const int32_t actual = active(call)->context->gpu->architecture;
+    if (code->architecture <= actual && (code->is_ptx || code->architecture / 10 == actual / 10))
+        return KILN_OK;
+    const setting *forced = settings_find(call->runtime, "kiln", "target");
+    return FAIL(KILN_UNSUPPORTED, "%s: target = %s does not run on this GPU, which is sm_%d", forced->origin,
+                forced->value, actual);
+}
+
 static kiln_status make_module(const kiln_call *call, variant *of, const ready_kernel *wanted) {
     const driver *cuda = &call->runtime->driver;
     context *in = active(call)->context;
+    KILN_TRY(check_target(call, wanted->image));
     module *added = arena_take(&call->runtime->memory, sizeof *added);
     if (!added)
         return OUT_OF_MEMORY();
@@ -206,9 +217,9 @@ kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const
     found->recipe = (recipe){&kind->kernel, of->constants, of->architecture, runtime->forced_target.is_ptx};
     found->origin = "memory";
     if (!found->module) {
-        os_lock(&of->lock);
+        lock_and_hush(&of->lock);
         status = complete(call, of, found);
-        os_unlock(&of->lock);
+        unlock_and_tell(&of->lock);
     }
     return status;
 }
