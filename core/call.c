@@ -5,7 +5,13 @@
 #include "runtime.h"
 
 int32_t call_driver_version(const kiln_call *call) {
-    return active(call)->context ? call->runtime->driver.version : 0;
+    driver *cuda = &call->runtime->driver;
+    if (active(call)->context)
+        return cuda->version;
+    for (int32_t i = 0; call->gpu && os_observe(&cuda->ready) && i < cuda->gpu_count; i++)
+        if (cuda->gpus[i].properties.architecture == call->gpu->architecture)
+            return cuda->version;
+    return 0;
 }
 
 kiln_status call_result(const kiln_call *call, kiln_status status) {

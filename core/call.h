@@ -23,7 +23,8 @@ static inline bool is_preparing(const kiln_call *call) {
     return (call->frame->flags & KILN_PREPARE) != 0;
 }
 
-/* 0 where the driver plays no part in this call. */
+/* That of the driver which will load this call's code, or 0. A call that is prepared for an architecture is
+ * taken to be for this machine if the driver has started and has such a GPU. */
 int32_t call_driver_version(const kiln_call *call);
 /* Puts the op's name before the message of a failure. */
 kiln_status call_result(const kiln_call *call, kiln_status status);

@@ -137,7 +137,8 @@ int32_t launch_parameter_limit(const kiln_call *call) {
     target to;
     const bool has_compiler = call->gpu && libraries_compiler(call->runtime, call->gpu->architecture,
                                                               driver_version, &with, &to) == KILN_OK;
-    const bool is_old = (in && driver_version < 12010) || (has_compiler && with->version < 12010) ||
+    const bool is_old = (driver_version && driver_version < 12010) ||
+                        (has_compiler && with->version < 12010) ||
                         (call->gpu && call->gpu->architecture < 70);
     limit = is_old ? 4096 : 32764;
     if (in)

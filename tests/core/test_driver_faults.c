@@ -135,7 +135,24 @@ static void starts_the_driver_only_for_a_gpu(void) {
     CHECK(driver->calls == 0);
 }
 
-const test driver_faults_tests[] = {TEST(each_call_fails_in_turn),
+static kiln_status read_parameter_limit(const kiln_call *call, void *limit) {
+    *(int32_t *)limit = call->host->parameter_limit(call);
+    return KILN_OK;
+}
+
+static void prepares_what_an_old_driver_can_load(void) {
+    int32_t ours, anothers;
+    fake_driver()->version = 12000;
+    const engine kiln = probe_engine(SETTINGS(
+        {"libraries", "driver", formatted("%s", FIXTURE("fake_driver"))}, {"libraries", "nvrtc", "none"}));
+    CHECK_CONTAINS(report_of(kiln, "devices"), "architecture=80");
+    REQUIRE_OK(run_script(kiln, PREPARING(80), read_parameter_limit, &ours));
+    REQUIRE_OK(run_script(kiln, PREPARING(90), read_parameter_limit, &anothers));
+    CHECK(ours == 4096 && anothers == 32764);
+}
+
+const test driver_faults_tests[] = {TEST(prepares_what_an_old_driver_can_load),
+                                    TEST(each_call_fails_in_turn),
                                     TEST(does_without_a_gpu),
                                     TEST(warns_once_of_a_driver_that_does_not_work),
                                     TEST(starts_the_driver_only_for_a_gpu),
