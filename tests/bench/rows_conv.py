@@ -108,9 +108,17 @@ def _():
 @row("host.conv_train", neighbour=True)
 def _():
     conv = import_module("causal_conv1d").causal_conv1d_fn
+
+    def train(function):
+        return lambda *leaves: torch.autograd.grad(function(*leaves), leaves, leaves[0])
+
+    def eager(x, w, b):
+        return F.silu(F.conv1d(x, w[:, None], b, padding=3, groups=512)[..., :-3])
+
     return Workload(
         inputs=lambda: [tensor.requires_grad_() for tensor in (rand(1, 512, 64), rand(512, 4), rand(512))],
-        call=lambda x, w, b: torch.autograd.grad(conv(x, w, b, activation="silu"), (x, w, b), x),
+        call=train(lambda x, w, b: conv(x, w, b, activation="silu")),
+        peers={"eager": train(eager)},
         timer=eager_us,
     )
 

@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch
 from causal_conv1d import causal_conv1d_fn, causal_conv1d_update, cpp_functions
+from causal_conv1d.causal_conv1d_interface import CausalConv1dFn
 from causal_conv1d.causal_conv1d_varlen import causal_conv1d_varlen_states
 from conv1d_oracle import assert_rounds_to, convolve, exact, random_ids, random_input, random_taps
 
@@ -159,6 +160,23 @@ def test_compiled_training_with_dynamic_shapes(device, compiler, providers, back
         with torch._dynamo.config.patch(error_on_recompile=count > 0):
             assert_trained(train(leaves, compiled), leaves)
     assert providers.of("conv1d.backward") == {f"conv1d.{device}"}
+
+
+def test_compiled_autograd_function(device, compiler):
+    leaves = random_leaves(device)
+    compiled = compiler(lambda *inputs: CausalConv1dFn.apply(*inputs, None, None, False, None, "silu"))
+    assert_trained(train(leaves, compiled), leaves)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export(strict):
+    class Model(torch.nn.Module):
+        def forward(self, x, weight, bias):
+            return silu_conv(x, weight, bias)
+
+    exported = torch.export.export(Model(), tuple(random_leaves("cpu")), strict=strict).module()
+    leaves = random_leaves("cpu")
+    assert_trained(train(leaves, exported), leaves)
 
 
 def test_compiled_gradient_of_ones(device, compiler):

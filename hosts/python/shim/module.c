@@ -108,7 +108,9 @@ static object *bind_op(object *module, object *const *args, ptrdiff_t count) {
     static const method definition = {"op", (void (*)(void))call_bound, WITH_KEYWORDS, "Calls a Kiln op."};
     (void)module, (void)count;
     binding *self = calloc(1, sizeof *self);
-    object *capsule = self ? py.PyCapsule_New(self, NULL, NULL) : py.PyErr_NoMemory();
+    if (!self)
+        return py.PyErr_NoMemory();
+    object *capsule = py.PyCapsule_New(self, NULL, NULL);
     if (!capsule) {
         free(self);
         return NULL;
