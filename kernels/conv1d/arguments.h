@@ -18,18 +18,13 @@ typedef struct operands {
     int32_t batch, dim, length;
 } operands;
 
-/* The addresses of a tensor's lowest element, and past its highest. */
-typedef struct span {
-    uint64_t low, high;
-} span;
-
 /* Bits of K_VECTORS: the tensors that move in vectors. */
 enum { X_VECTORS = 1, DOUT_VECTORS = 2, OUT_VECTORS = 4 };
 
 typedef struct rows_args {
     operands of;
     float *partials;
-    span x_span, dout_span;
+
     divisor row_vectors, row_chunks, dim;
     int32_t chunk_vectors, chunks, warps;
 } rows_args;

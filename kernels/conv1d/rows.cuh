@@ -42,23 +42,28 @@ DEVICE place place_of(const rows_args &a, int channel, int vector, int end) {
     return {row, vector < end ? step - shift : a.of.length + HALO};
 }
 
-DEVICE bool is_inside(const operands &of, int step) {
-    return (uint32_t)step < (uint32_t)of.length;
+/* A bit for each of the N steps from `step` on that lies in the row. */
+template <int N> DEVICE uint32_t inside(const operands &of, int step) {
+    return ((1u << min(max(of.length - step, 0), N)) - 1) & ~0u << min(max(-step, 0), N);
+}
+
+template <int N> DEVICE void keep(uint32_t bits, float *values) {
+    UNROLL for (int i = 0; i < N; i++) values[i] = bits >> i & 1 ? values[i] : 0.0f;
 }
 
 template <int N, int WHICH>
-DEVICE packed<T, N> fetch(const operands &of, const view &from, span bounds, int row, int channel, int step) {
-    const T *address = at<T>(from, row, channel, 0) + step * (K_VECTORS & WHICH ? 1 : from.step);
+DEVICE packed<T, N> fetch(const operands &of, const view &from, int row, int channel, int step) {
     if constexpr (K_VECTORS & WHICH) {
-        if (step <= -N || step >= of.length)
-            return {};
-        if (!K_RAGGED || ((uint64_t)address >= bounds.low && (uint64_t)(address + N) <= bounds.high))
-            return load<N>(address);
+        const T *address = at<T>(from, row, channel, 0) + step;
+        return step > -N && step < of.length ? load<N>(address) : packed<T, N>{};
+    } else {
+        const T *address = at<T>(from, row, channel, step);
+        const uint32_t bits = inside<N>(of, step);
+        float values[N];
+        UNROLL for (int i = 0; i < N; i++, address += from.step) values[i] =
+            bits >> i & 1 ? widen(*address) : 0.0f;
+        return pack<T, N>(values);
     }
-    float values[N];
-    UNROLL for (int i = 0; i < N; i++) values[i] =
-        is_inside(of, step + i) ? widen(address[i * (K_VECTORS & WHICH ? 1 : from.step)]) : 0.0f;
-    return pack<T, N>(values);
 }
 
 struct raw_input {
@@ -67,36 +72,70 @@ struct raw_input {
     packed<T, V> now;
 };
 
-DEVICE raw_input fetch_input(const rows_args &a, int channel, place where) {
-    return {where, fetch<HALO, X_VECTORS>(a.of, a.of.x, a.x_span, where.row, channel, where.step - HALO),
-            fetch<V, X_VECTORS>(a.of, a.of.x, a.x_span, where.row, channel, where.step)};
+DEVICE raw_input fetch_input(const operands &of, int channel, place where) {
+    return {where, fetch<HALO, X_VECTORS>(of, of.x, where.row, channel, where.step - HALO),
+            fetch<V, X_VECTORS>(of, of.x, where.row, channel, where.step)};
 }
 
 /* Fills x[PAST + V] from PAST steps before the vector. */
 DEVICE void unpack_input(const operands &of, int channel, const raw_input &raw, float *x) {
-    constexpr int EDGE = K_RAGGED ? PAST + V : PAST;
     const int first = raw.where.step - PAST;
     UNROLL for (int i = 0; i < PAST + V; i++) x[i] =
         i < PAST ? item(raw.past, HALO - PAST + i) : item(raw.now, i - PAST);
-    if (K_RAGGED && (first < 0 || raw.where.step + V > of.length))
-        UNROLL for (int i = 0; i < EDGE; i++) x[i] = is_inside(of, first + i) ? x[i] : 0.0f;
+    if (K_RAGGED && K_VECTORS & X_VECTORS)
+        keep<PAST + V>(inside<PAST + V>(of, first), x);
     if (K_INITIAL && first < 0)
-        UNROLL for (int i = 0; i < EDGE; i++) x[i] =
+        UNROLL for (int i = 0; i < (K_RAGGED ? PAST + V : PAST); i++) x[i] =
             first + i < 0 ? initial_at(of, raw.where.row, channel, first + i) : x[i];
 }
 
+/* Fills ids[N] from PAST steps before the vector. */
 template <int N> DEVICE void load_ids(const operands &of, place where, int *ids) {
-    UNROLL for (int i = 0; i < N; i++) ids[i] =
-        where.step < of.length ? id_at(of, where.row, where.step - PAST + i) : -1;
+    constexpr int BEFORE = (PAST + 3) / 4 * 4, QUADS = (BEFORE - PAST + N + 3) / 4;
+    const int first = where.step - BEFORE;
+    const int *address = at<int>(of.ids, where.row, 0, 0) + first;
+    if (K_IDS && of.ids.step == 1 && first >= 0 && first + 4 * QUADS <= of.length &&
+        (uint64_t)address % 16 == 0) {
+        packed<int, 4> quads[QUADS];
+        UNROLL for (int i = 0; i < QUADS; i++) quads[i] = load<4>(address + 4 * i);
+        UNROLL for (int i = 0, from = BEFORE - PAST; i < N; i++, from++) ids[i] =
+            quads[from / 4].words[from % 4];
+    } else {
+        UNROLL for (int i = 0; i < N; i++) ids[i] =
+            where.step < of.length ? id_at(of, where.row, where.step - PAST + i) : -1;
+    }
+}
+
+/* Stores N values wherever `starts` has a bit. */
+template <int N> DEVICE void store_runs(T *address, uint32_t starts, const float *values) {
+    UNROLL for (int i = 0; i < V; i += N) {
+        const packed<T, N> run = pack<T, N>(values + i);
+        if (starts >> i & 1)
+            store(address + i, run);
+    }
+}
+
+/* Stores the values that have their bit, in as few accesses as their alignment allows. */
+DEVICE void store_some(T *address, uint32_t bits, const float *values) {
+    const uint32_t pairs = bits & bits >> 1 & 0x55, quads = pairs & pairs >> 2 & 0x11;
+    if (bits == (1 << V) - 1) {
+        store_runs<V>(address, 1, values);
+    } else {
+        store_runs<4>(address, quads, values);
+        store_runs<2>(address, pairs & ~(quads * 5), values);
+        store_runs<1>(address, bits & ~(pairs * 3), values);
+    }
 }
 
 DEVICE void put(const operands &of, int channel, place where, const float *values) {
-    constexpr bool IS_VECTOR = K_VECTORS & OUT_VECTORS;
-    const int64_t stride = IS_VECTOR ? 1 : of.out.step;
-    T *address = at<T>(of.out, where.row, channel, 0) + where.step * stride;
-    if (IS_VECTOR && (!K_RAGGED || where.step >= 0) && where.step + V <= of.length)
-        store(address, pack<T, V>(values));
-    else if (!IS_VECTOR || K_RAGGED)
-        UNROLL for (int i = 0; i < V; i++) if (is_inside(of, where.step + i)) address[i * stride] =
+    T *row = at<T>(of.out, where.row, channel, 0);
+    const uint32_t bits = inside<V>(of, where.step);
+    if constexpr (!(K_VECTORS & OUT_VECTORS)) {
+        UNROLL for (int i = 0; i < V; i++) if (bits >> i & 1) row[(where.step + i) * of.out.step] =
             narrow<T>(values[i]);
+    } else if constexpr (K_RAGGED) {
+        store_some(row + where.step, bits, values);
+    } else if (where.step < of.length) {
+        store(row + where.step, pack<T, V>(values));
+    }
 }

@@ -24,8 +24,8 @@ DEVICE void backward_tile(const operands &of, int channel, const taps &filter, c
     unpack_input(of, channel, input, x);
     load_ids<PAST + V + PAST>(of, input.where, ids);
     UNROLL for (int i = 0; i < V; i++) slopes[i] = slope(filter, x + i, ids + i, item(dout, i));
-    if (K_RAGGED && (step < 0 || step + V > of.length))
-        UNROLL for (int i = 0; i < V; i++) slopes[i] = is_inside(of, step + i) ? slopes[i] : 0.0f;
+    if (K_RAGGED)
+        keep<V>(inside<V>(of, step), slopes);
     UNROLL for (int i = 0; i < V; i++) add_gradients(sums, x + i, ids + i, slopes[i]);
 
     UNROLL for (int i = 0; i < PAST; i++) {
@@ -59,9 +59,8 @@ KERNEL(THREADS) conv1d_rows_backward(const rows_args a) {
         packed<T, V> douts[K_DEPTH];
         UNROLL for (int tile = K_DEPTH - 1; tile >= 0; tile--) {
             const place where = place_of(a, mine.channel, base + tile * WARP + lane, mine.end);
-            inputs[tile] = fetch_input(a, mine.channel, where);
-            douts[tile] =
-                fetch<V, DOUT_VECTORS>(a.of, a.of.dout, a.dout_span, where.row, mine.channel, where.step);
+            inputs[tile] = fetch_input(a.of, mine.channel, where);
+            douts[tile] = fetch<V, DOUT_VECTORS>(a.of, a.of.dout, where.row, mine.channel, where.step);
         }
         /* Here and not before the loop, so that all the loads wait together. */
         if (base == last) {

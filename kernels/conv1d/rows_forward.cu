@@ -11,7 +11,7 @@ KERNEL(THREADS) conv1d_rows_forward(const rows_args a) {
     ROLLED for (int base = mine.first; base < mine.end; base += K_DEPTH * WARP) {
         raw_input tiles[K_DEPTH];
         UNROLL for (int tile = 0; tile < K_DEPTH; tile++) tiles[tile] = fetch_input(
-            a, mine.channel, place_of(a, mine.channel, base + tile * WARP + threadIdx.x % WARP, mine.end));
+            a.of, mine.channel, place_of(a, mine.channel, base + tile * WARP + threadIdx.x % WARP, mine.end));
         /* Here and not before the loop, so that all the loads wait together. */
         const taps filter = load_taps(a.of.weight, a.of.bias, mine.channel);
 

@@ -5,7 +5,7 @@
  *   dx[t] = slope[t] weight[PAST] + ... + slope[t + PAST] weight[0]      dweight[k] = Σ slope[t] x[t - PAST +
  * k]
  *
- * `x` and `ids` point to the WIDTH steps that one output reads. */
+ * `x` and `ids` point to the WIDTH steps that one output reads. Null `ids` stand for one sequence. */
 #pragma once
 
 #include "kiln/prelude.cuh"
@@ -33,7 +33,7 @@ DEVICE taps load_taps(const view &weight, const view &bias, int channel) {
 
 /* A tap from another sequence is skipped, not multiplied by zero: it may hold a NaN. */
 DEVICE bool reads(const int *ids, int k) {
-    return !K_IDS || ((ids[PAST] >= 0) & (ids[k] == ids[PAST]));
+    return !K_IDS || !ids || ((ids[PAST] >= 0) & (ids[k] == ids[PAST]));
 }
 
 DEVICE float weighted_sum(const taps &of, const float *x, const int *ids) {

@@ -1,8 +1,7 @@
 /* Channel-last.
  *
  * A thread owns V channels and walks a stretch of one row, with the last WIDTH steps in registers. It loads
- * the next K_DEPTH steps while it works on these. A block's x runs over channels, and its y over stretches.
- */
+ * K_DEPTH steps at a time, a group. A block's x runs over channels, and its y over stretches. */
 #pragma once
 
 #include "conv1d/channels.cuh"
@@ -75,6 +74,11 @@ DEVICE window window_before(const operands &of, const walk &mine) {
     return result;
 }
 
-template <typename E> DEVICE void copy_group(E *to, const E *from) {
-    UNROLL for (int i = 0; i < K_DEPTH; i++) to[i] = from[i];
+/* Whether a group, and all that it reads, is of one sequence. Nearly all are, and need no test for each tap.
+ */
+DEVICE bool is_one_sequence(const window &recent, const int *ids) {
+    int differences = 0;
+    UNROLL for (int i = 1 - WIDTH; i < K_DEPTH; i++) differences |=
+        ids[0] ^ (i < 0 ? recent.ids[WIDTH + i] : ids[i]);
+    return !K_IDS || (differences == 0 && ids[0] >= 0);
 }

@@ -2,7 +2,7 @@
  * taps.cuh has the formula.
  *
  * Each step adds to the gradients of the WIDTH inputs that it read, and the oldest of them is then complete.
- * So a thread walks PAST steps beyond its stretch. */
+ * So a thread walks PAST steps beyond its stretch. It loads each group while it works on the one before. */
 #include "conv1d/walk.cuh"
 
 DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
@@ -23,19 +23,15 @@ DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
     window recent = window_before(of, mine);
     load_filters(of.weight, of.bias, mine.channel, filters);
 
-    ROLLED for (int step = mine.start; step < reach; step += K_DEPTH) {
-        copy_group(x, next_x);
-        copy_group(dout, next_dout);
-        copy_group(ids, next_ids);
-        read_from(step + K_DEPTH);
+    const auto work = [&](int step, const int *window_ids) {
         UNROLL for (int i = 0; i < K_DEPTH; i++) {
             float complete[V];
             recent.push(x[i], ids[i]);
             UNROLL for (int c = 0; c < V; c++) {
-                const float own = slope(filters[c], recent.x[c], recent.ids, item(dout[i], c));
-                add_gradients(sums[c], recent.x[c], recent.ids, own, i < mine.end - step);
+                const float own = slope(filters[c], recent.x[c], window_ids, item(dout[i], c));
+                add_gradients(sums[c], recent.x[c], window_ids, own, i < mine.end - step);
                 slide<WIDTH>(pending[c], 0.0f);
-                UNROLL for (int k = 0; k < WIDTH; k++) if (reads(recent.ids, k)) pending[c][k] =
+                UNROLL for (int k = 0; k < WIDTH; k++) if (reads(window_ids, k)) pending[c][k] =
                     fmaf(own, filters[c].weight[k], pending[c][k]);
                 complete[c] =
                     K_DFINAL ? with_dfinal(of, mine.row, mine.channel + c, step + i - PAST, pending[c][0])
@@ -46,6 +42,18 @@ DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
             if ((i >= PAST || step + i - PAST >= mine.start) && i < reach - step)
                 store(address, vector);
         }
+    };
+    ROLLED for (int step = mine.start; step < reach; step += K_DEPTH) {
+        UNROLL for (int i = 0; i < K_DEPTH; i++) {
+            x[i] = next_x[i];
+            dout[i] = next_dout[i];
+            ids[i] = next_ids[i];
+        }
+        read_from(step + K_DEPTH);
+        if (is_one_sequence(recent, ids))
+            work(step, nullptr);
+        else
+            work(step, recent.ids);
     }
 }
 

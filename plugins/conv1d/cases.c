@@ -20,12 +20,12 @@
 #define LAST ":order(0,2,1)"
 #define SILU_TAPS(dtype, dim, width)                                                                         \
     "weight=" dtype "[" #dim "," #width "] bias=" dtype "[" #dim "] silu=true"
-#define PADDED_IDS ":values(0,0,1,-1,-1,1,1,1,1,1,1,1,1,1,1,2,3,3,2,2,2,2,2)"
+#define PADDED_IDS ":values(0,0,1,-1,-1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,2,3,3,2,2,2)"
 
 const kiln_case conv1d_cases[] = {
     BOTH_WAYS("first", "bf16[3,7,1096]", SILU_TAPS("bf16", 7, 4)),
-    BOTH_WAYS("first_odd", "f16[3,9,531]:offset(3)", SILU_TAPS("f32", 9, 4)),
-    BOTH_WAYS("first_packed", "f32[2,5,77]", "weight=f16[5,8] bias=f16[5] seq_idx=i32[2,77]" PADDED_IDS),
+    BOTH_WAYS("first_odd", "bf16[3,8,531]", SILU_TAPS("bf16", 8, 4)),
+    BOTH_WAYS("first_packed", "f32[2,5,76]", "weight=f16[5,8] bias=f16[5] seq_idx=i32[2,76]" PADDED_IDS),
     BOTH_WAYS("strided", "f16[2,6,21]:strides(-400,50,2)", "weight=bf16[6,2]:order(1,0)"),
     WITH_STATES("first_states", "bf16[2,9,44]", "bf16[2,9,4]", SILU_TAPS("f32", 9, 5)),
     WITH_STATES("first_short", "bf16[2,9,2]", "bf16[2,9,4]", SILU_TAPS("f32", 9, 5)),

@@ -2,28 +2,29 @@
  */
 #include "launch.h"
 
+#include <stdlib.h>
+
 #define ROW_DEPTH_DOC "Channel-first: vectors that a thread loads before it uses one"
 #define ROW_ROUNDS_DOC "Channel-first: the most rounds of such loads that one warp makes"
 #define WALK_CHANNELS_DOC "Channel-last: the most channels that a thread owns"
-#define WALK_DEPTH_DOC "Channel-last: steps that a thread loads ahead"
+#define WALK_DEPTH_DOC "Channel-last: steps that a thread loads at a time"
 #define WALK_LANES_DOC "Channel-last: the most threads of a block that lie along the channels"
 
 const kiln_tuning forward_tuning[] = {
     [ROW_DEPTH] = KILN_TUNING("row_depth", 2, "1 2 4", ROW_DEPTH_DOC),
     [ROW_ROUNDS] = KILN_TUNING("row_rounds", 1, "1 2 4 8", ROW_ROUNDS_DOC),
     [WALK_CHANNELS] = KILN_TUNING("walk_channels", 4, "2 4 8", WALK_CHANNELS_DOC),
-    [WALK_DEPTH] = KILN_TUNING("walk_depth", 8, "4 8 16", WALK_DEPTH_DOC),
+    [WALK_DEPTH] = KILN_TUNING("walk_depth", 8, "4 8 12 16", WALK_DEPTH_DOC),
     [WALK_LANES] = KILN_TUNING("walk_lanes", 128, "32 64 128", WALK_LANES_DOC),
-    [WALK_STEPS] = KILN_TUNING("walk_steps", 32, "8 16 32 64 128 256",
-                               "Channel-last: the most steps that a thread walks"),
+
     {0}};
 
 const kiln_tuning backward_tuning[] = {
     [ROW_DEPTH] = KILN_TUNING("row_depth", 2, "1 2 4", ROW_DEPTH_DOC),
-    [ROW_ROUNDS] = KILN_TUNING("row_rounds", 4, "1 2 4 8 16", ROW_ROUNDS_DOC),
+    [ROW_ROUNDS] = KILN_TUNING("row_rounds", 2, "1 2 4 8", ROW_ROUNDS_DOC),
     [WALK_CHANNELS] = KILN_TUNING("walk_channels", 4, "2 4", WALK_CHANNELS_DOC),
     [WALK_DEPTH] = KILN_TUNING("walk_depth", 6, "4 6 8", WALK_DEPTH_DOC),
-    [WALK_LANES] = KILN_TUNING("walk_lanes", 128, "32 64 128", WALK_LANES_DOC),
+    [WALK_LANES] = KILN_TUNING("walk_lanes", 32, "32 64 128", WALK_LANES_DOC),
     [WALK_WAVES] =
         KILN_TUNING("walk_waves", 1, "1 2 4 8", "Channel-last: how many times the walks fill the card"),
     [WALK_BLOCKS] = KILN_TUNING("walk_blocks", 3, "2 3 4",
@@ -50,7 +51,7 @@ static kiln_status launch_layout(const kiln_call *call, const operands *of, part
     if (!of->batch || !of->dim || !of->length)
         return KILN_OK;
     const bool is_channel_last =
-        of->dim > 1 && (of->length == 1 || (of->x.step != 1 && imaxabs(of->x.channel) < imaxabs(of->x.step)));
+        of->dim > 1 && (of->length == 1 || (of->x.step != 1 && llabs(of->x.channel) < llabs(of->x.step)));
     return is_channel_last ? launch_walk(call, of, sums) : launch_rows(call, of, sums);
 }
 

@@ -19,22 +19,30 @@ static bool is_in_phase(const view *a, const view *b, int64_t bytes, int32_t vec
             (uint64_t)(vector - 1)) == 0;
 }
 
-static span span_of(const operands *of, const view *tensor, int64_t bytes) {
+/* A vector that reaches out of its row must still lie within the tensor. */
+static bool has_whole_vectors(const operands *of, const view *tensor, int64_t bytes, int32_t vector) {
     const int64_t rows = (of->batch - 1) * tensor->row, channels = (of->dim - 1) * tensor->channel;
-    const uint64_t start = (uintptr_t)tensor->data;
-    return (span){start + (uint64_t)((least(rows, 0) + least(channels, 0)) * bytes),
-                  start + (uint64_t)((most(rows, 0) + most(channels, 0) + of->length) * bytes)};
+    const int64_t start = (int64_t)((uintptr_t)tensor->data / (uint64_t)bytes);
+    const int64_t low = start + least(rows, 0) + least(channels, 0),
+                  high = start + most(rows, 0) + most(channels, 0) + of->length;
+    return low % vector == 0 && high % vector == 0;
 }
 
-/* A chunk is whole rounds of loads. A small input gets short ones, to fill the card. */
+static bool loads_vectors(const operands *of, const view *tensor, const view *anchor, int64_t bytes,
+                          int32_t vector) {
+    return runs_along_rows(of, tensor) && is_in_phase(tensor, anchor, bytes, vector) &&
+           has_whole_vectors(of, tensor, bytes, vector);
+}
+
+/* A chunk is whole rounds of loads. Short ones keep the card's accesses close together in memory, and long
+ * ones spread the cost of starting, which ragged rows can least afford. A small input gets short ones. */
 static int64_t chunk_vectors(const kiln_call *call, const operands *of, int64_t vectors, int64_t round,
-                             bool is_backward) {
+                             int64_t most_rounds, bool is_backward) {
     const int64_t resident_warps =
         (int64_t)call->gpu->multiprocessors * call->gpu->threads_per_multiprocessor / WARP;
     const int64_t rounds = divide_up(vectors, round),
                   most_chunks = least(is_backward ? MOST_PARTS : rounds, most((1 << 29) / of->dim, 1));
-    const int64_t chunks =
-        divide_up(rounds, clamped(rounds * of->dim / resident_warps, 1, call->tuning[ROW_ROUNDS]));
+    const int64_t chunks = divide_up(rounds, clamped(rounds * of->dim / resident_warps, 1, most_rounds));
     return divide_up(rounds, least(chunks, most_chunks)) * round;
 }
 
@@ -45,22 +53,22 @@ kiln_status launch_rows(const kiln_call *call, const operands *of, partial_sums 
     const bool is_shifted = !is_in_phase(anchor, &aligned, bytes, vector),
                is_ragged = is_shifted || of->length % vector;
     int32_t vectors = anchor == &of->out ? OUT_VECTORS : 0;
-    if (runs_along_rows(of, &of->x) && is_in_phase(&of->x, anchor, bytes, vector))
+    if (loads_vectors(of, &of->x, anchor, bytes, vector))
         vectors |= X_VECTORS;
-    if (!sums || (runs_along_rows(of, &of->dout) && is_in_phase(&of->dout, anchor, bytes, vector)))
+    if (!sums || loads_vectors(of, &of->dout, anchor, bytes, vector))
         vectors |= DOUT_VECTORS;
-    /* Gathered elements and ids wait in registers of their own, which leaves no room for more tiles. */
-    const bool is_plain = vectors == (X_VECTORS | DOUT_VECTORS | OUT_VECTORS) && !tensor_at(call, SEQ_IDX);
+    /* Gathered elements wait in registers of their own, which leaves no room for more tiles. */
+    const bool is_plain = vectors == (X_VECTORS | DOUT_VECTORS | OUT_VECTORS);
     const int32_t depth = is_plain ? call->tuning[ROW_DEPTH] : 1;
 
     const int64_t row_vectors = divide_up(of->length + (is_shifted ? vector - 1 : 0), vector);
-    const int64_t chunk = chunk_vectors(call, of, of->batch * row_vectors, depth * WARP, sums);
+    const int64_t chunk = chunk_vectors(call, of, of->batch * row_vectors, depth * WARP,
+                                        call->tuning[ROW_ROUNDS] * (is_ragged || !is_plain ? 2 : 1), sums);
     const int64_t chunks = divide_up(of->batch * row_vectors, chunk),
                   row_chunks = most(row_vectors / chunk, 1);
     rows_args args = {*of,
                       NULL,
-                      span_of(of, &of->x, bytes),
-                      span_of(of, &of->dout, bytes),
+
                       divisor_of(row_vectors),
                       divisor_of(row_chunks),
                       divisor_of(of->dim),

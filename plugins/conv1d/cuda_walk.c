@@ -5,51 +5,43 @@
 static const kiln_kernel forward_kernel = CONV1D_KERNEL("walk_forward", WALK_NAMES);
 static const kiln_kernel backward_kernel = CONV1D_KERNEL("walk_backward", WALK_NAMES " DFINAL BLOCKS");
 
-/* Below these, what a walk does once would outweigh its steps. */
-enum { FEWEST_STEPS = 8, FEWEST_STEPS_TO_A_PART = 256 };
-
-/* How long walks can be if `threads` threads are to have one each. */
-static int64_t steps_to_fill(const operands *of, int64_t columns, int64_t threads) {
-    return divide_up(of->length, most(threads / (columns * of->batch), 1));
-}
-
-/* Many short walks, so that the card's last wave is brief. */
-static int64_t forward_steps(const kiln_call *call, const operands *of, int64_t columns, int32_t depth) {
-    const int64_t filling = steps_to_fill(of, columns, call->gpu->multiprocessors * 4 * THREADS);
-    return round_up(clamped(filling, FEWEST_STEPS, call->tuning[WALK_STEPS]), depth);
-}
+/* Below this, what a walk does once would outweigh its steps. */
+enum { FEWEST_STEPS = 8 };
 
 /* Few long walks, in whole waves, since each leaves partial sums and repeats some steps of the next. */
 static int64_t backward_steps(const kiln_call *call, const operands *of, int64_t columns, int32_t depth,
                               int32_t blocks) {
-    const int64_t wave = (int64_t)call->gpu->multiprocessors * blocks * THREADS, past = width_of(call) - 1;
-    int64_t steps = steps_to_fill(of, columns, wave);
-    if (steps > 2 * FEWEST_STEPS_TO_A_PART / 4)
-        steps = most(steps_to_fill(of, columns, wave * call->tuning[WALK_WAVES]), FEWEST_STEPS_TO_A_PART / 4);
+    const int64_t threads = (int64_t)call->gpu->multiprocessors * blocks * THREADS * call->tuning[WALK_WAVES];
+    const int64_t steps = divide_up(of->length, most(threads / (columns * of->batch), 1)),
+                  past = width_of(call) - 1;
     return round_up(most(steps, FEWEST_STEPS) + past, depth) - past;
 }
 
 kiln_status launch_walk(const kiln_call *call, const operands *of, partial_sums *sums) {
-    const int64_t bytes = kiln_dtype_bytes(tensor_at(call, X)->dtype);
     int32_t channels = channels_for(call, call->tuning[WALK_CHANNELS]);
     channels = vector_along(tensor_at(call, X), 1, channels);
     channels = vector_along(tensor_at(call, sums ? DX : FORWARD_OUT), 1, channels);
     channels = sums ? vector_along(tensor_at(call, DOUT), 1, channels) : channels;
-    /* The tuned depth is for vectors of 8 bytes or less. */
-    const int32_t depth = call->tuning[WALK_DEPTH] / (channels * bytes > 8 ? 2 : 1);
-    const int32_t blocks = sums ? call->tuning[WALK_BLOCKS] : 0;
-
     const int64_t columns = of->dim / channels;
-    const int64_t steps =
-        sums ? backward_steps(call, of, round_up(columns, least(columns, WARP)), depth, blocks)
-             : forward_steps(call, of, columns, depth);
-    /* A block gives up width for more stretches where lanes would idle, or where it has too little to sum. */
     int32_t lanes = call->tuning[WALK_LANES];
-    while (lanes > 1 &&
-           (lanes / 2 >= columns ||
-            (lanes > WARP && (columns % lanes || (sums && least(steps, of->length) * (THREADS / lanes) <
-                                                              FEWEST_STEPS_TO_A_PART)))))
+    while (lanes / 2 >= columns || (lanes > WARP && columns % lanes))
         lanes /= 2;
+
+    /* The tuning is for 4 channels of 16 bits. Other vectors get about as many bytes in flight. */
+    const int64_t vector_bytes = channels * kiln_dtype_bytes(tensor_at(call, X)->dtype);
+    int32_t depth = call->tuning[WALK_DEPTH], blocks = 0;
+    int64_t steps;
+    if (sums) {
+        depth = vector_bytes > 8    ? depth / 2
+                : vector_bytes == 8 ? depth
+                : vector_bytes == 4 ? depth + 2
+                                    : depth * 2;
+        blocks = call->tuning[WALK_BLOCKS] + (channels * width_of(call) <= 8 ? 1 : 0);
+        steps = backward_steps(call, of, round_up(columns, lanes), depth, blocks);
+    } else {
+        steps = depth *= vector_bytes < 8 || width_of(call) > 4 ? 2 : 1;
+    }
+
     const int64_t row_walks = divide_up(of->length, steps), column_blocks = divide_up(columns, lanes);
     const int64_t parts = divide_up(of->batch * row_walks, THREADS / lanes);
     walk_args args = {*of, NULL, divisor_of(row_walks), divisor_of(column_blocks), (int32_t)steps};

@@ -58,16 +58,7 @@ static inline int32_t channels_for(const kiln_call *call, int32_t wanted) {
 }
 
 /* The tuning keys of the forward and backward ops. */
-enum {
-    ROW_DEPTH,
-    ROW_ROUNDS,
-    WALK_CHANNELS,
-    WALK_DEPTH,
-    WALK_LANES,
-    WALK_STEPS,
-    WALK_WAVES = WALK_STEPS,
-    WALK_BLOCKS
-};
+enum { ROW_DEPTH, ROW_ROUNDS, WALK_CHANNELS, WALK_DEPTH, WALK_LANES, WALK_WAVES, WALK_BLOCKS };
 
 /* Each launches its layout's kernel. Backward, that leaves `parts` sums for each tap in scratch. */
 typedef struct partial_sums {
