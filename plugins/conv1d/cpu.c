@@ -9,7 +9,7 @@
 /* The last axis of a tensor, with the others fixed. An omitted tensor reads as zeros and ignores writes. */
 typedef struct line {
     const kiln_tensor *tensor;
-    int64_t start, stride;
+    int64_t start, stride, length;
 } line;
 
 static line line_of(const kiln_tensor *tensor, int64_t first, int64_t second) {
@@ -17,7 +17,7 @@ static line line_of(const kiln_tensor *tensor, int64_t first, int64_t second) {
         return (line){0};
     int64_t start =
         first * kiln_stride(tensor, 0) + (tensor->ndim == 3 ? second * kiln_stride(tensor, 1) : 0);
-    return (line){tensor, start, kiln_stride(tensor, tensor->ndim - 1)};
+    return (line){tensor, start, kiln_stride(tensor, tensor->ndim - 1), tensor->shape[tensor->ndim - 1]};
 }
 
 static double get(line from, int64_t at) {
@@ -136,25 +136,28 @@ kiln_status cpu_backward(const kiln_call *call) {
     return KILN_OK;
 }
 
+static int64_t wrapped(int64_t slot, int64_t slots) {
+    return (slot % slots + slots) % slots;
+}
+
 static void update_sequence(const kiln_call *call, int64_t row, int64_t entry, int64_t channel) {
     const line x = line_of(tensor_at(call, X), row, channel),
                out = line_of(tensor_at(call, UPDATE_OUT), row, channel);
     const line state = line_of(tensor_at(call, STATE), entry, channel),
                weight = line_of(tensor_at(call, WEIGHT), channel, 0);
     const line ring = line_of(tensor_at(call, CACHE_SEQLENS), 0, 0);
-    const int64_t length = x.tensor->shape[2], slots = state.tensor->shape[2],
-                  past = weight.tensor->shape[1] - 1;
-    const int64_t position = ((int64_t)get(ring, row) % slots + slots) % slots;
+    const int64_t length = x.length, slots = tensor_at(call, STATE)->shape[2], past = weight.length - 1;
+    const int64_t position = wrapped((int64_t)get(ring, row), slots);
     for (int64_t step = 0; step < length; step++) {
         double sum = get(line_of(tensor_at(call, BIAS), 0, 0), channel);
         for (int64_t k = 0, source = step - past; k <= past; k++, source++)
             sum += get(weight, k) *
-                   (source < 0 ? get(state, (position + slots + source) % slots) : get(x, source));
+                   (source < 0 ? get(state, wrapped(position + source, slots)) : get(x, source));
         set(out, step, call->args[UPDATE_SILU].as.integer ? sum * sigmoid(sum) : sum);
     }
     if (ring.tensor)
         for (int64_t step = 0; step < length; step++)
-            set(state, (position + step) % slots, get(x, step));
+            set(state, wrapped(position + step, slots), get(x, step));
     else
         for (int64_t slot = 0, source = length; slot < slots; slot++, source++)
             set(state, slot, source < slots ? get(state, source) : get(x, source - slots));
