@@ -10,8 +10,6 @@ typedef struct CUstream_st *blas_stream;
 typedef struct cublasContext *blas_handle;
 typedef struct cublasLtContext *lt_handle;
 
-/* The Toolkit gives these structs no tag, so the test supplies its own names for them. */
-#ifndef LT_TYPES_DECLARED
 typedef struct lt_operation_storage *lt_operation;
 typedef struct lt_layout_storage *lt_layout;
 typedef struct lt_preference_storage *lt_preference;
@@ -27,7 +25,6 @@ typedef struct lt_suggestion {
     float wavesCount;
     int reserved[4];
 } lt_suggestion;
-#endif
 
 /* Our name, the Toolkit's name, and the value. */
 #define BLAS_CONSTANTS(X)                                                                                    \

@@ -1,0 +1,80 @@
+"""The dense plugin's ops, and what the layers built on them share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from kiln import NEW, InvalidError
+from kiln.torch import AUTOGRAD, DISPATCHER, bind, is_compiling, quick_apply, route
+from torch import Tensor
+
+
+def _bind(op: str, returns: str | None = None) -> Callable[..., Any]:
+    return bind(f"dense.{op}", returns=returns, follow_tf32=True)
+
+
+linear_forward = _bind("linear_forward")
+linear_backward = _bind("linear_backward", "dx dweight dbias")
+gelu_forward = _bind("gelu_forward", "hidden out gelu_input")
+gelu_backward = _bind("gelu_backward", "dx dweight1 dbias1 dweight2 dbias2")
+mlp_forward = _bind("mlp_forward")
+mlp_backward = _bind("mlp_backward", "dx dweights dbiases")
+accumulate_dweight = _bind("accumulate_dweight")
+
+
+def new_if(wanted: object) -> object:
+    """Asks an op for an optional output, or not."""
+    return NEW if wanted else None
+
+
+def split_layers(
+    use_bias: int, parameters: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Sequence[Tensor] | None]:
+    """An MLP's parameters are all its weights, followed by all its biases."""
+    if not use_bias:
+        return parameters, None
+    layers, odd = divmod(len(parameters), 2)
+    if odd:
+        raise InvalidError(f"an MLP with biases needs two tensors for each layer, but got {len(parameters)}")
+    return parameters[:layers], parameters[layers:]
+
+
+def _lowered(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+
+
+def layer_function(
+    function: type[torch.autograd.Function], direct: Callable[..., Tensor], plain: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """Joins three ways to compute a layer: with gradients, without, and in plain PyTorch.
+
+    The result takes a tuple of options, which each way receives first, and then the tensors.
+    """
+    with_autograd = quick_apply(function)
+
+    def run(options: tuple[int, ...], *tensors: Any) -> Tensor:
+        way = DISPATCHER if is_compiling() else route(*tensors)
+        if way == DISPATCHER:
+            return plain(*options, *tensors)
+        if torch.is_autocast_enabled("cuda" if tensors[0].is_cuda else "cpu"):
+            tensors = tuple(map(_lowered, tensors))
+        result: Tensor = (with_autograd if way == AUTOGRAD else direct)(*options, *tensors)
+        return result
+
+    return run
+
+
+def differentiable_gradients(
+    plain: Callable[..., Tensor], inputs: Sequence[Tensor | None], dout: Tensor
+) -> tuple[Tensor | None, ...]:
+    """The backward pass under create_graph, which must itself have gradients."""
+    # Through aliases, each gradient is that of one argument, even if one input was computed from another.
+    aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+    wanted = {i: alias for i, alias in enumerate(aliases) if alias is not None and alias.requires_grad}
+    with torch.autocast(dout.device.type, enabled=False):
+        found = torch.autograd.grad(plain(*aliases), list(wanted.values()), dout, create_graph=True)
+    return tuple(map(dict(zip(wanted, found)).get, range(len(inputs))))

@@ -1,0 +1,48 @@
+"""The dense layers in fp64 PyTorch, and what their tests share."""
+
+import torch.nn.functional as F
+
+import torch
+
+DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+OPS = ["gemm", "accumulate_dweight"] + [
+    f"{layer}_{way}" for layer in ("linear", "gelu", "mlp") for way in ("forward", "backward")
+]
+
+
+def gelu(z):
+    return F.gelu(z, approximate="tanh")
+
+
+def gelu_layers(x, weight1, bias1, weight2, bias2):
+    return F.linear(gelu(F.linear(x, weight1, bias1)), weight2, bias2)
+
+
+def wide(tensors):
+    return [None if t is None else t.detach().double().requires_grad_() for t in tensors]
+
+
+def assert_agrees(got, expected, dtype, roundings=1, terms=1):
+    """Each element is within a few roundings to `dtype` of its own size plus the tensor's typical size.
+
+    Sums in fp32 and fp64 round at every term, so those dtypes get more room. A few elements may all
+    have cancelled by chance, so there the typical size is at least that of a sum of `terms` unit normals.
+    """
+    assert got.dtype == dtype
+    assert got.shape == expected.shape
+    room = torch.finfo(dtype).eps * roundings * (1 if dtype.itemsize == 2 else 256)
+    typical = expected.detach().square().mean().sqrt().item() if expected.numel() else 0
+    if expected.numel() < 32:
+        typical = max(typical, terms**0.5)
+    torch.testing.assert_close(got.double(), expected, rtol=room, atol=room * typical)
+
+
+def scattered(tensor, layout):
+    """The same values in another layout."""
+    if layout == "turned" and tensor.dim() > 1:
+        return tensor.transpose(0, -1).contiguous().transpose(0, -1)
+    if layout == "unaligned":
+        return F.pad(tensor, (1, 2), value=torch.nan)[..., 1:-2]
+    if layout == "spaced":
+        return torch.stack([tensor, torch.full_like(tensor, torch.nan)], -1)[..., 0]
+    return tensor
