@@ -1,0 +1,21 @@
+/* One thread moves a loss scale: down after `hysteresis` overflows in a row, up after `growth_interval`
+ * steps without one. */
+#include "multi_tensor/numbers.cuh"
+
+KERNEL(1) multi_tensor_loss_scale(const loss_scale_arguments args) {
+    await_earlier_kernels();
+    admit_later_kernels();
+    if (*args.found_inf != 0) {
+        *args.growth_tracker = 0;
+        if (--*args.hysteresis_tracker <= 0)
+            *args.scale *= args.backoff_factor;
+        return;
+    }
+    *args.hysteresis_tracker = args.hysteresis;
+    if (++*args.growth_tracker == args.growth_interval) {
+        const float grown = *args.scale * args.growth_factor;
+        *args.growth_tracker = 0;
+        if (is_finite(grown))
+            *args.scale = grown;
+    }
+}
