@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+from apex import _multi_tensor as ops
+from kiln.torch import DISPATCHER, route
+from torch import Tensor
+
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def _can_fuse(grads: list[Tensor]) -> bool:
+    kinds = {(grad.device, grad.dtype, grad.layout) for grad in grads}
+    first = grads[0].device
+    return route(*grads) != DISPATCHER and all(
+        device == first and dtype in _DTYPES and layout == torch.strided for device, dtype, layout in kinds
+    )
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scales the gradients by min(1, max_norm / (their norm + 1e-6)), and returns that norm.
+
+    The Euclidean norm of plain tensors on one device is Kiln's work, and any other is PyTorch's.
+    """
+    parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    grads = [grad for parameter in parameters if (grad := parameter.grad) is not None]
+    if not grads:
+        return torch.tensor(0.0)
+    if float(norm_type) != 2 or not _can_fuse(grads):
+        return torch.nn.utils.clip_grad_norm_(parameters, max_norm, norm_type, error_if_nonfinite)
+    norm: Tensor = ops.l2norm(grads)[0].squeeze()
+    if error_if_nonfinite and not norm.isfinite():
+        raise RuntimeError(
+            f"clip_grad_norm_: the norm of the gradients is non-finite ({norm.item()}), and nothing was "
+            "clipped. With error_if_nonfinite=False, they are scaled all the same"
+        )
+    ops.scale(grads, (float(max_norm) / (norm + 1e-6)).clamp_(max=1), grads)
+    return norm

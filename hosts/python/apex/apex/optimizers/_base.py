@@ -1,0 +1,189 @@
+"""What the fused optimizers share: the lists that an op takes, and PyTorch's optimizer contract."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, Optional
+
+import kiln
+import torch
+from apex.optimizers._shards import is_distributed, local_shards
+from kiln.torch import DISPATCHER, route
+from torch import Tensor
+
+Group = dict[str, Any]
+Closure = Optional[Callable[[], Any]]
+
+MASTER = "master_param"
+
+
+class Batch(NamedTuple):
+    """The arguments of one call: the gradients, what takes the step, and then each kind of state."""
+
+    lists: list[list[Tensor]]
+    copies: list[Tensor] | None  # the parameters, if master weights take the step
+
+
+def with_grads(group: Group) -> tuple[list[Tensor], list[Tensor]]:
+    """The parameters that have gradients, and those gradients."""
+    params = group["params"]
+    grads = [grad for param in params if (grad := param.grad) is not None]
+    return params if len(grads) == len(params) else [p for p in params if p.grad is not None], grads
+
+
+def partition(
+    params: list[Tensor], grads: list[Tensor], test: Callable[[Tensor], bool]
+) -> Iterator[tuple[bool, list[Tensor], list[Tensor]]]:
+    """Each answer that the test gives, with the parameters that give it and their gradients."""
+    answers = [test(param) for param in params]
+    for wanted in sorted(set(answers)):
+        yield (
+            wanted,
+            [param for param, answer in zip(params, answers) if answer == wanted],
+            [grad for grad, answer in zip(grads, answers) if answer == wanted],
+        )
+
+
+def evaluate(closure: Closure) -> Any:
+    if closure is None:
+        return None
+    with torch.enable_grad():
+        return closure()
+
+
+class FusedOptimizer(torch.optim.Optimizer):
+    _state_keys: ClassVar[tuple[str, ...]]  # in the order in which the op takes them
+    _attributes: ClassVar[tuple[str, ...]]  # what a copy or a pickle needs beside the groups and the state
+    _counts_steps: ClassVar[bool] = True
+    _is_elementwise: ClassVar[bool] = True  # so a shard can be stepped alone
+    set_grad_none = True
+
+    def _state_dtype(self, param: Tensor) -> torch.dtype:
+        return param.dtype
+
+    def _has_master(self, param: Tensor) -> bool:
+        return False
+
+    def _settle(self, group: Group) -> None:
+        """Puts the values of a new or loaded group in the form that `step` needs."""
+        for key, kind in (("lr", float), ("step", int)):
+            if isinstance(group.get(key), Tensor) and not isinstance(self.defaults.get(key), Tensor):
+                group[key] = kind(group[key])
+
+    @functools.cached_property
+    def _dummy_overflow_buf(self) -> Tensor:
+        """The flag, under the name that subclasses of Apex's optimizers use."""
+        device = next((p.device for group in self.param_groups for p in group["params"]), None)
+        return torch.zeros(1, dtype=torch.int32, device=device)
+
+    def zero_grad(self, set_to_none: bool | None = None) -> None:
+        """Drops the gradients or fills them with zeros; by default, as set_grad_none says."""
+        super().zero_grad(self.set_grad_none if set_to_none is None else set_to_none)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), **{name: getattr(self, name) for name in self._attributes}}
+
+    # ---- Steps ----
+
+    def _explain(self, tensors: list[Tensor]) -> None:
+        """Raises if the tensors have a fault that an optimizer can name better than an op."""
+        name = type(self).__name__
+        if any(tensor.layout != torch.strided for tensor in tensors):
+            raise RuntimeError(f"{name} does not support sparse gradients")
+        if not self._is_elementwise and any(map(is_distributed, tensors)):
+            raise RuntimeError(f"{name} does not support DTensors: it needs the norms of whole tensors")
+        if len(devices := sorted({str(tensor.device) for tensor in tensors})) > 1:
+            raise RuntimeError(f"{name}: the tensors are not on the same device, but on {', '.join(devices)}")
+        if odd := [tensor.dtype for tensor in tensors if not tensor.is_floating_point()]:
+            raise RuntimeError(f"{name} supports real floating-point parameters, but one is {odd[0]}")
+
+    def _call(self, op: Callable[..., Any], grads: list[Tensor], *args: Any) -> Any:
+        try:
+            return op(grads, *args)
+        except kiln.KilnError:
+            self._explain(grads)
+            raise
+
+    @torch.no_grad()
+    def _start_state(self, params: list[Tensor], keys: tuple[str, ...]) -> None:
+        for param in params:
+            state = self.state[param]
+            for key in keys:
+                if key == MASTER and key not in state:
+                    state[key] = param.to(torch.float32, copy=True)
+                elif key not in state:
+                    state[key] = torch.zeros_like(param, dtype=self._state_dtype(param))
+
+    def _batch(self, params: list[Tensor], grads: list[Tensor], has_masters: bool = False) -> Batch:
+        """Gathered anew at each step, since users may replace any of these tensors."""
+        keys = (MASTER, *self._state_keys) if has_masters else self._state_keys
+        states = list(map(self.state.__getitem__, params))
+        try:
+            kept = [[state[key] for state in states] for key in keys]
+        except KeyError:
+            self._explain(grads)
+            self._start_state(params, keys)
+            kept = [[state[key] for state in states] for key in keys]
+        if self._is_elementwise and route(*params) == DISPATCHER:
+            for param in params:
+                torch.autograd.graph.increment_version(param)
+            grads, kept = local_shards(grads, params, True), [local_shards(state, params) for state in kept]
+            params = local_shards(params, params)
+        return Batch([grads, *kept], params) if has_masters else Batch([grads, params, *kept], None)
+
+    def _batches(self, group: Group, may_have_masters: bool = False) -> list[Batch]:
+        params, grads = with_grads(group)
+        if may_have_masters:
+            return [self._batch(*part, has) for has, *part in partition(params, grads, self._has_master)]
+        return [self._batch(params, grads)] if params else []
+
+    def _masters(self) -> list[Group]:
+        """Each group's master weights, with None for a parameter that needs none."""
+        for group in self.param_groups:
+            self._start_state([param for param in group["params"] if self._has_master(param)], (MASTER,))
+        return [
+            {"params": [self.state[p][MASTER] if self._has_master(p) else None for p in group["params"]]}
+            for group in self.param_groups
+        ]
+
+    # ---- Checkpoints ----
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Loads a checkpoint of this class, of Apex's, or of its counterpart in torch.optim."""
+        # PyTorch rounds all state to its parameter's dtype. These hooks run inside the user's, so they see
+        # the checkpoint as PyTorch does, and put the state right before anyone looks at it.
+        loaded: list[dict[str, Any]] = []
+        with (
+            self.register_load_state_dict_pre_hook(lambda _, saved: loaded.append(self._accept(saved))),
+            self.register_load_state_dict_post_hook(lambda _: self._restore(loaded[0]), prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _accept(self, saved: dict[str, Any]) -> dict[str, Any]:
+        for option in ("amsgrad", "maximize", "lr_decay"):
+            if any(group.get(option) for group in saved["param_groups"]):
+                raise ValueError(
+                    f"the checkpoint uses {option}, which {type(self).__name__} does not support"
+                )
+        return saved
+
+    @torch.no_grad()
+    def _restore(self, saved: dict[str, Any]) -> None:
+        for group, saved_group in zip(self.param_groups, saved["param_groups"]):
+            steps = []
+            for param, index in zip(group["params"], saved_group["params"]):
+                state, saved_state = self.state.get(param, {}), saved["state"].get(index, {})
+                for key in (*self._state_keys, MASTER):
+                    state.pop(key, None)
+                    if saved_state.get(key) is not None and (key != MASTER or self._has_master(param)):
+                        dtype = torch.float32 if key == MASTER else self._state_dtype(param)
+                        state[key] = saved_state[key].to(param.device, dtype, copy=True)
+                if "step" in state and self._counts_steps:
+                    steps.append(int(state.pop("step")))
+            if steps:
+                group.setdefault("step", max(steps))
+            for key, default in self.defaults.items():
+                if key != "differentiable":  # not ours: loading has just added it to the defaults
+                    group.setdefault(key, default)
+            self._settle(group)
