@@ -57,10 +57,10 @@ static kiln_status check(const compiler *with, nvrtc_result result) {
 }
 
 static kiln_status create_program(const kiln_kernel *kernel, const compiler *with, nvrtc_program *program) {
-    const kiln_source *const lists[] = {kernel->sources, kiln_sources};
+    const kiln_source *const lists[2] = {kernel->sources, kiln_sources};
     const char *names[MOST_SOURCES], *texts[MOST_SOURCES], *main_text = NULL;
     int count = 0;
-    for (int32_t i = 0; i < COUNT_OF(lists); i++) {
+    for (int32_t i = 0; i < 2; i++) {
         for (const kiln_source *source = lists[i]; source && source->name; source++) {
             /* NVRTC refuses a byte order mark. */
             const char *content = source->text + (starts_with(source->text, "\xef\xbb\xbf") ? 3 : 0);

@@ -30,7 +30,7 @@ static void set_strides(const arguments *matched, const rule *of, uint32_t item,
     while (of->order_like != NO_PARAM && matched->values[of->order_like].kind == KILN_NONE)
         of = &matched->op->rules[of->order_like];
     const kiln_tensor *like = of->order_like == NO_PARAM ? NULL : tensor_like(matched, of->order_like, item);
-    int32_t order[KILN_MAX_DIMS];
+    int32_t order[KILN_MAX_DIMS] = {0};
     uint64_t stride = 1;
     for (int32_t axis = 0; axis < layout->ndim; axis++)
         order[axis] = of->order_count == layout->ndim ? of->order[axis] : axis;

@@ -59,6 +59,7 @@ typedef struct parser {
 
 #define BLANKS " \t\f\v"
 #define MALFORMED "expected [section] or key = value"
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static int refuse(parser *state, const char *problem) {
@@ -142,6 +143,8 @@ static int take_line(void *user, const char *section, const char *key, const cha
         return refuse(state, "this is not UTF-8. Save the file as UTF-8");
     if (starts_with(value, "\xe2\x80\x9c") || starts_with(value, "\xe2\x80\x98"))
         return refuse(state, "use straight quotes, not curly ones");
+    if (starts_with(value, NO_BREAK_SPACE) || ends_with(value, NO_BREAK_SPACE) || strstr(key, NO_BREAK_SPACE))
+        return refuse(state, "use plain spaces, not no-break ones");
     text origin = TEXT_OF(PATH_BYTES + 16);
     text_add(&origin, "%s:%d", state->file, state->number);
     state->status = state->visit(state->user, &(ini_line){state->file, origin.start, section, key, value});

@@ -1,6 +1,8 @@
 /* INI files as editors save them and as people type them. */
 #include "probe.h"
 
+#include <stdlib.h>
+
 #define BYTES(literal) ((bytes){literal, sizeof(literal) - 1})
 
 /* The value of [libraries] search, relative to the file, or else the error. */
@@ -87,6 +89,7 @@ static void names_the_line_at_fault(void) {
         {"[kiln]\ncache = \"a\n", "<kiln.ini:2: a quoted value must end"},
         {"[kiln]\ncache = \"a\" b\n", "<kiln.ini:2: a quoted value must end"},
         {"[kiln]\ncache = \xe2\x80\x9cx\xe2\x80\x9d\n", "<kiln.ini:2: use straight quotes"},
+        {"[kiln]\ncache =\xc2\xa0/x\n", "<kiln.ini:2: use plain spaces"},
         {"[kiln]\ncache = caf\xe9\n", "<kiln.ini:2: this is not UTF-8"},
         {formatted("[a.%050d]\n", 0), "<kiln.ini:1: a section's name may have at most 49"},
         {"\n[conv1d.forward]\nprovder = auto\n",
@@ -125,7 +128,24 @@ static void survives_any_damage(void) {
     }
 }
 
-const test ini_tests[] = {TEST(reads_every_style_alike),
+static void the_sample_file_is_valid_with_every_line_on(void) {
+    bytes content;
+    if (!read_file(built_file("../../config/kiln.ini").text, 1 << 20, &content, &TEXT_OF(256))) {
+        test_skip("the build is not in a checkout");
+        return;
+    }
+    test_defer(free, content.start);
+    CHECK_CONTAINS(read_bytes(content), "<unset>");
+    for (char *at = content.start; (at = strstr(at, "\n;")) != NULL; at++)
+        if (at[2] >= 'a' && at[2] <= 'z')
+            at[1] = ' ';
+    const char *result = read_bytes(content);
+    CHECK_CONTAINS(result, "cuda-12.8>");
+    CHECK_LACKS(result, "error <");
+}
+
+const test ini_tests[] = {TEST(the_sample_file_is_valid_with_every_line_on),
+                          TEST(reads_every_style_alike),
                           TEST(keeps_punctuation_in_values),
                           TEST(reads_utf16),
                           TEST(never_cuts_a_long_line),
