@@ -1,7 +1,7 @@
 /* y = act(z), in place or not. tile.cuh says who owns which elements. */
 #include "dense/tile.cuh"
 
-KERNEL(THREADS) dense_activate(const activate_arguments a) {
+KERNEL(THREADS, 4) dense_activate(const activate_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
     const int64_t column = own_column<K_VECTOR>();

@@ -10,7 +10,7 @@ KERNEL(THREADS) dense_copy(const copy_arguments a) {
     const R scale = a.scale;
     for (int64_t row = blockIdx.y * blockDim.y + threadIdx.y; row < a.rows; row += gridDim.y * blockDim.y) {
         int64_t from = 0, to = 0, rest = row;
-        _Pragma("unroll 1") for (int i = 1; i < a.axis_count; i++) {
+        ROLLED for (int i = 1; i < a.axis_count; i++) {
             const int64_t outer = i + 1 < a.axis_count ? rest / a.axes[i].length : 0;
             const int64_t index = rest - outer * a.axes[i].length;
             from += index * a.axes[i].from_stride;

@@ -6,7 +6,8 @@ struct inputs {
     packed<T, K_VECTOR> dy, saved;
 };
 
-KERNEL(THREADS) dense_gradient(const gradient_arguments a) {
+/* Asking for few blocks leaves the registers to issue loads ahead of the arithmetic. */
+KERNEL(THREADS, 3) dense_gradient(const gradient_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
     const int64_t column = own_column<K_VECTOR>();

@@ -10,7 +10,7 @@ struct inputs {
     T dy, y;
 };
 
-KERNEL(THREADS) dense_head_backward(const head_arguments a) {
+KERNEL(THREADS, 3) dense_head_backward(const head_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
     const int64_t column = own_column<K_VECTOR>();

@@ -60,7 +60,7 @@ template <typename Fetch, typename Use> DEVICE void for_own_rows(int64_t rows, F
         UNROLL for (int i = 0; i < ROWS_IN_FLIGHT; i++) fetched[i] = fetch(row + i * blockDim.y);
         UNROLL for (int i = 0; i < ROWS_IN_FLIGHT; i++) use(row + i * blockDim.y, fetched[i]);
     }
-    _Pragma("unroll 1") for (; row < end; row += blockDim.y) use(row, fetch(row));
+    ROLLED for (; row < end; row += blockDim.y) use(row, fetch(row));
 }
 
 /* Adds up the block's sums for each column, and writes them to row blockIdx.y of `partials`. */
