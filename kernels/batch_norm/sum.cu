@@ -46,7 +46,8 @@ DEVICE void add_gradients(walker &w, const channel_view &means, own_sums &sums) 
     }
 }
 
-KERNEL(THREADS) batch_norm_sum(const sum_arguments a) {
+/* Unless it is told that two blocks are enough, the compiler holds loads back to save registers. */
+KERNEL(THREADS, 2) batch_norm_sum(const sum_arguments a) {
     walker w(a.over);
     await_earlier_kernels();
     admit_later_kernels();

@@ -32,7 +32,7 @@ DEVICE void write_gradients(const softmax_arguments &a, const score_row &row, in
     }
 }
 
-KERNEL(MOST_ROW_THREADS) softmax_backward(const softmax_arguments a) {
+KERNEL(MOST_ROW_THREADS, 1) softmax_backward(const softmax_arguments a) {
     const score_row row(a);
     await_earlier_kernels();
     admit_later_kernels();

@@ -60,7 +60,7 @@ DEVICE void write_shares(const softmax_arguments &a, const score_row &row, int32
     }
 }
 
-KERNEL(MOST_ROW_THREADS) softmax_forward(const softmax_arguments a) {
+KERNEL(MOST_ROW_THREADS, 1) softmax_forward(const softmax_arguments a) {
     const score_row row(a);
     await_earlier_kernels();
     admit_later_kernels();
