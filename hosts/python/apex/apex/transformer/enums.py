@@ -1,0 +1,6 @@
+from enum import Enum
+
+
+class AttnMaskType(Enum):
+    padding = 1
+    causal = 2

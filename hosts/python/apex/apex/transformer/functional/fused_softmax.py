@@ -1,0 +1,157 @@
+"""The softmax of attention scores, (batch, heads, queries, keys), with autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.autograd.function import Function, once_differentiable
+
+import scaled_masked_softmax_cuda
+import torch
+from apex import _softmax
+from apex.transformer.enums import AttnMaskType
+from kiln import InvalidError
+from torch import Tensor
+
+MaskFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+def _forward(ctx: Any, x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    y = _softmax.forward(x, mask, scale, causal)
+    ctx.save_for_backward(y)
+    ctx.scale, ctx.causal = scale, causal
+    return y
+
+
+@once_differentiable
+def _backward(ctx: Any, dy: Tensor) -> Tensor:
+    return _softmax.backward(dy, ctx.saved_tensors[0], ctx.scale, ctx.causal)
+
+
+class ScaledSoftmax(Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, scale: float) -> Tensor:
+        return _forward(ctx, inputs, None, scale, causal=False)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
+        return _backward(ctx, dy), None
+
+
+class ScaledUpperTriangMaskedSoftmax(ScaledSoftmax):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, scale: float) -> Tensor:
+        _softmax.require_square(inputs)
+        return _forward(ctx, inputs, None, scale, causal=True)
+
+
+class ScaledMaskedSoftmax(Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+        return _forward(ctx, inputs, mask, scale, causal=False)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
+        return _backward(ctx, dy), None, None
+
+
+def _as_autocast_asks(scores: Tensor) -> Tensor:
+    device = scores.device.type
+    if device in ("cuda", "cpu") and torch.is_autocast_enabled(device) and scores.dtype == torch.float32:
+        return scores.to(torch.get_autocast_dtype(device))
+    return scores
+
+
+def scaled_masked_softmax(inputs: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    y: Tensor = ScaledMaskedSoftmax.apply(_as_autocast_asks(inputs), mask, scale)
+    return y
+
+
+def scaled_upper_triang_masked_softmax(inputs: Tensor, _: Tensor | None, scale: float) -> Tensor:
+    y: Tensor = ScaledUpperTriangMaskedSoftmax.apply(_as_autocast_asks(inputs), scale)
+    return y
+
+
+GenericScaledMaskedSoftmax = ScaledMaskedSoftmax
+generic_scaled_masked_softmax = scaled_masked_softmax
+
+
+class FusedScaleMaskSoftmax(torch.nn.Module):
+    """Scales, masks and takes the softmax: in one kernel if fusion is asked for and the input is 16-bit.
+
+    The kernel ignores `mask_func`, and the causal kernel ignores the mask too.
+    """
+
+    def __init__(
+        self,
+        input_in_fp16: bool,
+        input_in_bf16: bool,
+        attn_mask_type: AttnMaskType,
+        scaled_masked_softmax_fusion: bool,
+        mask_func: MaskFunction,
+        softmax_in_fp32: bool,
+        scale: float | None,
+    ) -> None:
+        super().__init__()
+        if input_in_fp16 and input_in_bf16:
+            raise InvalidError("input_in_fp16 and input_in_bf16 exclude each other")
+        if scale is not None and not softmax_in_fp32:
+            raise InvalidError("a scale needs softmax_in_fp32")
+        if scaled_masked_softmax_fusion and not isinstance(attn_mask_type, AttnMaskType):
+            raise InvalidError(
+                f"Invalid attn_mask_type. It must be an AttnMaskType, but is {attn_mask_type!r}"
+            )
+        self.input_in_fp16, self.input_in_bf16 = input_in_fp16, input_in_bf16
+        self.input_in_float16 = input_in_fp16 or input_in_bf16
+        self.attn_mask_type = attn_mask_type
+        self.scaled_masked_softmax_fusion = scaled_masked_softmax_fusion
+        self.mask_func = mask_func
+        self.softmax_in_fp32 = softmax_in_fp32
+        self.scale = scale
+
+    get_batch_per_block = staticmethod(scaled_masked_softmax_cuda.get_batch_per_block)
+
+    def is_kernel_available(self, mask: Tensor | None, b: int, np: int, sq: int, sk: int) -> bool:
+        fits = sq == sk or self.attn_mask_type != AttnMaskType.causal
+        return bool(self.scaled_masked_softmax_fusion and self.input_in_float16 and fits)
+
+    def forward(self, input: Tensor, mask: Tensor | None) -> Tensor:
+        if input.dim() != 4:
+            raise InvalidError(
+                f"input has shape {tuple(input.shape)}, but must be (batch, heads, queries, keys)"
+            )
+        fuses = self.is_kernel_available(mask, *input.shape)
+        return (self.forward_fused_softmax if fuses else self.forward_torch_softmax)(input, mask)
+
+    def forward_fused_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
+        is_causal = self.attn_mask_type == AttnMaskType.causal
+        softmax = scaled_upper_triang_masked_softmax if is_causal else scaled_masked_softmax
+        return softmax(input, mask, 1.0 if self.scale is None else self.scale)
+
+    def forward_torch_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
+        widens = self.input_in_float16 and self.softmax_in_fp32
+        scores = input.float() if widens else input
+        scores = scores if self.scale is None else scores * self.scale
+        shares = (scores if mask is None else self.mask_func(scores, mask)).softmax(-1)
+        return shares.to(torch.float16 if self.input_in_fp16 else torch.bfloat16) if widens else shares
+
+
+class GenericFusedScaleMaskSoftmax(FusedScaleMaskSoftmax):
+    """With a padding mask. As in Apex, it fuses whatever `scaled_masked_softmax_fusion` says."""
+
+    def __init__(
+        self,
+        input_in_fp16: bool,
+        input_in_bf16: bool,
+        scaled_masked_softmax_fusion: bool,
+        mask_func: MaskFunction,
+        softmax_in_fp32: bool,
+        scale: float | None,
+    ) -> None:
+        super().__init__(
+            input_in_fp16, input_in_bf16, AttnMaskType.padding, True, mask_func, softmax_in_fp32, scale
+        )
+
+    def is_kernel_available(self, mask: Tensor | None, b: int, np: int, sq: int, sk: int) -> bool:
+        return self.scaled_masked_softmax_fusion
