@@ -68,3 +68,50 @@ DEVICE void admit_later_kernels() {
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+
+/* Starts to copy 4, 8 or 16 aligned bytes from global to shared memory. Before sm_80 the copy is at once. */
+template <typename Access> DEVICE void copy_async(Access *shared, const Access *global) {
+#if __CUDA_ARCH__ >= 800
+    const uint32_t to = (uint32_t)__cvta_generic_to_shared(shared);
+    if constexpr (sizeof(Access) == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(sizeof(Access))
+                     : "memory");
+#else
+    *shared = *global;
+#endif
+}
+
+/* Makes a group of the copies that this thread has started since the last group. */
+DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/* Waits for all of this thread's groups but the latest PENDING. */
+template <int PENDING> DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+DEVICE void prefetch_to_l2(const void *global) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+/* For data that is read once, and should not push other data out of L1. */
+DEVICE uint4 load_past_l1(const uint4 *global) {
+    uint4 bits;
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(global)
+                 : "memory");
+    return bits;
+}
+
+/* Makes the compiler derive values from `word` afresh, rather than keep earlier ones in registers. */
+DEVICE void forget_derived(uint32_t &word) {
+    asm volatile("" : "+r"(word));
+}

@@ -9,13 +9,13 @@
 #define RSTD_OF(rows) " rstd=f32[" #rows "]:uniform(0.5,2)"
 #define STATISTICS(rows) " mean=f32[" #rows "]" RSTD_OF(rows)
 
-/* One shape, forward and backward. */
+/* One shape, forward and backward. `inputs` follows x, so it may start with modifiers for x alone. */
 #define BOTH_WAYS(name, flags, x, inputs, forward, backward)                                                 \
     KILN_CASE("norm.forward", name, "x=" x inputs forward, 2e-6, flags),                                     \
-        KILN_CASE("norm.backward", name, "x=" x " dout=" x inputs backward, 1e-5, flags)
+        KILN_CASE("norm.backward", name, "dout=" x " x=" x inputs backward, 1e-5, flags)
 #define LAYER(name, flags, dtype, rows, width)                                                               \
-    BOTH_WAYS(name, flags, MATRIX(dtype, rows, width), AFFINE(dtype, width), " mean=auto rstd=auto",         \
-              STATISTICS(rows) " dweight=auto dbias=auto")
+    BOTH_WAYS(name, flags, MATRIX(dtype, rows, width), ":normal(1,1)" AFFINE(dtype, width),                  \
+              " mean=auto rstd=auto", STATISTICS(rows) " dweight=auto dbias=auto")
 #define ROOT_MEAN(name, flags, dtype, rows, width)                                                           \
     BOTH_WAYS(name, flags, MATRIX(dtype, rows, width), SCALE(dtype, width) " rms=true", " rstd=auto",        \
               RSTD_OF(rows) " dweight=auto")
@@ -33,7 +33,7 @@ const kiln_case norm_cases[] = {
     ROOT_MEAN("rms", 0, bf16, 70, 760),
     WITH_RESIDUAL("residual", 0, bf16, 21, 4096),
 
-    BOTH_WAYS("far_from_zero", 0, "f32[5,1200]:normal(1e6,1)", "", " mean=auto rstd=auto",
+    BOTH_WAYS("far_from_zero", 0, "f32[5,1200]", ":normal(1e6,1)", " mean=auto rstd=auto",
               " mean=f32[5]:values(1e6)" RSTD_OF(5)),
     BOTH_WAYS("strided", 0, "f64[3,4,5,6]:strides(1,-400,3,20)",
               " normalized_shape=(5,6) weight=f64[5,6]:order(1,0)", "",

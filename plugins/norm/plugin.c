@@ -179,9 +179,12 @@ static const kiln_schema ops[] = {KILN_SCHEMA("norm.forward", "LayerNorm or RMSN
                                               backward_params, check_backward, describe_backward),
                                   {0}};
 
-static const kiln_provider providers[] = {KILN_PROVIDER("norm.forward", "norm.cpu", KILN_CPU, cpu_forward),
-                                          KILN_PROVIDER("norm.backward", "norm.cpu", KILN_CPU, cpu_backward),
-                                          {0}};
+static const kiln_provider providers[] = {
+    KILN_PROVIDER("norm.forward", "norm.cpu", KILN_CPU, cpu_forward),
+    KILN_PROVIDER("norm.backward", "norm.cpu", KILN_CPU, cpu_backward),
+    KILN_PROVIDER("norm.forward", "norm.cuda", KILN_CUDA, cuda_forward, forward_tuning),
+    KILN_PROVIDER("norm.backward", "norm.cuda", KILN_CUDA, cuda_backward, backward_tuning),
+    {0}};
 
 const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {
     static const kiln_plugin plugin = KILN_PLUGIN("norm", ops, providers, norm_cases);

@@ -1,0 +1,62 @@
+/* What the host passes to the norm kernels. For C and for CUDA. */
+#ifndef KILN_NORM_ARGUMENTS_H
+#define KILN_NORM_ARGUMENTS_H
+
+#include "kiln/divisor.h"
+
+/* A tensor's 16, and one more when none of them counts rows. */
+enum { MOST_AXES = 17 };
+
+/* The shape that a call's tensors share. Axes that they all lay end to end are merged. Those that count rows
+ * come first, innermost first, and then those that count columns. */
+typedef struct table {
+    uint32_t rows, width;
+    divisor axes[MOST_AXES];
+} table;
+
+typedef struct table_view {
+    void *data;
+    int64_t strides[MOST_AXES];
+} table_view;
+
+/* One number for each row. */
+typedef struct statistic {
+    void *data;
+    int64_t stride;
+} statistic;
+
+/* In both precisions, because a GeForce converts from double slowly. */
+typedef struct scalar {
+    double f64;
+    float f32;
+} scalar;
+
+typedef struct forward_arguments {
+    scalar eps, per_width;
+    statistic mean, rstd;
+    table shape;
+    table_view x, residual, weight, bias, out, sum;
+} forward_arguments;
+
+enum { ROW_SUMS = 3 };
+
+typedef struct backward_arguments {
+    scalar smallest_weight, per_width;
+    statistic mean, rstd;
+    uint32_t first_row, end_row; /* the rows of this launch */
+    void *row_sums;              /* [end_row - first_row][ROW_SUMS], where rows are cut into slabs */
+    void *partials[2];           /* of dweight and dbias: [blocks along y][width] */
+    table shape;
+    table_view x, dout, dsum, weight, bias, dx, dresidual;
+} backward_arguments;
+
+enum { TOTALS_COLUMNS = 32, TOTALS_THREADS = 512 };
+
+typedef struct totals_arguments {
+    uint32_t count;
+    const void *partials[2];
+    table shape;
+    table_view dweight, dbias;
+} totals_arguments;
+
+#endif

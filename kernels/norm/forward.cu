@@ -1,0 +1,109 @@
+/* out = (x - mean) rstd weight + bias, with rstd = 1 / sqrt(variance + eps). With a residual, x stands for
+ * their rounded sum.
+ *
+ * A team takes one row, and holds it in registers, K_STEPS vectors to a thread. A row too wide for that has
+ * K_STEPS at 0, and is read again in each pass. */
+#include "norm/team.cuh"
+
+typedef real<element<K_X>> number;
+typedef vector_of<K_RESIDUAL ? K_RESIDUAL : K_X> input;
+
+template <typename T> DEVICE packed<T, K_VECTOR> load_once(const T *from) {
+    if constexpr (K_BYPASS && sizeof(T) * K_VECTOR == 16) {
+        packed_accesses<T, K_VECTOR> both;
+        both.pieces[0] = load_past_l1((const uint4 *)from);
+        return both.vector;
+    }
+    return load<K_VECTOR>(from);
+}
+
+struct operands {
+    vector_of<K_X> x;
+    vector_of<K_RESIDUAL> residual;
+
+    DEVICE void read(const forward_arguments &a, uint32_t row, int64_t column) {
+        x = load_once(at<K_X>(a.shape, a.x, row, column));
+        if constexpr (K_RESIDUAL != 0)
+            residual = load_once(at<K_RESIDUAL>(a.shape, a.residual, row, column));
+    }
+
+    DEVICE input sum() const {
+#if K_RESIDUAL
+        number sums[K_VECTOR];
+        UNROLL for (int i = 0; i < K_VECTOR; i++) sums[i] = (number)item(x, i) + (number)item(residual, i);
+        return rounded<element<K_RESIDUAL>>(sums);
+#else
+        return x;
+#endif
+    }
+};
+
+KERNEL(THREADS, 1024 / THREADS) norm_forward(const __grid_constant__ forward_arguments a) {
+    await_earlier_kernels();
+    admit_later_kernels();
+    const uint32_t row = blockIdx.x * K_TEAMS + my_team();
+    const bool has_row = K_TEAMS == 1 || row < a.shape.rows;
+    const number per_width = value_of<number>(a.per_width);
+
+    operands held[K_STEPS ? K_STEPS : 1];
+    if (K_STEPS && has_row)
+        for_my_vectors<K_STEPS>(0, a.shape.width,
+                                [&](int step, int64_t column) { held[step].read(a, row, column); });
+    const auto pass = [&](auto visit) {
+        if (has_row)
+            for_my_vectors<K_STEPS>(0, a.shape.width, [&](int step, int64_t column) {
+                if (!K_STEPS)
+                    held[0].read(a, row, column);
+                visit(held[step].sum(), column);
+            });
+    };
+
+    /* The mean is `rough` + `drift`. The second is what rounding cost the first, and matters when the mean
+     * dwarfs the spread. */
+    number rough = 0, moments[2] = {};
+    if constexpr (!K_RMS) {
+        pass([&](const input &x, int64_t) { UNROLL for (int i = 0; i < K_VECTOR; i++) rough += item(x, i); });
+        sum_over_team<1>(&rough, 0);
+        rough *= per_width;
+    }
+    pass([&](const input &x, int64_t) {
+        UNROLL for (int i = 0; i < K_VECTOR; i++) {
+            const number deviation = item(x, i) - rough;
+            moments[0] += deviation * deviation;
+            moments[1] += deviation;
+        }
+    });
+    sum_over_team<K_RMS ? 1 : 2>(moments, 1);
+    /* A true division, so that a constant row gives exactly 0. */
+    const number drift = K_RMS ? 0 : moments[1] / (number)max(a.shape.width, 1u);
+    const number variance = (K_RMS ? moments[0] : moments[0] - moments[1] * drift) * per_width;
+    const number rstd = rsqrt((variance < 0 ? 0 : variance) + value_of<number>(a.eps));
+
+    pass([&](const input &x, int64_t column) {
+        vector_of<K_WEIGHT> weight;
+        vector_of<K_BIAS> bias;
+        number out[K_VECTOR];
+        if constexpr (K_WEIGHT != 0)
+            weight = load<K_VECTOR>(at<K_WEIGHT>(a.shape, a.weight, column));
+        if constexpr (K_BIAS != 0)
+            bias = load<K_VECTOR>(at<K_BIAS>(a.shape, a.bias, column));
+        UNROLL for (int i = 0; i < K_VECTOR; i++) {
+            out[i] = (item(x, i) - rough - drift) * rstd;
+            if constexpr (K_WEIGHT != 0)
+                out[i] *= (number)item(weight, i);
+            if constexpr (K_BIAS != 0)
+                out[i] += (number)item(bias, i);
+        }
+#if K_RESIDUAL
+        if (a.sum.data)
+            store(at<K_RESIDUAL>(a.shape, a.sum, row, column), x);
+#endif
+        store(at<K_OUT>(a.shape, a.out, row, column), rounded<element<K_OUT>>(out));
+    });
+    if (has_row && my_lane() == 0) {
+        if (a.mean.data)
+            ((number *)a.mean.data)[row * a.mean.stride] = rough + drift;
+        if (a.rstd.data)
+            ((number *)a.rstd.data)[row * a.rstd.stride] = rstd;
+    }
+}

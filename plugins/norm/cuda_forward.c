@@ -1,0 +1,52 @@
+#include "plan.h"
+
+enum { VECTORS, THREADS, BYPASS };
+
+const kiln_tuning forward_tuning[] = {
+    KILN_TUNING("vectors", 2, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
+    KILN_TUNING("threads", 128, "64 128 256 512", "Threads in a block, unless one row needs more"),
+    KILN_TUNING("bypass", 1, "0 1", "Read rows past L1"),
+    {0}};
+
+static const kiln_kernel forward = KILN_KERNEL(
+    "norm_forward", "norm/forward.cu", norm_sources,
+    "X RESIDUAL WEIGHT BIAS OUT RMS ROW_AXES COLUMN_AXES VECTOR LANES TEAMS STEPS BYPASS", kernel_options);
+
+kiln_status cuda_forward(const kiln_call *call) {
+    const kiln_tensor *x = tensor_at(call, X), *residual = tensor_at(call, RESIDUAL);
+    const kiln_tensor *weight = tensor_at(call, WEIGHT), *bias = tensor_at(call, BIAS);
+    const kiln_tensor *out = tensor_at(call, FORWARD_OUT);
+    forward_arguments a = {.eps = scalar_of(call->args[EPS].as.real),
+                           .mean = statistic_of(tensor_at(call, FORWARD_MEAN)),
+                           .rstd = statistic_of(tensor_at(call, FORWARD_RSTD))};
+    const operand operands[] = {{x, &a.x},       {residual, &a.residual}, {weight, &a.weight},
+                                {bias, &a.bias}, {out, &a.out},           {tensor_at(call, SUM), &a.sum}};
+    const table_plan layout = plan_table(call, operands, sizeof operands / sizeof *operands, &a.shape);
+    a.per_width = scalar_of(1 / (double)most(a.shape.width, 1));
+
+    /* A thread has 64 registers, and half of them can hold the row. */
+    const int64_t bytes = kiln_dtype_bytes(x->dtype), vector_bytes = layout.vector * bytes;
+    const int64_t held_bytes = most(4, bytes + (residual ? kiln_dtype_bytes(residual->dtype) : 0));
+    const int64_t most_steps = least(128 / (layout.vector * held_bytes), layout.column_axes ? 4 : 16);
+    const team_plan team =
+        plan_teams(a.shape.width / layout.vector,
+                   (team_limits){least(call->tuning[VECTORS] * 16 / vector_bytes, least(most_steps, 8)),
+                                 most_steps, call->tuning[THREADS], 1024});
+
+    const int32_t constants[] = {(int32_t)x->dtype,
+                                 dtype_or_zero(residual),
+                                 dtype_or_zero(weight),
+                                 dtype_or_zero(bias),
+                                 (int32_t)out->dtype,
+                                 is_set(call, RMS),
+                                 layout.row_axes,
+                                 layout.column_axes,
+                                 layout.vector,
+                                 team.lanes,
+                                 team.teams,
+                                 team.steps,
+                                 team.steps && call->tuning[BYPASS]};
+    const kiln_launch shape =
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(a.shape.rows, team.teams)}, {team.lanes * team.teams});
+    return kiln_launch_with(call, &forward, constants, &shape, &a);
+}
