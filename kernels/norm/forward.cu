@@ -74,8 +74,9 @@ KERNEL(THREADS, 1024 / THREADS) norm_forward(const __grid_constant__ forward_arg
         }
     });
     sum_over_team<K_RMS ? 1 : 2>(moments, 1);
-    /* A true division, so that a constant row gives exactly 0. */
-    const number drift = K_RMS ? 0 : moments[1] / (number)max(a.shape.width, 1u);
+    /* The quotient is refined, so that a constant row gives exactly 0. */
+    const number guess = moments[1] * per_width;
+    const number drift = K_RMS ? 0 : fma(fma(-guess, (number)a.shape.width, moments[1]), per_width, guess);
     const number variance = (K_RMS ? moments[0] : moments[0] - moments[1] * drift) * per_width;
     const number rstd = rsqrt((variance < 0 ? 0 : variance) + value_of<number>(a.eps));
 

@@ -5,29 +5,40 @@
 #include <kiln/elements.h>
 #include <math.h>
 
-/* Spares the usual row a division for each element. */
-static bool has_dense_rows(const kiln_tensor *tensor, int32_t axes) {
+/* Where a row starts, if it has no gaps. That spares the usual row a division for each element. */
+static bool find_dense_row(const kiln_tensor *tensor, matrix size, int64_t row, int64_t *start) {
     int64_t stride = 1;
-    for (int32_t axis = tensor->ndim - 1; axis >= tensor->ndim - axes; stride *= tensor->shape[axis--])
+    for (int32_t axis = tensor->ndim - 1; axis >= tensor->ndim - size.axes; stride *= tensor->shape[axis--])
         if (tensor->shape[axis] > 1 && kiln_stride(tensor, axis) != stride)
             return false;
+    *start = kiln_offset(tensor, row * size.width);
     return true;
 }
 
 /* An omitted tensor reads as `otherwise`. */
 static void read_row(const kiln_tensor *tensor, matrix size, int64_t row, double *values, double otherwise) {
-    const bool is_dense = tensor && size.width && has_dense_rows(tensor, size.axes);
-    const int64_t first = row * size.width, start = is_dense ? kiln_offset(tensor, first) : 0;
-    for (int64_t i = 0; i < size.width; i++)
-        values[i] =
-            tensor ? kiln_get(tensor, is_dense ? start + i : kiln_offset(tensor, first + i)) : otherwise;
+    int64_t start = 0;
+    const bool is_dense = tensor && find_dense_row(tensor, size, row, &start);
+    if (!tensor)
+        for (int64_t i = 0; i < size.width; i++)
+            values[i] = otherwise;
+    else if (is_dense && tensor->dtype == KILN_F32)
+        for (int64_t i = 0; i < size.width; i++)
+            values[i] = ((const float *)kiln_data(tensor))[start + i];
+    else
+        for (int64_t i = 0; i < size.width; i++)
+            values[i] = kiln_get(tensor, is_dense ? start + i : kiln_offset(tensor, row * size.width + i));
 }
 
 static void write_row(const kiln_tensor *tensor, matrix size, int64_t row, const double *values) {
-    const bool is_dense = tensor && size.width && has_dense_rows(tensor, size.axes);
-    const int64_t first = row * size.width, start = is_dense ? kiln_offset(tensor, first) : 0;
-    for (int64_t i = 0; tensor && i < size.width; i++)
-        kiln_set(tensor, is_dense ? start + i : kiln_offset(tensor, first + i), values[i]);
+    int64_t start = 0;
+    const bool is_dense = tensor && find_dense_row(tensor, size, row, &start);
+    if (is_dense && tensor->dtype == KILN_F32)
+        for (int64_t i = 0; i < size.width; i++)
+            ((float *)kiln_data(tensor))[start + i] = (float)values[i];
+    else if (tensor)
+        for (int64_t i = 0; i < size.width; i++)
+            kiln_set(tensor, is_dense ? start + i : kiln_offset(tensor, row * size.width + i), values[i]);
 }
 
 static void write_statistic(const kiln_tensor *tensor, int64_t row, double value) {

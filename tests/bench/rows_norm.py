@@ -10,7 +10,7 @@ from timing import BF16, F32, Workload, compiled, eager_us, late, rand, row
 LIGER = "liger_kernel.ops."
 
 
-def norm_rows(rows, cols):
+def norm_rows(rows, cols, neighbour=False):
     size, shape = 2 * rows * cols, (cols,)
 
     def forward_inputs():
@@ -50,7 +50,7 @@ def norm_rows(rows, cols):
     }
 
     def add(op, passes, inputs, call, alternative):
-        @row(f"norm.{op}.{rows}x{cols}")
+        @row(f"norm.{op}.{rows}x{cols}", neighbour)
         def _():
             norm = import_module("fused_layer_norm_cuda")
             return Workload(
@@ -80,6 +80,44 @@ def norm_rows(rows, cols):
 
 for rows, cols in [(524288, 128), (65536, 768), (16384, 4096), (4096, 16384)]:
     norm_rows(rows, cols)
+
+
+for rows, cols in [(32768, 1152), (12000, 5120), (512, 4096), (32768, 1001), (2048, 32768)]:
+    norm_rows(rows, cols, neighbour=True)
+
+
+def residual_rows(kind, rows, cols):
+    """A training step moves x, the residual and two results forward; then the sum, two gradients and dx."""
+    size, shape, parameters = 2 * rows * cols, (cols,), 2 if kind == "layer" else 1
+
+    def plain(x, residual, *affine):
+        total = x + residual
+        return getattr(F, f"{kind}_norm")(total, shape, *affine, eps=1e-5), total
+
+    def train(forward):
+        def step(dout, dsum, *inputs):
+            inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+            return torch.autograd.grad(forward(*inputs), inputs, (dout, dsum))
+
+        return step
+
+    def add(op, matrices, passes, wrap):
+        @row(f"residual.{kind}_{op}.{rows}x{cols}")
+        def _():
+            fused = getattr(import_module("kiln.torch.norm"), f"add_{kind}_norm")
+            return Workload(
+                bytes=passes * size,
+                inputs=lambda: (*rand(matrices, rows, cols), *rand(parameters, cols)),
+                call=wrap(lambda x, residual, *affine: fused(x, residual, shape, *affine)),
+                peers={"eager": wrap(plain), "compiled": wrap(compiled(plain))},
+            )
+
+    add("fwd", 2, 4, lambda forward: forward)
+    add("train", 4, 8, train)
+
+
+residual_rows("layer", 65536, 768)
+residual_rows("rms", 16384, 4096)
 
 
 @row("host.rms_norm")

@@ -1,0 +1,221 @@
+"""Apex's LayerNorm and RMSNorm, as functions and as modules."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Optional
+
+from torch.jit import is_scripting  # type: ignore[attr-defined]
+
+import torch
+from apex.normalization._functions import (
+    FusedLayerNormAffineFunction,
+    FusedLayerNormAffineMixedDtypesFunction,
+    FusedLayerNormFunction,
+    FusedRMSNormAffineFunction,
+    FusedRMSNormAffineMixedDtypesFunction,
+    FusedRMSNormFunction,
+)
+from kiln.torch.norm import normalize
+from torch import Tensor
+
+__all__ = [
+    "FusedLayerNorm",
+    "FusedLayerNormAffineFunction",
+    "FusedLayerNormAffineMixedDtypesFunction",
+    "FusedLayerNormFunction",
+    "FusedRMSNorm",
+    "FusedRMSNormAffineFunction",
+    "FusedRMSNormAffineMixedDtypesFunction",
+    "FusedRMSNormFunction",
+    "MixedFusedLayerNorm",
+    "MixedFusedRMSNorm",
+    "fused_layer_norm",
+    "fused_layer_norm_affine",
+    "fused_rms_norm",
+    "fused_rms_norm_affine",
+    "manual_rms_norm",
+    "mixed_dtype_fused_layer_norm_affine",
+    "mixed_dtype_fused_rms_norm_affine",
+]
+
+
+def _lowered(tensor: Any) -> Any:
+    if tensor is None or tensor.dtype is torch.float64 or not tensor.is_floating_point():
+        return tensor
+    return tensor.to(torch.get_autocast_dtype("cuda"))
+
+
+def _norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    shape: Sequence[int],
+    eps: float,
+    memory_efficient: bool,
+    rms: bool,
+    mixed: bool,
+) -> Tensor:
+    """With `mixed`, the result has the weight's dtype."""
+    if torch.is_autocast_enabled() and x.is_cuda:
+        x, weight, bias = _lowered(x), _lowered(weight), _lowered(bias)
+    dtype = weight.dtype if mixed and weight is not None else None
+    return normalize(x, shape, weight, bias, eps, rms, dtype, memory_efficient)
+
+
+def fused_layer_norm(
+    input: Tensor, normalized_shape: Sequence[int], eps: float = 1e-6, memory_efficient: bool = False
+) -> Tensor:
+    return _norm(input, None, None, normalized_shape, eps, memory_efficient, rms=False, mixed=False)
+
+
+def fused_layer_norm_affine(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    normalized_shape: Sequence[int],
+    eps: float = 1e-6,
+    memory_efficient: bool = False,
+) -> Tensor:
+    return _norm(input, weight, bias, normalized_shape, eps, memory_efficient, rms=False, mixed=False)
+
+
+def mixed_dtype_fused_layer_norm_affine(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    normalized_shape: Sequence[int],
+    eps: float = 1e-6,
+    memory_efficient: bool = False,
+) -> Tensor:
+    return _norm(input, weight, bias, normalized_shape, eps, memory_efficient, rms=False, mixed=True)
+
+
+def fused_rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], eps: float = 1e-6, memory_efficient: bool = False
+) -> Tensor:
+    return _norm(input, None, None, normalized_shape, eps, memory_efficient, rms=True, mixed=False)
+
+
+def fused_rms_norm_affine(
+    input: Tensor,
+    weight: Tensor,
+    normalized_shape: Sequence[int],
+    eps: float = 1e-6,
+    memory_efficient: bool = False,
+) -> Tensor:
+    """The result has the weight's dtype, which T5 relies on."""
+    return _norm(input, weight, None, normalized_shape, eps, memory_efficient, rms=True, mixed=True)
+
+
+mixed_dtype_fused_rms_norm_affine = fused_rms_norm_affine
+
+
+# TorchScript cannot read `Tensor | None` before Python 3.10.
+def manual_rms_norm(
+    input: Tensor,
+    normalized_shape: list[int],
+    weight: Optional[Tensor],  # noqa: UP045
+    eps: float,
+) -> Tensor:
+    """RMSNorm in plain PyTorch. It rounds to a 16-bit weight's dtype before it scales, as T5 does."""
+    wide = input if input.dtype == torch.float64 else input.float()
+    axes = [-1 - axis for axis in range(len(normalized_shape))]
+    normal = wide * (wide.square().mean(axes, keepdim=True) + eps).rsqrt()
+    if weight is None:
+        return normal
+    return weight * (normal.to(weight.dtype) if weight.element_size() == 2 else normal)
+
+
+class _FusedNorm(torch.nn.Module):
+    if TYPE_CHECKING:  # TorchScript would fail to read these
+        weight: Tensor
+        bias: Tensor
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        memory_efficient: bool = False,
+    ) -> None:
+        super().__init__()
+        sizes: Any = (
+            [normalized_shape] if isinstance(normalized_shape, numbers.Integral) else normalized_shape
+        )
+        self.normalized_shape = torch.Size(sizes)
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        self.memory_efficient = memory_efficient
+        for name in self._initial_values():
+            values = torch.nn.Parameter(torch.empty(self.normalized_shape)) if elementwise_affine else None
+            self.register_parameter(name, values)
+        self.reset_parameters()
+
+    def _initial_values(self) -> dict[str, float]:
+        return {"weight": 1}
+
+    def reset_parameters(self) -> None:
+        if self.elementwise_affine:
+            for name, value in self._initial_values().items():
+                torch.nn.init.constant_(getattr(self, name), value)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+
+
+class FusedLayerNorm(_FusedNorm):
+    """torch.nn.LayerNorm. With `memory_efficient`, the backward pass works from the result, not the input."""
+
+    def _initial_values(self) -> dict[str, float]:
+        return {"weight": 1, "bias": 0}
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias, shape = self.weight, self.bias, self.normalized_shape
+        if is_scripting():
+            return torch.nn.functional.layer_norm(input, shape, weight, bias, self.eps)
+        return _norm(input, weight, bias, shape, self.eps, self.memory_efficient, False, False)
+
+
+class FusedRMSNorm(_FusedNorm):
+    """RMSNorm, whose result has the weight's dtype. `memory_efficient` is as for FusedLayerNorm."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, shape = self.weight, self.normalized_shape
+        if is_scripting():
+            return manual_rms_norm(input, list(shape), weight, self.eps)
+        return _norm(input, weight, None, shape, self.eps, self.memory_efficient, True, True)
+
+
+class _AlwaysAffine(_FusedNorm):
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        *,
+        memory_efficient: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if "elementwise_affine" in kwargs:
+            message = f"{type(self).__name__} always has a weight, and takes no elementwise_affine"
+            if not kwargs["elementwise_affine"]:
+                raise RuntimeError(message)
+            warnings.warn(message, stacklevel=2)
+        super().__init__(normalized_shape, eps, True, memory_efficient)
+
+
+class MixedFusedLayerNorm(_AlwaysAffine, FusedLayerNorm):
+    """FusedLayerNorm, whose result has the weight's dtype."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias, shape = self.weight, self.bias, self.normalized_shape
+        if is_scripting():
+            normal = torch.nn.functional.layer_norm(input, shape, None, None, self.eps)
+            return torch.addcmul(bias, normal, weight).to(weight.dtype)
+        return _norm(input, weight, bias, shape, self.eps, self.memory_efficient, False, True)
+
+
+class MixedFusedRMSNorm(_AlwaysAffine, FusedRMSNorm):
+    """FusedRMSNorm that always has a weight."""

@@ -1,0 +1,220 @@
+"""LayerNorm and RMSNorm for PyTorch, alone or fused with a residual add. See docs/norm.md."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch.autograd import forward_ad
+
+import torch
+from kiln import NEW, UnsupportedError
+from kiln.torch import DISPATCHER, bind, is_compiling, quick_apply, route
+from kiln.torch import _norm_formulas as formulas
+from torch import Tensor
+
+__all__ = ["AddLayerNorm", "AddRMSNorm", "NormFunction", "add_layer_norm", "add_rms_norm", "normalize"]
+
+_run_forward = bind("norm.forward", returns="out mean rstd sum")
+_run_backward = bind("norm.backward", returns="dx dweight dbias dresidual")
+
+
+def _dense(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """The kernels take any strides, but a copy is faster than gaps within a row."""
+    return x if x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1) else x.contiguous()
+
+
+def _output(like: Tensor, dtype: torch.dtype | None) -> Tensor | None:
+    """None leaves it to the bound op, which is faster."""
+    return None if dtype is None or dtype is like.dtype else like.new_empty(like.shape, dtype=dtype)
+
+
+def _needs_formulas(way: int, x: Tensor) -> bool:
+    return way == DISPATCHER or not (x.is_cuda or x.is_cpu) or forward_ad._current_level >= 0
+
+
+def _differentiate(
+    ctx: Any, dout: Tensor, dsum: Tensor | None = None, wants_dresidual: bool = False
+) -> tuple[Tensor | None, ...]:
+    """dx, dweight, dbias and dresidual. The first three arguments of `forward` are x, weight and bias."""
+    x, weight, bias, mean, rstd = ctx.saved_tensors
+    shape, eps, rms, from_output, x_dtype = ctx.options
+    _, wants_dweight, wants_dbias = ctx.needs_input_grad[:3]
+    if torch.is_grad_enabled():
+        if from_output:
+            raise UnsupportedError("norm: create_graph=True needs memory_efficient=False")
+        dx, dweight, dbias = formulas.gradients(x, weight, dout, shape, eps, rms)
+        dx = dx if dsum is None else dx + dsum
+        return dx, dweight if wants_dweight else None, dbias if wants_dbias else None, dx
+    dx, dweight, dbias, dresidual = _run_backward(
+        *(_dense(x, shape), weight, bias, shape, eps, rms),
+        *(_dense(dout, shape), mean, rstd, from_output, None if dsum is None else _dense(dsum, shape)),
+        _output(x, x_dtype),
+        NEW if wants_dweight else None,
+        NEW if wants_dbias else None,
+        NEW if wants_dresidual and x_dtype is not x.dtype else None,
+    )
+    return dx, dweight, dbias, dx if dresidual is None else dresidual
+
+
+class NormFunction(torch.autograd.Function):
+    """The eager part of `normalize`. A subclass's `forward` may omit bias, or both weight and bias."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        shape: Sequence[int],
+        eps: float,
+        rms: bool,
+        dtype: torch.dtype | None,
+        memory_efficient: bool,
+    ) -> Tensor:
+        wanted_mean = None if rms or memory_efficient else NEW
+        out, mean, rstd, _ = _run_forward(
+            _dense(x, shape), weight, bias, shape, eps, rms, None, _output(x, dtype), wanted_mean, NEW
+        )
+        ctx.save_for_backward(out if memory_efficient else x, weight, bias, mean, rstd)
+        ctx.options = shape, eps, rms, memory_efficient, x.dtype
+        return out  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        return *_differentiate(ctx, dout)[:3], None, None, None, None, None
+
+
+class _AddNormFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        shape: Sequence[int],
+        eps: float,
+        rms: bool,
+        residual: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        out, mean, rstd, total = _run_forward(
+            x, weight, bias, shape, eps, rms, residual, None, None if rms else NEW, NEW, NEW
+        )
+        ctx.save_for_backward(total, weight, bias, mean, rstd)
+        ctx.options = shape, eps, rms, False, x.dtype
+        ctx.set_materialize_grads(False)
+        return out, total
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor | None, dsum: Tensor | None) -> tuple[Tensor | None, ...]:
+        if dout is None:
+            return dsum, None, None, None, None, None, dsum
+        dx, dweight, dbias, dresidual = _differentiate(ctx, dout, dsum, ctx.needs_input_grad[6])
+        return dx, dweight, dbias, None, None, None, dresidual
+
+
+_norm_with_autograd = quick_apply(NormFunction)
+_add_norm_with_autograd = quick_apply(_AddNormFunction)
+
+
+def normalize(
+    x: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    rms: bool = False,
+    dtype: torch.dtype | None = None,
+    memory_efficient: bool = False,
+) -> Tensor:
+    """LayerNorm, or with `rms` RMSNorm, over the last axes of x. The result has `dtype`, by default x's.
+
+    With `memory_efficient`, the backward pass works from the result, so x is not kept. It divides by the
+    weight, which should therefore stay clear of zero.
+    """
+    shape = normalized_shape
+    way = DISPATCHER if is_compiling() else route(x, weight, bias)
+    if _needs_formulas(way, x):
+        return formulas.normalize(x, weight, bias, shape, eps, rms).to(dtype or x.dtype)
+    x = _dense(x, shape)
+    if way:
+        out: Tensor = _norm_with_autograd(x, weight, bias, shape, eps, rms, dtype, memory_efficient)
+    else:
+        out = _run_forward(x, weight, bias, shape, eps, rms, None, _output(x, dtype))[0]
+    return out
+
+
+def _add_and_normalize(
+    x: Tensor,
+    residual: Tensor | None,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    rms: bool,
+) -> tuple[Tensor, Tensor]:
+    if residual is None:
+        return normalize(x, shape, weight, bias, eps, rms), x
+    if residual.dtype is not x.dtype:
+        residual = residual.to(torch.promote_types(x.dtype, residual.dtype))
+    way = DISPATCHER if is_compiling() else route(x, weight, bias, residual)
+    # The kernels compute in fp64 only for an fp64 x.
+    if _needs_formulas(way, x) or (residual.dtype is torch.float64 and x.dtype is not torch.float64):
+        formulas.check_shape("residual", residual.shape, x.shape)
+        total = x + residual
+        return normalize(total, shape, weight, bias, eps, rms, x.dtype), total
+    inputs = _dense(x, shape), weight, bias, shape, eps, rms, _dense(residual, shape)
+    if way:
+        out, total = _add_norm_with_autograd(*inputs)
+    else:
+        out, _, _, total = _run_forward(*inputs, None, None, None, NEW)
+    return out, total
+
+
+def add_layer_norm(
+    x: Tensor,
+    residual: Tensor | None,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> tuple[Tensor, Tensor]:
+    """The LayerNorm of x + residual, in x's dtype, and x + residual itself. None adds nothing."""
+    return _add_and_normalize(x, residual, normalized_shape, weight, bias, eps, False)
+
+
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor | None,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float = 1e-5,
+) -> tuple[Tensor, Tensor]:
+    """The RMSNorm of x + residual, in x's dtype, and x + residual itself. None adds nothing."""
+    return _add_and_normalize(x, residual, normalized_shape, weight, None, eps, True)
+
+
+class AddLayerNorm(torch.nn.LayerNorm):
+    """torch.nn.LayerNorm, called as `out, residual = norm(x, residual)`."""
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        return add_layer_norm(x, residual, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class AddRMSNorm(torch.nn.RMSNorm):
+    """torch.nn.RMSNorm, called as `out, residual = norm(x, residual)`. `eps` is 1e-5 by default."""
+
+    eps: float
+
+    def __init__(
+        self,
+        normalized_shape: int | list[int] | torch.Size,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(normalized_shape, eps, elementwise_affine, device, dtype)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        return add_rms_norm(x, residual, self.normalized_shape, self.weight, self.eps)
