@@ -116,7 +116,7 @@ DEVICE void save_partial(const backward_arguments &a, const column_sums &mine, v
         __syncthreads();
         store(by_team + threadIdx.x * K_VECTOR, pack<number, K_VECTOR>(mine[step]));
         __syncthreads();
-        _Pragma("unroll 1") for (uint32_t i = threadIdx.x; i < STEP_WIDTH; i += THREADS) {
+        ROLLED for (uint32_t i = threadIdx.x; i < STEP_WIDTH; i += THREADS) {
             const uint32_t column = (blockIdx.x + step) * STEP_WIDTH + i;
             number total = 0;
             _Pragma("unroll 8") for (int team = 0; team < K_TEAMS; team++) total +=
@@ -133,7 +133,7 @@ KERNEL(THREADS, 1) norm_backward(const __grid_constant__ backward_arguments a) {
     const uint32_t stride = gridDim.y * K_TEAMS, first = a.first_row + blockIdx.y * K_TEAMS;
     operands held;
     column_sums dweight = {}, dbias = {};
-    _Pragma("unroll 1") for (int stage = 0; stage < K_STAGES; stage++)
+    ROLLED for (int stage = 0; stage < K_STAGES; stage++)
         request(a, held, first + my_team() + stage * stride, stage);
     summary next = summary_of(a, first + my_team());
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torch.jit._trace import is_tracing
+
 import torch
 from kiln import InvalidError
-from kiln.torch._framework import internals
 from torch import Tensor
 
 
@@ -20,7 +21,7 @@ def _row_axes(shape: Sequence[int]) -> list[int]:
 
 def check_shape(name: str, actual: Sequence[int], wanted: Sequence[int]) -> None:
     """PyTorch would broadcast what the kernels refuse. Under torch.jit.trace, sizes are tensors."""
-    if not internals._is_tracing() and tuple(actual) != tuple(wanted):
+    if not is_tracing() and tuple(actual) != tuple(wanted):
         raise InvalidError(f"norm: {name} has shape {tuple(actual)}, but must have shape {tuple(wanted)}")
 
 
