@@ -122,7 +122,7 @@ static void add_file(search *state, const char *file) {
     const char *prefix = library_kinds[state->library].prefix;
     if (!read_version(path_name(real.text), prefix, &added->major, &added->minor))
         read_version(path_name(file), prefix, &added->major, &added->minor);
-    if (state->library == NVRTC && added->minor < 0)
+    if (state->library == NVRTC && (added->minor < 0 || added->major == 11)) /* 11.2 to 11.8 share a name */
         os_list(path_parent(real.text).text, note_builtins, added);
     *end = added;
 }

@@ -91,9 +91,12 @@ $(DEPS)/python-windows/python.exe:
 $(DEPS)/actionlint/bin/actionlint:
 	@$(call conda_into,$(DEPS)/actionlint,actionlint shellcheck)
 
+# Without its preloader, Wine does not start if Linux happens to put the heap at an address that Windows fixes.
+WINE_PACKAGES := /usr/lib/wine/wine64:wine64 /usr/lib/wine/wine64-preloader:wine64-preloader
+
 # They are not named test_*.py, since a plain pytest would take them up without what they need. The tests of
 # one file must run one at a time, because some of them change Wine's drive C.
-platform_checks = tools/need 'wine64|wine|/usr/lib/wine/wine64:wine64' cmake:cmake pkg-config:pkg-config && \
+platform_checks = tools/need $(WINE_PACKAGES) cmake:cmake pkg-config:pkg-config && \
     JOBS=$(JOBS) PYTHONPATH="$(CURDIR)/$(DEPS)/pytest" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 tools/wine --hold \
     python3 -m pytest -q -p xdist.plugin -n $(JOBS) --dist loadfile $(1:%=tests/platforms/check_%.py) $(PYTEST_ARGS)
 

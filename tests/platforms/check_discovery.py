@@ -262,14 +262,14 @@ def test_doctor_advises_against_ptx_and_matches_nvjitlink_to_nvrtc(windows):
 
 
 def test_doctors_command_sets_a_broken_plugin_aside(system):
-    plugin = system.folder / "it's mine" / f"broken{system.suffix}"
+    plugin = system.folder.parent / "it's mine" / f"broken{system.suffix}"
     plugin.parent.mkdir()
     plugin.write_bytes(NOT_A_LIBRARY)
     system.settings["plugins.path"] = system.path(plugin.parent)
     [problem] = system.json("doctor", status=1)["problems"]
     assert problem["problem"].startswith(f"The plugin {system.path(plugin)} did not load: ")
     command = problem["remedy"].partition("go without it: ")[2]
-    system.environment["COMMAND"] = command  # Wine would quote an argument anew
-    system.run(*(("cmd", "/c", "%COMMAND%") if system.name == "windows" else ("sh", "-c", command)))
+    (system.folder / "mend.bat").write_text(command + "\n")
+    system.run(*(("cmd", "/c") if system.name == "windows" else ("sh",)), "mend.bat")
     assert not system.json("doctor")["problems"]
     assert plugin.with_name(plugin.name + ".off").read_bytes() == NOT_A_LIBRARY

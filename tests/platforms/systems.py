@@ -24,6 +24,7 @@ def run(*command, status=0, **options):
         **options,
     )
     assert result.returncode == status, result.stdout[-4000:] + result.stderr[-4000:]
+    print(result.stderr[-4000:], end="")  # shown if the test fails later
     return result.stdout
 
 
@@ -55,9 +56,9 @@ class System:
 
     def has_gpu(self, architecture, driver):
         major, minor = map(int, driver.split("."))
-        self.settings["libraries.driver"] = self.path(self.fixture("fake_driver"))
-        self.environment["MOCK_ARCHITECTURE"] = str(architecture)
-        self.environment["MOCK_DRIVER_VERSION"] = str(major * 1000 + minor * 10)
+        self.settings["libraries.driver"] = self.path(self.fixture("stand_in_driver"))
+        self.environment["STAND_IN_ARCHITECTURE"] = str(architecture)
+        self.environment["STAND_IN_DRIVER"] = str(major * 1000 + minor * 10)
 
     def run(self, *command, **options):
         return run(*self.launcher, *command, env=self.environment, **{"cwd": self.folder, **options})
