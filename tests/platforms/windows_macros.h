@@ -1,6 +1,10 @@
 /* Comes before every file in the portability check. Microsoft's SDK claims these names, and a host that
  * includes <windows.h> first has them as macros, although MinGW and Wine leave some out. */
+#include <stdint.h>
 #include <stdlib.h>
+
+/* Microsoft has this, and the headers that stand in for theirs do not. */
+intmax_t imaxabs(intmax_t value);
 
 #undef min
 #undef max
