@@ -35,7 +35,9 @@ def test_the_command_finds_the_nvrtc_of_its_environment(user):
     command = user.venv / "Scripts/kiln.exe"
     report = json.loads(user.run(command, "doctor", "--json"))
     [nvrtc] = [row for row in report["libraries"] if row["library"] == "nvrtc" and row["chosen"]]
-    assert nvrtc["source"] == "Kiln's Python environment"
+    assert nvrtc["path"].startswith(user.path(user.venv))
+    native = user.venv / user.site_packages / "kiln/native/kiln.exe"
+    assert "(Kiln's Python environment)" in user.run(native, "doctor")
     assert len(report["plugins"]) == len(list(ROOT.glob("plugins/**/plugin.c")))
     user.run(command, "no-such-command", status=2)
 

@@ -75,6 +75,7 @@ def test_processes_that_race_for_a_long_cache_folder_leave_one_sound_entry(windo
 def test_the_driver_never_comes_from_the_working_directory_or_path(windows):
     shutil.copy(windows.fixture("stand_in_driver"), windows.folder / "nvcuda.dll")
     windows.add_to_path(windows.folder)
+    windows.set(CUDA_PATH=windows.install_stand_in("nvrtc", "12.8", "toolkit"))
     assert windows.json("doctor")["devices"] == []
     windows.settings["libraries.driver"] = "nvcuda.dll"
     assert windows.json("doctor")["devices"]
