@@ -122,7 +122,7 @@ static void holds_no_lock_during_a_callback(void) {
     options.message = wait_in_message;
     options.listener = all;
     all->kiln = opened(&options);
-    waits = 0;
+    waits = all->failures[0] = 0; /* `open` may have had a warning */
     REQUIRE_OK(api->add_plugin(all->kiln.runtime, &probe_plugin));
     prepare_fill(all->kiln, 0);
     REQUIRE_OK(api->configure(all->kiln.runtime, "elsewhere.work", "tile", "1"));
