@@ -1,8 +1,8 @@
 /* A driver that is absent, old or failing. The fake one serves for nothing else. */
 #include "probe.h"
 
+#include "../fixtures/fake_driver.h"
 #include "cuda_api.h"
-#include "fake_driver.h"
 
 #define FIXTURE(name) built_file("tests/fixtures/" name OS_LIBRARY_SUFFIX).text
 

@@ -90,8 +90,9 @@ static void compiles_a_variant_once_for_all(void) {
     if (!can_compile())
         return;
     crowd all = {.kiln = probe_engine(SETTINGS({"kiln", "cache", "none"}))};
+    const size_t earlier = strlen(test_messages());
     run_crowd(&all, use_variants);
-    CHECK(occurrences(test_messages(), "compiled fill") == VARIANTS);
+    CHECK(occurrences(test_messages() + earlier, "compiled fill") == VARIANTS);
 }
 
 /* ---- A callback may wait for another thread that is calling Kiln, as one in Python does ---- */
