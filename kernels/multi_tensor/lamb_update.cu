@@ -19,7 +19,7 @@ struct lamb_update : plain_rule {
 
     DEVICE void operator()(elements &one) {
         /* The norm is that of the update as it is stored. */
-        one.result = widen(narrow<stored<RESULT>>(moments.add(one, scale * one.grad)));
+        one.result = as_stored<RESULT>(moments.add(one, scale * one.grad));
         params.add(one.param);
         updates.add(one.result);
     }

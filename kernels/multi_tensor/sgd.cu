@@ -14,7 +14,8 @@ struct sgd : plain_rule {
         const scalar keep = known<scalar>(options.first.keep), gain = known<scalar>(options.first.gain);
         scalar update = scale * one.grad + known<scalar>(options.early_decay) * one.param;
         if constexpr (HAS<FIRST>) {
-            one.first = options.first_step ? update : keep * one.first + gain * update;
+            /* The step follows the momentum as it is stored, as PyTorch's does. */
+            one.first = as_stored<FIRST>(options.first_step ? update : keep * one.first + gain * update);
             update = options.nesterov ? update + keep * one.first : one.first;
         }
         one.param -= lr * (update + known<scalar>(options.late_decay) * one.param);

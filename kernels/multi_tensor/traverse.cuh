@@ -23,6 +23,10 @@ template <> constexpr int POSITION<0> = 0;
 constexpr int VECTOR = 16 / K_WIDEST;
 using scalar = either<K_WIDEST == 8, double, float>;
 
+template <int LIST> DEVICE scalar as_stored(scalar value) {
+    return widen(narrow<stored<LIST>>(value));
+}
+
 /* An absent list reads as zero. */
 struct elements {
     scalar grad, param, first, second, result;
@@ -142,7 +146,7 @@ template <int N> struct pieces {
             elements one = {grad[i], param[i], first[i], second[i], 0};
             rule(one);
             param.changed[i] = one.param;
-            copy.changed[i] = one.param;
+            copy.changed[i] = as_stored<PARAM>(one.param);
             first.changed[i] = one.first;
             second.changed[i] = one.second;
             result.changed[i] = one.result;

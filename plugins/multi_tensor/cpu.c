@@ -34,6 +34,14 @@ static double larger(double a, double b) {
     return a > b || isnan(a) ? a : b;
 }
 
+static double as_stored(const visit *at, int32_t list, double value) {
+    const kiln_dtype dtype = at->work->lists[list][at->item].dtype;
+    return dtype == KILN_F16    ? kiln_from_f16(kiln_to_f16(value))
+           : dtype == KILN_BF16 ? kiln_from_bf16(kiln_to_bf16(value))
+           : dtype == KILN_F32  ? (float)value
+                                : value;
+}
+
 static void axpby(visit *at, const settings *o, double *x) {
     if (o->checks_grad)
         flag_unless_finite(o->overflow, x[GRAD]);
@@ -61,7 +69,7 @@ static void descend(const settings *o, double *x, double update) {
 static void sgd(visit *at, const settings *o, double *x) {
     double update = o->scale.value * x[GRAD] + o->early_decay.value * x[PARAM];
     if (at->work->lists[FIRST]) {
-        x[FIRST] = o->first_step ? update : blend(&o->first, x[FIRST], update);
+        x[FIRST] = as_stored(at, FIRST, o->first_step ? update : blend(&o->first, x[FIRST], update));
         update = o->nesterov ? update + o->first.keep.value * x[FIRST] : x[FIRST];
     }
     descend(o, x, update);
@@ -93,18 +101,11 @@ static void novograd(visit *at, const settings *o, double *x) {
     descend(o, x, x[FIRST] / at->first_bias / (o->normalizes_early ? 1 : q));
 }
 
-static double as_stored(kiln_dtype dtype, double value) {
-    return dtype == KILN_F16    ? kiln_from_f16(kiln_to_f16(value))
-           : dtype == KILN_BF16 ? kiln_from_bf16(kiln_to_bf16(value))
-                                : value;
-}
-
 static void lamb_update(visit *at, const settings *o, double *x) {
     const double norm = o->grad_norm.value, limit = o->max_grad_norm.value;
     const double decay = o->decays.data ? entry(o->decays, at->item) : o->late_decay.value;
     const double grad = o->scale.value * x[GRAD] / (norm > limit ? norm / limit : 1);
-    x[RESULT] =
-        as_stored(at->work->lists[RESULT][at->item].dtype, adam_update(at, o, x, grad) + decay * x[PARAM]);
+    x[RESULT] = as_stored(at, RESULT, adam_update(at, o, x, grad) + decay * x[PARAM]);
     at->sums[0] += x[PARAM] * x[PARAM];
     at->sums[1] += x[RESULT] * x[RESULT];
 }
@@ -141,9 +142,8 @@ static void visit_item(visit *at) {
             at->x[list] = tensor && list < COPY ? kiln_get(tensor, offsets[list]) : 0;
         }
         rules[work->rule].apply(at, &work->options, at->x);
-        /* A copy is of the parameter as it is stored. */
-        const bool is_single = work->lists[PARAM] && work->lists[PARAM][at->item].dtype == KILN_F32;
-        at->x[COPY] = is_single ? (float)at->x[PARAM] : at->x[PARAM];
+        if (work->lists[COPY])
+            at->x[COPY] = as_stored(at, PARAM, at->x[PARAM]);
         for (int32_t list = rules[work->rule].writes_param ? PARAM : FIRST; list < LISTS; list++)
             if (work->lists[list])
                 kiln_set(&work->lists[list][at->item], offsets[list], at->x[list]);
@@ -162,10 +162,11 @@ kiln_status cpu_pass(const kiln_call *call, const pass *work) {
     const settings *o = &work->options;
     /* The only number that stays in memory on the CPU is the overflow flag, as `skip`. */
     const bool skips = o->skip.device ? *(const int32_t *)o->skip.device != 0 : o->skip.value != 0;
+    const double first_bias = bias_of(o, &o->first), second_bias = bias_of(o, &o->second);
     double total = 0;
     (void)call;
     for (uint32_t item = 0; item < work->count; item++) {
-        visit at = {work, item, bias_of(o, &o->first), bias_of(o, &o->second), {0}, {0}};
+        visit at = {work, item, first_bias, second_bias, {0}, {0}};
         if (!skips)
             visit_item(&at);
         total += at.sums[0];

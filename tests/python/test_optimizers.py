@@ -389,3 +389,14 @@ def test_what_we_lack_does_not_import(name):
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module(f"apex.{name}")
     assert not hasattr(apex, name)
+
+
+def test_sgd_steps_along_the_momentum_as_stored(device):
+    """1 + 2^-11 rounds to 1 in fp16, so the second step is 1 and leaves nothing."""
+    param = torch.ones(1, dtype=F16, device=device, requires_grad=True)
+    optimizer = FusedSGD([param], lr=1, momentum=0.5)
+    for grad in (2**-10, 1):
+        param.data.fill_(1)
+        param.grad = torch.full_like(param, grad)
+        optimizer.step()
+    assert param.item() == 0
