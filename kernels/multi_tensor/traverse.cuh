@@ -92,7 +92,7 @@ struct place {
         uint64_t rest = ours.start + index;
         UNROLL for (int list = 0; list < POSITION<LISTS>; list++) offsets[list] = K_STRIDED ? 0 : index;
         const uint64_t *shape = ours.record + RECORD_ADDRESSES + POSITION<LISTS>;
-        _Pragma("unroll 1") for (uint32_t axis = 0; K_STRIDED && axis < ours.axes; axis++) {
+        ROLLED for (uint32_t axis = 0; K_STRIDED && axis < ours.axes; axis++) {
             const uint64_t outer = rest < shape[axis] ? 0 : rest / shape[axis];
             const int64_t position = rest - outer * shape[axis];
             UNROLL for (int list = 0; list < POSITION<LISTS>; list++) offsets[list] +=
@@ -163,7 +163,7 @@ template <int N> struct pieces {
 template <int N, int DEPTH, typename Rule>
 DEVICE void walk(const share &ours, uint32_t begin, uint32_t end, Rule &rule) {
     constexpr int STEP = K_THREADS * N;
-    _Pragma("unroll 1") for (uint32_t index = begin + threadIdx.x * N; index < end; index += DEPTH * STEP) {
+    ROLLED for (uint32_t index = begin + threadIdx.x * N; index < end; index += DEPTH * STEP) {
         pieces<N> held[DEPTH];
         UNROLL for (int i = 0; i < DEPTH; i++) {
             if (index + i * STEP < end)
