@@ -10,10 +10,10 @@
 /* The four passes of a training step. `weight` is a tensor, and `more` any other arguments. */
 #define TRAINING(name, x, dy, channels, weight, more, flags)                                                 \
     CASE("statistics", name, "x=" x more, flags),                                                            \
-        CASE("forward", name, NORMALIZED(x, channels) " weight=" weight " bias=" weight more, flags),        \
+        CASE("forward", name, NORMALIZED(x, channels) more " weight=" weight " bias=" weight, flags),        \
         CASE("reduce", name,                                                                                 \
              NORMALIZED(x, channels) " dy=" dy " weight=" weight " dweight=auto dbias=auto" more, flags),    \
-        CASE("backward", name, NORMALIZED(x, channels) " dy=" dy " weight=" weight SUMS(channels) more,      \
+        CASE("backward", name, NORMALIZED(x, channels) SUMS(channels) " dy=" dy " weight=" weight more,      \
              flags)
 #define BENCHMARK(name, x, channels, more)                                                                   \
     TRAINING(name, x, x, channels, "f32[" #channels "]", more, KILN_BENCHMARK)

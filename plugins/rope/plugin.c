@@ -82,26 +82,26 @@ static kiln_status check_sequences(const kiln_call *call) {
 static const rope_form forms[][2] = {{{SEQUENCES, false}, {SEQUENCES, true}},
                                      {{PACKED, false}, {PACKED, true}},
                                      {{IMAGE, false}, {IMAGE, true}}};
-#define FORM(layout, backward) .user = (void *)&forms[layout][backward]
+#define FORM(layout, backward) ((void *)&forms[layout][backward])
 
 static const kiln_schema ops[] = {
     KILN_SCHEMA("rope.forward", "Rotary position embedding", forward_params, check_sequences,
-                FORM(SEQUENCES, 0)),
+                .user = FORM(SEQUENCES, 0)),
     KILN_SCHEMA("rope.backward", "The gradient of rope.forward", backward_params, check_sequences,
-                FORM(SEQUENCES, 1)),
+                .user = FORM(SEQUENCES, 1)),
     KILN_SCHEMA("rope.forward_packed", "Rotary embedding whose positions restart with each sequence",
-                forward_packed_params, check_rotation, FORM(PACKED, 0)),
+                forward_packed_params, check_rotation, .user = FORM(PACKED, 0)),
     KILN_SCHEMA("rope.backward_packed", "The gradient of rope.forward_packed", backward_packed_params,
-                check_rotation, FORM(PACKED, 1)),
+                check_rotation, .user = FORM(PACKED, 1)),
     KILN_SCHEMA("rope.forward_2d", "Rotary embedding of an image, by row and by column", forward_2d_params,
-                check_rotation, FORM(IMAGE, 0)),
+                check_rotation, .user = FORM(IMAGE, 0)),
     KILN_SCHEMA("rope.backward_2d", "The gradient of rope.forward_2d", backward_2d_params, check_rotation,
-                FORM(IMAGE, 1)),
+                .user = FORM(IMAGE, 1)),
     {0}};
 
 #define PROVIDERS(op, layout, backward)                                                                      \
-    KILN_PROVIDER(op, "rope.cpu", KILN_CPU, cpu_rotate, FORM(layout, backward)),                             \
-        KILN_PROVIDER(op, "rope.cuda", KILN_CUDA, cuda_rotate, rope_tuning, FORM(layout, backward))
+    KILN_PROVIDER(op, "rope.cpu", KILN_CPU, cpu_rotate, .user = FORM(layout, backward)),                     \
+        KILN_PROVIDER(op, "rope.cuda", KILN_CUDA, cuda_rotate, rope_tuning, .user = FORM(layout, backward))
 
 static const kiln_provider providers[] = {PROVIDERS("rope.forward", SEQUENCES, 0),
                                           PROVIDERS("rope.backward", SEQUENCES, 1),

@@ -81,7 +81,7 @@ class FusedRoPE2DFunc(Function):
 
 def fused_apply_rotary_pos_emb(t: Tensor, freqs: Tensor, transpose_output_memory: bool = False) -> Tensor:
     """Rotates `t`, (length, batch, heads, dim), by the fp32 angles `freqs`, (length, 1, 1, rotary)."""
-    y: Tensor = FusedRoPEFunc.apply(t, freqs, transpose_output_memory)
+    y: Tensor = FusedRoPEFunc.apply(t, freqs, transpose_output_memory)  # type: ignore[no-untyped-call]
     return y
 
 
@@ -89,13 +89,13 @@ def fused_apply_rotary_pos_emb_cached(
     t: Tensor, cos_: Tensor, sin_: Tensor, transpose_output_memory: bool = False
 ) -> Tensor:
     """The same, from the angles' cosines and sines."""
-    y: Tensor = FusedRoPECachedFunc.apply(t, cos_, sin_, transpose_output_memory)
+    y: Tensor = FusedRoPECachedFunc.apply(t, cos_, sin_, transpose_output_memory)  # type: ignore[no-untyped-call]
     return y
 
 
 def fused_apply_rotary_pos_emb_thd(t: Tensor, cu_seqlens: Tensor, freqs: Tensor) -> Tensor:
     """Rotates packed sequences, (tokens, heads, dim), that start at the int32 offsets `cu_seqlens`."""
-    y: Tensor = FusedRoPETHDFunc.apply(t, cu_seqlens, freqs)
+    y: Tensor = FusedRoPETHDFunc.apply(t, cu_seqlens, freqs)  # type: ignore[no-untyped-call]
     return y
 
 
@@ -103,5 +103,5 @@ def fused_apply_rotary_pos_emb_2d(
     t: Tensor, img_h: int, img_w: int, cos_h: Tensor, sin_h: Tensor, cos_w: Tensor, sin_w: Tensor
 ) -> Tensor:
     """Rotates `t`, (batch, img_h * img_w, heads, dim): half its channels by row, and half by column."""
-    y: Tensor = FusedRoPE2DFunc.apply(t, img_h, img_w, cos_h, sin_h, cos_w, sin_w)
+    y: Tensor = FusedRoPE2DFunc.apply(t, img_h, img_w, cos_h, sin_h, cos_w, sin_w)  # type: ignore[no-untyped-call]
     return y

@@ -64,12 +64,12 @@ def _as_autocast_asks(scores: Tensor) -> Tensor:
 
 
 def scaled_masked_softmax(inputs: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    y: Tensor = ScaledMaskedSoftmax.apply(_as_autocast_asks(inputs), mask, scale)
+    y: Tensor = ScaledMaskedSoftmax.apply(_as_autocast_asks(inputs), mask, scale)  # type: ignore[no-untyped-call]
     return y
 
 
 def scaled_upper_triang_masked_softmax(inputs: Tensor, _: Tensor | None, scale: float) -> Tensor:
-    y: Tensor = ScaledUpperTriangMaskedSoftmax.apply(_as_autocast_asks(inputs), scale)
+    y: Tensor = ScaledUpperTriangMaskedSoftmax.apply(_as_autocast_asks(inputs), scale)  # type: ignore[no-untyped-call]
     return y
 
 
