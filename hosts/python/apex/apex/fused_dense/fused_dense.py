@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from torch.nn.functional import gelu, linear
@@ -58,8 +59,8 @@ class FusedDenseGeluDenseFunc(torch.autograd.Function):
     def forward(
         ctx: Any, input: Tensor, weight1: Tensor, bias1: Tensor | None, weight2: Tensor, bias2: Tensor | None
     ) -> Tensor:
-        out: Tensor
-        hidden, out, gelu_input = _dense.gelu_forward(input, weight1, weight2, bias1, bias2, NEW, NEW, NEW)
+        results: Sequence[Tensor] = _dense.gelu_forward(input, weight1, weight2, bias1, bias2, NEW, NEW, NEW)
+        hidden, out, gelu_input = results
         ctx.save_for_backward(input, weight1, bias1, weight2, bias2, hidden, gelu_input)
         return out
 

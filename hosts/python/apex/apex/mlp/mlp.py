@@ -36,8 +36,8 @@ class MlpFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, bias: int, activation: int, *args: Tensor) -> Tensor:
         weights, biases = _dense.split_layers(bias, args[1:])
-        out: Tensor
-        out, hidden = _dense.mlp_forward(args[0], weights, activation, biases, NEW, NEW)
+        results: Sequence[Tensor] = _dense.mlp_forward(args[0], weights, activation, biases, NEW, NEW)
+        out, hidden = results
         # Without an activation the result is not read again, so the caller may change it in place.
         ctx.save_for_backward(out if activation else None, hidden, *args)
         ctx.bias, ctx.activation = bias, activation
