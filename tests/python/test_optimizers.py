@@ -400,3 +400,20 @@ def test_sgd_steps_along_the_momentum_as_stored(device):
         param.grad = torch.full_like(param, grad)
         optimizer.step()
     assert param.item() == 0
+
+
+@every_optimizer
+def test_training_goes_on_after_a_refused_step(make):
+    params = parameters("cpu")
+    expected = twins(params)
+    optimizer, reference = make(params, lr=0.125), make(expected, lr=0.125)
+    group = optimizer.param_groups[0]
+    for either in (optimizer, reference):
+        either.param_groups[0]["dampening"] = 0.5
+    group["weight_decay"], decay = "none", group["weight_decay"]
+    with pytest.raises(RuntimeError, match="weight_decay"):
+        train(optimizer, params, [0])
+    group["weight_decay"] = decay
+    train(optimizer, params, range(2))
+    train(reference, expected, range(2))
+    assert_same(params, expected)

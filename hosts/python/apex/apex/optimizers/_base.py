@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Optional
 
 import kiln
 import torch
-from apex.optimizers._shards import is_distributed, local_shards
+from apex.optimizers._shards import dtensor_type, local_shards
 from kiln.torch import DISPATCHER, route
 from torch import Tensor
 
@@ -91,7 +92,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         name = type(self).__name__
         if any(tensor.layout != torch.strided for tensor in tensors):
             raise RuntimeError(f"{name} does not support sparse gradients")
-        if not self._is_elementwise and any(map(is_distributed, tensors)):
+        if not self._is_elementwise and any(isinstance(tensor, dtensor_type()) for tensor in tensors):
             raise RuntimeError(f"{name} does not support DTensors: it needs the norms of whole tensors")
         if len(devices := sorted({str(tensor.device) for tensor in tensors})) > 1:
             raise RuntimeError(f"{name}: the tensors are not on the same device, but on {', '.join(devices)}")
@@ -103,6 +104,16 @@ class FusedOptimizer(torch.optim.Optimizer):
             return op(grads, *args)
         except kiln.KilnError:
             self._explain(grads)
+            raise
+
+    @contextlib.contextmanager
+    def _forgetting_on_error(self, new_params: list[Tensor]) -> Iterator[None]:
+        """For rules whose first step differs: state left by a refused step would pass for a step taken."""
+        try:
+            yield
+        except RuntimeError:
+            for param in new_params:
+                self.state.pop(param, None)
             raise
 
     @torch.no_grad()
@@ -135,7 +146,8 @@ class FusedOptimizer(torch.optim.Optimizer):
     def _batches(self, group: Group, may_have_masters: bool = False) -> list[Batch]:
         params, grads = with_grads(group)
         if may_have_masters:
-            return [self._batch(*part, has) for has, *part in partition(params, grads, self._has_master)]
+            parts = partition(params, grads, self._has_master)
+            return [self._batch(some, their_grads, has) for has, some, their_grads in parts]
         return [self._batch(params, grads)] if params else []
 
     def _masters(self) -> list[Group]:

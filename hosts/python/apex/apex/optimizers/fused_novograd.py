@@ -75,12 +75,12 @@ class FusedNovoGrad(FusedOptimizer):
     def _advance(
         self, group: Group, params: list[Tensor], grads: list[Tensor], norms: Tensor, step: int
     ) -> None:
-        starts = self._is_new(params[0]) and not group["init_zero"]
+        are_new = self._is_new(params[0])
         averages = *group["betas"], group["eps"], step, group["bias_correction"]
         rule = group["lr"], *averages, group["weight_decay"], self.moment_mode, group["grad_averaging"]
-        self._call(
-            ops.novograd, *self._batch(params, grads).lists, norms, *rule, int(group["norm_type"]), starts
-        )
+        norm_rule = int(group["norm_type"]), are_new and not group["init_zero"]
+        with self._forgetting_on_error(params if are_new else []):
+            self._call(ops.novograd, *self._batch(params, grads).lists, norms, *rule, *norm_rule)
 
     def _step_width(
         self, group: Group, is_wide: bool, params: list[Tensor], grads: list[Tensor], step: int

@@ -63,8 +63,9 @@ class FusedSGD(FusedOptimizer):
             rule = group["lr"], group["momentum"], group["dampening"], group["nesterov"]
             decay = group["weight_decay"], self.wd_after_momentum
             for is_new, params, grads in partition(*with_grads(group), self._is_new):
-                lists = self._batch(params, grads).lists
-                self._call(ops.sgd, *lists, *rule, is_new, *decay, 1 / self.most_recent_scale)
+                with self._forgetting_on_error(params if is_new else []):
+                    lists = self._batch(params, grads).lists
+                    self._call(ops.sgd, *lists, *rule, is_new, *decay, 1 / self.most_recent_scale)
         self.most_recent_scale = 1.0
         self.scale_set_by_backward = False
         return loss
