@@ -36,7 +36,7 @@ test: tools
 # The tests find NVRTC in NVIDIA's wheel if the machine has no other. Under ASan the driver cannot map its memory
 # without that option.
 NVRTC_WHEEL := build/deps/nvrtc-linux-13.0
-with_nvrtc = PATH="$$PATH:$(CURDIR)/$(NVRTC_WHEEL)/nvidia/cu13/lib"
+with_nvrtc = PATH="$$PATH:$(CURDIR)/$(NVRTC_WHEEL)/nvidia/cu13/bin"
 
 test-c: all sanitized $(NVRTC_WHEEL)
 	@$(with_nvrtc) ASAN_OPTIONS=protect_shadow_gap=0 build/sanitized/tests/kiln-tests

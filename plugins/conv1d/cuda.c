@@ -26,7 +26,7 @@ const kiln_tuning backward_tuning[] = {
     [WALK_DEPTH] = KILN_TUNING("walk_depth", 6, "4 6 8", WALK_DEPTH_DOC),
     [WALK_LANES] = KILN_TUNING("walk_lanes", 32, "32 64 128", WALK_LANES_DOC),
     [WALK_WAVES] =
-        KILN_TUNING("walk_waves", 1, "1 2 4 8", "Channel-last: how many times the walks fill the card"),
+        KILN_TUNING("walk_waves", 2, "1 2 4 8", "Channel-last: the most times that the walks fill the card"),
     [WALK_BLOCKS] = KILN_TUNING("walk_blocks", 3, "2 3 4",
                                 "Channel-last: blocks to a multiprocessor, which bounds the registers"),
     {0}};

@@ -35,7 +35,7 @@ static bool loads_vectors(const operands *of, const view *tensor, const view *an
 }
 
 /* A chunk is whole rounds of loads. Short ones keep the card's accesses close together in memory, and long
- * ones spread the cost of starting, which ragged rows can least afford. A small input gets short ones. */
+ * ones spread the cost of starting. A small input gets short ones. */
 static int64_t chunk_vectors(const kiln_call *call, const operands *of, int64_t vectors, int64_t round,
                              int64_t most_rounds, bool is_backward) {
     const int64_t resident_warps =
@@ -57,13 +57,14 @@ kiln_status launch_rows(const kiln_call *call, const operands *of, partial_sums 
         vectors |= X_VECTORS;
     if (!sums || loads_vectors(of, &of->dout, anchor, bytes, vector))
         vectors |= DOUT_VECTORS;
-    /* Gathered elements wait in registers of their own, which leaves no room for more tiles. */
-    const bool is_plain = vectors == (X_VECTORS | DOUT_VECTORS | OUT_VECTORS);
-    const int32_t depth = is_plain ? call->tuning[ROW_DEPTH] : 1;
-
     const int64_t row_vectors = divide_up(of->length + (is_shifted ? vector - 1 : 0), vector);
-    const int64_t chunk = chunk_vectors(call, of, of->batch * row_vectors, depth * WARP,
-                                        call->tuning[ROW_ROUNDS] * (is_ragged || !is_plain ? 2 : 1), sums);
+    /* Gathered elements wait in registers of their own, which leaves no room for more tiles. Short ragged
+     * rows share memory sectors with the neighbouring warps' rows, and are written fastest a few at a time.
+     */
+    const bool is_gathered = vectors != (X_VECTORS | DOUT_VECTORS | OUT_VECTORS);
+    const int32_t depth = is_gathered || (is_ragged && row_vectors < WARP) ? 1 : call->tuning[ROW_DEPTH];
+    const int64_t rounds = call->tuning[ROW_ROUNDS] * (is_gathered || tensor_at(call, SEQ_IDX) ? 2 : 1);
+    const int64_t chunk = chunk_vectors(call, of, of->batch * row_vectors, depth * WARP, rounds, sums);
     const int64_t chunks = divide_up(of->batch * row_vectors, chunk),
                   row_chunks = most(row_vectors / chunk, 1);
     rows_args args = {*of,

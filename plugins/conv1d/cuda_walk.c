@@ -5,14 +5,17 @@
 static const kiln_kernel forward_kernel = CONV1D_KERNEL("walk_forward", WALK_NAMES);
 static const kiln_kernel backward_kernel = CONV1D_KERNEL("walk_backward", WALK_NAMES " DFINAL BLOCKS");
 
-/* Below this, what a walk does once would outweigh its steps. */
-enum { FEWEST_STEPS = 8 };
+/* What a walk does once must not outweigh its steps, least of all where the card is full already. */
+enum { FEWEST_STEPS = 8, FEWEST_STEPS_FOR_MORE_WAVES = 128 };
 
 /* Few long walks, in whole waves, since each leaves partial sums and repeats some steps of the next. */
 static int64_t backward_steps(const kiln_call *call, const operands *of, int64_t columns, int32_t depth,
                               int32_t blocks) {
-    const int64_t threads = (int64_t)call->gpu->multiprocessors * blocks * THREADS * call->tuning[WALK_WAVES];
-    const int64_t steps = divide_up(of->length, most(threads / (columns * of->batch), 1)),
+    const int64_t threads = (int64_t)call->gpu->multiprocessors * blocks * THREADS,
+                  walkers = columns * of->batch;
+    const int64_t waves =
+        clamped(walkers * of->length / threads / FEWEST_STEPS_FOR_MORE_WAVES, 1, call->tuning[WALK_WAVES]);
+    const int64_t steps = divide_up(of->length, most(waves * threads / walkers, 1)),
                   past = width_of(call) - 1;
     return round_up(most(steps, FEWEST_STEPS) + past, depth) - past;
 }
