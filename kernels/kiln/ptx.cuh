@@ -101,16 +101,6 @@ DEVICE void prefetch_to_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
-/* For data that is read once, and should not push other data out of L1. */
-DEVICE uint4 load_past_l1(const uint4 *global) {
-    uint4 bits;
-    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-                 : "l"(global)
-                 : "memory");
-    return bits;
-}
-
 /* Makes the compiler derive values from `word` afresh, rather than keep earlier ones in registers. */
 DEVICE void forget_derived(uint32_t &word) {
     asm volatile("" : "+r"(word));

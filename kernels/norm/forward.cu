@@ -8,23 +8,14 @@
 typedef real<element<K_X>> number;
 typedef vector_of<K_RESIDUAL ? K_RESIDUAL : K_X> input;
 
-template <typename T> DEVICE packed<T, K_VECTOR> load_once(const T *from) {
-    if constexpr (K_BYPASS && sizeof(T) * K_VECTOR == 16) {
-        packed_accesses<T, K_VECTOR> both;
-        both.pieces[0] = load_past_l1((const uint4 *)from);
-        return both.vector;
-    }
-    return load<K_VECTOR>(from);
-}
-
 struct operands {
     vector_of<K_X> x;
     vector_of<K_RESIDUAL> residual;
 
     DEVICE void read(const forward_arguments &a, uint32_t row, int64_t column) {
-        x = load_once(at<K_X>(a.shape, a.x, row, column));
+        x = load<K_VECTOR>(at<K_X>(a.shape, a.x, row, column));
         if constexpr (K_RESIDUAL != 0)
-            residual = load_once(at<K_RESIDUAL>(a.shape, a.residual, row, column));
+            residual = load<K_VECTOR>(at<K_RESIDUAL>(a.shape, a.residual, row, column));
     }
 
     DEVICE input sum() const {

@@ -8,7 +8,7 @@ enum { VECTORS, THREADS, STAGES };
 const kiln_tuning backward_tuning[] = {
     KILN_TUNING("vectors", 2, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
     KILN_TUNING("threads", 512, "128 256 512", "Threads in a block, unless one row needs more"),
-    KILN_TUNING("stages", 2, "0 1 2 3", "How many rows ahead a thread reads, as shared memory allows"),
+    KILN_TUNING("stages", 1, "0 1 2 3", "How many rows ahead a thread reads, as shared memory allows"),
     {0}};
 
 enum {
@@ -50,7 +50,7 @@ static backward_plan plan_backward(const kiln_call *call, table_plan layout, int
         held_bytes += round_up(bytes, 4);
         narrowest = bytes ? least(narrowest, bytes) : narrowest;
     }
-    const int64_t most_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 8);
+    const int64_t most_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 16);
     backward_plan plan = {
         .team = plan_teams(width / layout.vector,
                            (team_limits){least(call->tuning[VECTORS] * 16 / narrowest, most_steps),

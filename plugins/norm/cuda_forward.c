@@ -1,16 +1,16 @@
 #include "plan.h"
 
-enum { VECTORS, THREADS, BYPASS };
+enum { VECTORS, THREADS };
 
 const kiln_tuning forward_tuning[] = {
-    KILN_TUNING("vectors", 2, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
-    KILN_TUNING("threads", 128, "64 128 256 512", "Threads in a block, unless one row needs more"),
-    KILN_TUNING("bypass", 1, "0 1", "Read rows past L1"),
+    KILN_TUNING("vectors", 4, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
+    KILN_TUNING("threads", 256, "64 128 256 512", "Threads in a block, unless one row needs more"),
+
     {0}};
 
 static const kiln_kernel forward = KILN_KERNEL(
     "norm_forward", "norm/forward.cu", norm_sources,
-    "X RESIDUAL WEIGHT BIAS OUT RMS ROW_AXES COLUMN_AXES VECTOR LANES TEAMS STEPS BYPASS", kernel_options);
+    "X RESIDUAL WEIGHT BIAS OUT RMS ROW_AXES COLUMN_AXES VECTOR LANES TEAMS STEPS", kernel_options);
 
 kiln_status cuda_forward(const kiln_call *call) {
     const kiln_tensor *x = tensor_at(call, X), *residual = tensor_at(call, RESIDUAL);
@@ -44,8 +44,7 @@ kiln_status cuda_forward(const kiln_call *call) {
                                  layout.vector,
                                  team.lanes,
                                  team.teams,
-                                 team.steps,
-                                 team.steps && call->tuning[BYPASS]};
+                                 team.steps};
     const kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(a.shape.rows, team.teams)}, {team.lanes * team.teams});
     return kiln_launch_with(call, &forward, constants, &shape, &a);
