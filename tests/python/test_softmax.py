@@ -117,7 +117,12 @@ def test_follows_autocast(device):
 @pytest.mark.parametrize("mask_type", AttnMaskType)
 def test_compiles_to_one_graph(device, mask_type):
     torch.compiler.reset()
-    eager = layer(mask_type)
+    softmax = layer(mask_type)
+
+    def eager(x, mask):
+        """PyTorch 2.4 differentiates the second autograd.Function of a chain by tracing through it."""
+        return softmax(softmax(x, mask), mask)
+
     compiled = torch.compile(eager, fullgraph=True, backend="aot_eager")
     for size in (5, 7):
         x = torch.randn(2, 2, size, size).to(device, torch.bfloat16).requires_grad_()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 from kiln.torch import DISPATCHER, bind, define_op, is_compiling, route
 from torch import Tensor
 
+# Each op, with the number of tables that it takes.
 _OPS = {
-    name: bind(f"rope.{name}")
+    way + form: (bind(f"rope.{way}{form}"), tables)
     for way in ("forward", "backward")
-    for name in (way, f"{way}_packed", f"{way}_2d")
+    for form, tables in (("", 3), ("_packed", 2), ("_2d", 4))
 }
 
 
@@ -21,22 +22,38 @@ def _new_result(x: Tensor, batch_major: bool) -> Tensor:
     return x.new_empty(x.shape)
 
 
-def _run(op: str, x: Tensor, tables: Sequence[Tensor | None], batch_major: bool) -> Tensor:
-    result: Tensor = _OPS[op](x, *tables, _new_result(x, True) if batch_major else None)
+def _run(op: str, x: Tensor, batch_major: bool, *tables: Tensor | None) -> Tensor:
+    run, count = _OPS[op]
+    result: Tensor = run(x, *tables[:count], _new_result(x, True) if batch_major else None)
     return result
 
 
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.op, _, ctx.batch_major, *tables = inputs
+    ctx.save_for_backward(*tables)
+
+
+def _transpose(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    way, separator, form = ctx.op.partition("_")
+    op = ("backward" if way == "forward" else "forward") + separator + form
+    return None, _registered(op, dy, ctx.batch_major, *ctx.saved_tensors), *[None] * 5
+
+
+# The op has a gradient of its own, since torch.compile may trace through an autograd.Function around it.
 _registered = define_op(
-    "kiln::rope(str op, Tensor x, Tensor?[] tables, bool batch_major) -> Tensor",
+    "kiln::rope(str op, Tensor x, bool batch_major, Tensor? a, Tensor? b, Tensor? c, Tensor? d) -> Tensor",
     _run,
-    lambda op, x, tables, batch_major: _new_result(x, batch_major),
+    lambda op, x, batch_major, *tables: _new_result(x, batch_major),
+    backward=_transpose,
+    setup_context=_remember,
 )
 
 
 def _rotate(op: str, x: Tensor, *tables: Tensor | None, batch_major: bool = False) -> Tensor:
-    run = _registered if is_compiling() or route(x, *tables) == DISPATCHER else _run
-    result: Tensor = run(op, x, list(tables), bool(batch_major))
-    return result
+    if is_compiling() or route(x, *tables) == DISPATCHER:
+        result: Tensor = _registered(op, x, bool(batch_major), *tables, *[None] * (4 - len(tables)))
+        return result
+    return _run(op, x, batch_major, *tables)
 
 
 def forward(input: Tensor, freqs: Tensor, transpose_output: bool) -> Tensor:

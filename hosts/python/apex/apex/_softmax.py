@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, SupportsFloat
 
-from kiln import InvalidError
+from kiln import InvalidError, UnsupportedError
 from kiln.torch import DISPATCHER, bind, define_op, is_compiling, route
 from torch import Tensor
 
@@ -15,11 +15,32 @@ def _fake(scores: Tensor, *_: Any) -> Tensor:
     return scores.new_empty(scores.shape)
 
 
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(output)
+    ctx.scale, ctx.causal = inputs[2:]
+
+
+def _differentiate(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    return _backward_op(dy, *ctx.saved_tensors, ctx.scale, ctx.causal), None, None, None
+
+
+def _refuse(ctx: Any, _: Tensor) -> None:
+    raise UnsupportedError("the fused softmax has no second derivative")
+
+
+# The op has a gradient of its own, since torch.compile may trace through an autograd.Function around it.
 _forward_op = define_op(
-    "kiln::softmax_forward(Tensor x, Tensor? mask, float scale, bool causal) -> Tensor", _forward, _fake
+    "kiln::softmax_forward(Tensor x, Tensor? mask, float scale, bool causal) -> Tensor",
+    _forward,
+    _fake,
+    backward=_differentiate,
+    setup_context=_remember,
 )
 _backward_op = define_op(
-    "kiln::softmax_backward(Tensor dy, Tensor y, float scale, bool causal) -> Tensor", _backward, _fake
+    "kiln::softmax_backward(Tensor dy, Tensor y, float scale, bool causal) -> Tensor",
+    _backward,
+    _fake,
+    backward=_refuse,
 )
 
 

@@ -113,8 +113,9 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
     get_batch_per_block = staticmethod(scaled_masked_softmax_cuda.get_batch_per_block)
 
     def is_kernel_available(self, mask: Tensor | None, b: int, np: int, sq: int, sk: int) -> bool:
-        fits = sq == sk or self.attn_mask_type != AttnMaskType.causal
-        return bool(self.scaled_masked_softmax_fusion and self.input_in_float16 and fits)
+        if self.attn_mask_type == AttnMaskType.causal and sq != sk:
+            return False
+        return self.scaled_masked_softmax_fusion and self.input_in_float16
 
     def forward(self, input: Tensor, mask: Tensor | None) -> Tensor:
         if input.dim() != 4:
