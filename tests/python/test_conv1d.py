@@ -231,6 +231,14 @@ def test_one_buffer_for_initial_and_final_states(device, ones, with_gradients):
         assert each_channel(torch.autograd.grad(out.sum(), ones)[0]) == [30, 50, 31, 3]
 
 
+def test_states_that_partly_overlap(device, ones):
+    buffer = channels([10, 20, 30, 0, 0], device)
+    out, final = causal_conv1d_fn(
+        channels([1], device), ones, None, None, buffer[..., :3], True, buffer[..., 2:]
+    )
+    assert (each_channel(out), each_channel(final)) == ([61], [20, 30, 1])
+
+
 @pytest.mark.parametrize("shape", [(0, 8, 5), (2, 8, 0)])
 def test_empty_inputs(device, ones, shape):
     x = torch.ones(shape, device=device, requires_grad=True)
@@ -251,4 +259,6 @@ def test_wrong_arguments(device, ones):
     for with_gradients in (False, True):
         with pytest.raises(kiln.InvalidError, match="state holds 2 steps"):
             causal_conv1d_update(x, state, ones.requires_grad_(with_gradients))
+        with pytest.raises(kiln.InvalidError, match="update: state is f16"):
+            causal_conv1d_update(x, x.half(), ones)
     assert each_channel(state) == [1, 2]

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
@@ -71,6 +72,52 @@ def test_missing_derivatives_are_errors(device):
             silu_conv(dual, weight.detach(), bias.detach())
         with pytest.raises(NotImplementedError, match="jvp"):
             causal_conv1d_update(dual, x.new_zeros(2, 8, 4), weight.detach())
+
+
+def test_tangents_are_never_taken_for_zero(device):
+    x, weight, _ = (leaf.detach() for leaf in random_leaves(device))
+    state = x.new_zeros(2, 8, 4)
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(lambda x: causal_conv1d_fn(x, weight), (x,), (x,))
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(lambda x: causal_conv1d_update(x, state.clone(), weight), (x,), (x,))
+    out, ones = causal_conv1d_fn(x.requires_grad_(), weight), torch.ones_like(x)
+    (dx,) = torch.autograd.grad(out, x, ones, retain_graph=True)
+    with forward_ad.dual_level():
+        assert torch.equal(torch.autograd.grad(out, x, ones, retain_graph=True)[0], dx)
+        with pytest.raises(NotImplementedError, match="jvp"):
+            torch.autograd.grad(out, x, forward_ad.make_dual(ones, ones))
+
+
+@pytest.mark.parametrize(
+    "make_state",
+    [
+        lambda pool: pool.unbind()[1],
+        torch.no_grad()(lambda pool: pool[1]),
+        torch.inference_mode()(lambda pool: pool[1].clone()),
+        lambda pool: torch.nn.Parameter(pool[1]),
+        lambda pool: torch.nn.Parameter(pool)[1],
+    ],
+    ids=["unbound", "no_grad view", "inference", "parameter", "view of a parameter"],
+)
+def test_decoding_with_gradients_on_and_a_state_that_autograd_may_not_write(device, make_state):
+    state = make_state(torch.ones(2, 1, 8, 4, device=device))
+    x = torch.full((1, 8), 2.0, device=device, requires_grad=True)
+    outs = [causal_conv1d_update(x, state, torch.ones(8, 4, device=device))[0, 0] for _ in range(2)]
+    assert [(out.item(), out.requires_grad) for out in outs] == [(5, False), (6, False)]
+    assert state.detach()[0, 0].tolist() == [1, 1, 2, 2]
+
+
+def test_gradients_flow_through_a_view_of_a_cache(device):
+    cache, x = torch.zeros(2, 1, 8, 4, device=device), torch.ones(1, 8, device=device, requires_grad=True)
+    sum(causal_conv1d_update(x, cache[1], torch.ones(8, 4, device=device)) for _ in range(2)).sum().backward()
+    assert x.grad.tolist() == [[3] * 8]
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_tracing_real_tensors_records_the_op(pre_dispatch):
+    first, second = ([leaf.detach() for leaf in random_leaves("cpu")] for _ in range(2))
+    assert torch.equal(make_fx(silu_conv, pre_dispatch=pre_dispatch)(*first)(*second), silu_conv(*second))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -210,6 +257,18 @@ def test_compiled_states_and_packing(device, compiler):
         return *random_leaves(device), initial.requires_grad_(), buffer, random_ids(2, 16, device)
 
     assert_compiles_to_the_same(compiler(function, dynamic=True), function, make_inputs)
+
+
+def test_compiled_chunks_keep_their_states_in_the_buffer(device, compiler):
+    def function(x, weight, states):
+        for chunk in x.chunk(2, 2):
+            out, states = causal_conv1d_fn(chunk, weight, None, None, states, True, states)
+        return [out]
+
+    def make_inputs():
+        return *(leaf.detach() for leaf in random_leaves(device)[:2]), random_input((2, 8, 3), F32, device)
+
+    assert_compiles_to_the_same(compiler(function), function, make_inputs)
 
 
 def test_compiled_decoding(device, compiler):

@@ -111,6 +111,8 @@ def test_route():
         assert route(parameter) == DIRECT
     with forward_ad.dual_level():
         assert route(x) == AUTOGRAD
+    with torch.device("cpu"):  # a function mode, as torch.set_default_device leaves on
+        assert route(x) == DIRECT
     with Watcher():
         assert route(x) == DISPATCHER
     assert torch.vmap(lambda item: item * route(item))(x).tolist() == [DISPATCHER] * 2

@@ -7,10 +7,14 @@ static struct {
     array_framework framework;
     object *interceptors; /* functions that give true while something wants to see each op */
     object *is_grad_enabled, *is_forward_grad_enabled, *forward_ad;
+    object *has_function_mode, *has_pre_dispatch_mode;
 } torch;
 
 static int is_intercepted(void) {
-    int intercepted = 0;
+    /* A pre-dispatch trace is slow to ask about, but it always comes with a function mode. */
+    int intercepted = ask(torch.has_function_mode);
+    if (intercepted > 0)
+        intercepted = ask(torch.has_pre_dispatch_mode);
     for (ptrdiff_t i = 0, count = py.PyTuple_Size(torch.interceptors); !intercepted && i < count; i++)
         intercepted = ask(py.PyTuple_GetItem(torch.interceptors, i));
     return intercepted;
@@ -60,5 +64,7 @@ object *new_route(object *self, object *const *args, ptrdiff_t count) {
     torch.is_grad_enabled = shared(args[3]);
     torch.is_forward_grad_enabled = shared(args[4]);
     torch.forward_ad = shared(args[5]);
+    torch.has_function_mode = shared(args[6]);
+    torch.has_pre_dispatch_mode = shared(args[7]);
     return py.PyCFunction_NewEx(&definition, NULL, NULL);
 }

@@ -30,9 +30,10 @@ def is_silu(activation: str | None) -> bool:
 
 def apart_from(initial_states: Tensor | None, final_states: Tensor | None) -> Tensor | None:
     """Lets one buffer carry the states from call to call, which the kernel alone would refuse."""
-    if initial_states is None or final_states is None or initial_states.data_ptr() != final_states.data_ptr():
+    if initial_states is None or final_states is None:
         return initial_states
-    return initial_states.clone()
+    may_overlap = initial_states.untyped_storage().data_ptr() == final_states.untyped_storage().data_ptr()
+    return initial_states.clone() if may_overlap else initial_states
 
 
 def fill(output: Tensor, result: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from causal_conv1d.cpp_functions import (
     causal_conv1d_update_function,
 )
 from kiln import NEW
-from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, is_compiling, quick_apply, route
+from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, has_tangent, is_compiling, quick_apply, route
 from torch import Tensor
 
 __all__ = [
@@ -93,7 +93,8 @@ def causal_conv1d_fn(
             initial_states = initial_states.clone()
         out, final = _ops.forward_op(x, weight, bias, seq_idx, initial_states, silu, return_final_states)
         if return_final_states and final_states_out is not None:
-            _ops.fill(final_states_out, final.detach())
+            filled = _ops.fill(final_states_out, final.detach())
+            final = final if final.requires_grad else filled
         return (out, final) if return_final_states else out
     if not return_final_states:
         return _ops.run_forward(x, weight, bias, seq_idx, initial_states, silu)
@@ -103,13 +104,23 @@ def causal_conv1d_fn(
 
 
 def _needs_gradients(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    requires_grad = any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    return (requires_grad and torch.is_grad_enabled()) or has_tangent(*tensors)
 
 
-def _shapes_fit(state: Tensor, x: Tensor, weight: Tensor) -> bool:
-    """If they do not, the kernel is left to say what is wrong."""
+def _fits(state: Tensor, x: Tensor, weight: Tensor) -> bool:
+    """If it does not, the kernel is left to say what is wrong."""
     fits = x.dim() in (2, 3) and state.dim() == 3 and weight.dim() == 2 and state.shape[:2] == x.shape[:2]
-    return fits and state.shape[2] >= weight.shape[1] - 1
+    return fits and state.shape[2] >= weight.shape[1] - 1 and state.dtype == x.dtype
+
+
+def _autograd_can_record(state: Tensor, x: Tensor) -> bool:
+    """It refuses inference tensors, and writes to a parameter or to a view from unbind or from no_grad."""
+    base = state if state._base is None else state._base
+    if state.is_inference() or x.is_inference() or (base.is_leaf and base.requires_grad):
+        return False
+    views: Any = torch._C._autograd
+    return base is state or bool(views._get_creation_meta(state) == views.CreationMeta.DEFAULT)
 
 
 def _update_with_gradients(
@@ -117,7 +128,7 @@ def _update_with_gradients(
 ) -> Tensor:
     steps = x.unsqueeze(2) if x.dim() == 2 else x
     joined, length = torch.cat([state, steps], 2), state.shape[2]
-    history = joined[:, :, length - weight.shape[1] + 1 : length].to(state.dtype)
+    history = joined[:, :, length - weight.shape[1] + 1 : length]
     out: Tensor = causal_conv1d_fn(steps, weight, bias, initial_states=history, activation=activation)
     state.copy_(joined[:, :, steps.shape[2] :])
     return out.squeeze(2) if x.dim() == 2 else out
@@ -137,7 +148,8 @@ def causal_conv1d_update(
     conv_state is (batch, dim, state_len), with state_len >= width - 1; it shifts left, and x is appended.
     With cache_seqlens, int32 (batch,), it is a ring instead, written from cache_seqlens % state_len. With
     conv_state_indices, int32 (batch,), it is a pool from which each row takes its entry; a negative index
-    gives 0 and changes nothing. A ring or a pool gives no gradients.
+    gives 0 and changes nothing. There are no gradients for a ring, a pool, or a state that autograd may
+    not change in place.
     """
     silu = _ops.is_silu(activation)
     tensors = (x, weight, bias, conv_state, cache_seqlens, conv_state_indices)
@@ -146,6 +158,7 @@ def causal_conv1d_update(
         out: Tensor = _ops.update_for(x)(*tensors, silu)
         return out
     is_plain = cache_seqlens is None and conv_state_indices is None
-    if is_plain and (way == AUTOGRAD or _needs_gradients(*tensors)) and _shapes_fit(conv_state, x, weight):
+    records = is_plain and _needs_gradients(*tensors) and _fits(conv_state, x, weight)
+    if records and (is_compiling() or _autograd_can_record(conv_state, x)):
         return _update_with_gradients(x, conv_state, weight, bias, activation)
     return causal_conv1d_update_function(x, conv_state, weight, bias, silu, cache_seqlens, conv_state_indices)

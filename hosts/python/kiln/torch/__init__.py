@@ -11,16 +11,24 @@ from torch.compiler import is_dynamo_compiling as is_compiling
 import torch
 from kiln import _binding, _native
 from kiln.torch._framework import PYTORCH, allows_tf32, internals
-from kiln.torch._library import define_op
+from kiln.torch._library import define_op, has_tangent
 
-__all__ = ["AUTOGRAD", "DIRECT", "DISPATCHER", "bind", "define_op", "is_compiling", "quick_apply", "route"]
+__all__ = [
+    "AUTOGRAD",
+    "DIRECT",
+    "DISPATCHER",
+    "bind",
+    "define_op",
+    "has_tangent",
+    "is_compiling",
+    "quick_apply",
+    "route",
+]
 
 # What `route(*tensors)` returns. Only DIRECT is false.
 DIRECT = 0  # call the bound op
 AUTOGRAD = 1  # a gradient may be needed
-DISPATCHER = (
-    2  # a subclass, a meta tensor, a dispatch mode, a torch.func transform or a trace must see the op
-)
+DISPATCHER = 2  # a subclass, meta tensor, dispatch mode, torch.func transform or trace must see the op
 
 route: Callable[..., int] = _native.new_route(
     torch.Tensor,
@@ -29,6 +37,8 @@ route: Callable[..., int] = _native.new_route(
     torch.is_grad_enabled,
     internals._is_fwd_grad_enabled,
     forward_ad,
+    internals._is_torch_function_mode_enabled,
+    torch._ops._len_torch_dispatch_stack_pre_dispatch,
 )
 
 

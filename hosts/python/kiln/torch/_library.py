@@ -6,15 +6,39 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from torch.autograd import forward_ad
+
 import torch
 
 # An output's layout follows its input's, so the compiler must not reorder the input's axes in memory.
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order)
 
 
+def has_tangent(*values: object) -> bool:
+    """Whether forward-mode differentiation follows any of these values."""
+    if forward_ad._current_level < 0:
+        return False
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
+
+
+class _Library(torch.library.Library):
+    """The kernel that register_autograd installs drops tangents, so torch.func.jvp would give zeros."""
+
+    def impl(self, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        def without_tangents(*args: Any, **named: Any) -> Any:
+            if has_tangent(*args):
+                raise NotImplementedError(f"{self.ns}::{op_name} has no forward-mode derivative (jvp)")
+            return fn(*args, **named)
+
+        differentiates = dispatch_key == "Autograd" and fn is not torch.library.fallthrough_kernel
+        register: Callable[..., None] = super().impl
+        register(op_name, without_tangents if differentiates else fn, dispatch_key, **options)
+
+
 @functools.cache
 def _library(namespace: str) -> Any:
-    return torch.library.Library(namespace, "FRAGMENT")
+    return _Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def define_op(
