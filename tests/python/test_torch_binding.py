@@ -98,6 +98,11 @@ def test_tensors_whose_memory_is_not_their_value(spoil):
         forward(spoil(x), weight)
 
 
+def test_the_fused_norms_are_offered():
+    for name in ("AddLayerNorm", "AddRMSNorm", "add_layer_norm", "add_rms_norm"):
+        assert getattr(kiln.torch, name) is getattr(kiln.torch.norm, name)
+
+
 def test_route():
     class Watcher(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
