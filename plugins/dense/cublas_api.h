@@ -35,6 +35,7 @@ typedef struct lt_suggestion {
     X(BLAS_ARCH_MISMATCH, CUBLAS_STATUS_ARCH_MISMATCH, 8)                                                    \
     X(BLAS_EXECUTION_FAILED, CUBLAS_STATUS_EXECUTION_FAILED, 13)                                             \
     X(BLAS_NOT_SUPPORTED, CUBLAS_STATUS_NOT_SUPPORTED, 15)                                                   \
+    X(BLAS_MAJOR_VERSION, MAJOR_VERSION, 0)                                                                  \
     X(BLAS_AS_STORED, CUBLAS_OP_N, 0)                                                                        \
     X(BLAS_TRANSPOSED, CUBLAS_OP_T, 1)                                                                       \
     X(BLAS_F32, CUDA_R_32F, 0)                                                                               \
@@ -91,6 +92,7 @@ enum {
        int, blas_enum, int))
 
 #define LT_FUNCTIONS(X)                                                                                      \
+    X(cublasLtGetProperty, (blas_enum, int *))                                                               \
     X(cublasLtCreate, (lt_handle *))                                                                         \
     X(cublasLtDestroy, (lt_handle))                                                                          \
     X(cublasLtMatmulDescCreate, (lt_operation *, blas_enum, blas_enum))                                      \

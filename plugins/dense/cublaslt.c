@@ -19,6 +19,7 @@ typedef struct plan {
 typedef struct library {
     lt_api api;
     lt_handle handle;
+    int major_version;
     uint64_t uses;
     plan plans[PLAN_SETS][PLANS_PER_SET];
 } library;
@@ -52,6 +53,7 @@ static void close_library(void *resource) {
 static kiln_status start(const kiln_call *call, library *lt) {
 #define FIND(name, parameters) KILN_TRY(find_function(call, "cublasLt", #name, &lt->api.name));
     LT_FUNCTIONS(FIND)
+    KILN_TRY(LT(cublasLtGetProperty, BLAS_MAJOR_VERSION, &lt->major_version));
     return LT(cublasLtCreate, &lt->handle);
 }
 
@@ -108,9 +110,22 @@ static kiln_status choose_algorithm(const kiln_call *call, const library *lt, lt
     return blas_result(call, "cublasLtMatmulAlgoGetHeuristic", status);
 }
 
+static bool moves_in_vectors(const blas_matrix *of) {
+    return of->alignment >= 16 && of->pitch % 8 == 0;
+}
+
+/* Some of the library's kernels turn NaN into 0 in their ReLU, which would hide a diverged model. It does
+ * not say which, so that epilogue is kept to the class of problems that has been tested. */
+static bool relu_keeps_nan(const kiln_call *call, const library *lt, const blas_problem *p) {
+    return call->gpu->architecture == 90 && lt->major_version == 13 && p->m % 8 == 0 && p->k % 8 == 0 &&
+           moves_in_vectors(&p->a) && moves_in_vectors(&p->b) && moves_in_vectors(&p->d);
+}
+
 static kiln_status make_plan(const kiln_call *call, const library *lt, const blas_call *of, plan *made) {
     const blas_problem *p = &of->problem;
     made->problem = *p;
+    if (p->epilogue & EPILOGUE_RELU && !relu_keeps_nan(call, lt, p))
+        return KILN_OK;
     KILN_TRY(LT(cublasLtMatmulDescCreate, &made->operation, (blas_enum)p->compute,
                 p->compute == COMPUTE_F64 ? BLAS_F64 : BLAS_F32));
     SET_OPERATION(made->operation, OPERATION_ON_A, int32_t, p->a.operation);

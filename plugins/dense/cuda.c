@@ -11,7 +11,7 @@ static matrix output(work *job, int32_t param, uint32_t form) {
 
 static kiln_status view_parameters(work *job, const kiln_tensor *weight, const kiln_tensor *bias, layer *of) {
     KILN_TRY(view_input(job, weight, 0, &of->weight));
-    return view_input(job, bias, ANY_STRIDE, &of->bias);
+    return view_input(job, bias, fuses(job, FUSE_BIAS) ? ROW_MAJOR | ALIGNED : ANY_STRIDE, &of->bias);
 }
 
 static gradients view_gradients(work *job, const kiln_tensor *dx, const kiln_tensor *dweight,

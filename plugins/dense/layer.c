@@ -23,7 +23,7 @@ static uint32_t activation_epilogue(const work *job, const layer *of) {
     return of->activation == RELU && fuses(job, FUSE_ACTIVATION) ? EPILOGUE_RELU : 0;
 }
 
-/* z = x weight^T + bias. Without its epilogue the bias goes in first, so the sum is still rounded once. */
+/* z = x weight^T + bias. Without its epilogue, the bias goes in first and the product adds to it. */
 static kiln_status affine(work *job, const layer *of, const matrix *z) {
     product plain = {of->x, transpose(of->weight), *z, .alpha = 1};
     if (!of->bias.dtype)

@@ -56,6 +56,8 @@ static bool view_in_place(const kiln_tensor *tensor, uint32_t form, matrix *view
     }
     if (!kiln_elements(tensor))
         return true;
+    if (form & ALIGNED && view->address % 16)
+        return false;
     view->column_stride = kiln_stride(tensor, last);
     if (form & BATCHED) {
         view->row_stride = kiln_stride(tensor, last - 1);

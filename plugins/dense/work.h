@@ -39,9 +39,10 @@ typedef struct matrix {
 } matrix;
 
 enum {
-    ROW_MAJOR = 1, /* by default, column-major will do too */
-    BATCHED = 2,   /* the last two axes are the matrix; by default, all but the last are its rows */
-    ANY_STRIDE = 4 /* for a vector that only our own kernels need to reach */
+    ROW_MAJOR = 1,  /* by default, column-major will do too */
+    BATCHED = 2,    /* the last two axes are the matrix; by default, all but the last are its rows */
+    ANY_STRIDE = 4, /* for a vector that only our own kernels need to reach */
+    ALIGNED = 8     /* starts on a boundary of 16 bytes */
 };
 
 /* A tensor, which may be NULL, in a layout that cuBLAS takes: the tensor itself if possible, or else

@@ -23,7 +23,7 @@ def wide(tensors):
 
 
 def assert_agrees(got, expected, dtype, roundings=1, terms=1):
-    """Each element is within a few roundings to `dtype` of its own size plus the tensor's typical size.
+    """Each element is within a few roundings to `dtype` of its own size plus its neighbours' typical size.
 
     Sums in fp32 and fp64 round at every term, so those dtypes get more room. A few elements may all
     have cancelled by chance, so there the typical size is at least that of a sum of `terms` unit normals.
@@ -31,10 +31,12 @@ def assert_agrees(got, expected, dtype, roundings=1, terms=1):
     assert got.dtype == dtype
     assert got.shape == expected.shape
     room = torch.finfo(dtype).eps * roundings * (1 if dtype.itemsize == 2 else 256)
-    typical = expected.detach().square().mean().sqrt().item() if expected.numel() else 0
-    if expected.numel() < 32:
-        typical = max(typical, terms**0.5)
-    torch.testing.assert_close(got.double(), expected, rtol=room, atol=room * typical)
+    expected = expected.detach()
+    # ReLU can silence most rows, and the errors of the others follow their own size.
+    squares = torch.maximum(expected.square().mean(), expected.square().mean(-1, keepdim=True))
+    typical = squares.clamp(min=terms if expected.numel() < 32 else 0).sqrt()
+    wrong = ~((got.double() - expected).abs() <= room * (expected.abs() + typical))
+    assert not wrong.any(), f"at {wrong.nonzero()[:4].tolist()}: {got[wrong][:4]}, not {expected[wrong][:4]}"
 
 
 def scattered(tensor, layout):

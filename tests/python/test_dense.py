@@ -125,7 +125,7 @@ def test_gelu(device, dtype):
         expected = F.linear(gelu(z), weight2, bias2)
         results = make.output(*rows, outputs), make.output(*rows, width), make.output(*rows, width)
         out, hidden, gelu_input = kiln.call("dense.gelu_forward", *given, *biases, *results)
-        assert_agrees(gelu_input, z, dtype)
+        assert_agrees(gelu_input, z, dtype, 2)
         assert_agrees(hidden, gelu(z), dtype, 4)
         assert_agrees(out, expected, dtype, 4)
         assert_agrees(kiln.call("dense.gelu_forward", *given, *biases), expected, dtype, 4)
@@ -184,19 +184,22 @@ def test_sums_are_not_split_in_16_bits(device):
     assert kiln.call("dense.gemm", a, b).eq(0).all()
 
 
-def test_the_bias_is_added_before_rounding(device):
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cublaslt", marks=pytest.mark.gpu)], indirect=True)
+def test_a_fused_bias_is_added_before_rounding(device, layout):
     x = torch.full((16, 16), 64, dtype=torch.float16, device=device)
-    bias = torch.full((16,), -60000, dtype=torch.float16, device=device)
+    bias = scattered(torch.full((16,), -60000, dtype=torch.float16, device=device), layout)
     assert kiln.call("dense.linear_forward", x, x, bias).eq(65536 - 60000).all()
 
 
-@pytest.mark.parametrize("size", [3, 64, 1024])
-def test_a_nan_reaches_its_row_alone(device, dtype, size):
-    size = min(size, 64) if device == "cpu" else size
+def test_a_nan_reaches_its_row_alone(device, dtype):
     make = Maker(device, dtype, "plain")
-    x, weight, bias = make(size, size), make.weight(size, size), make(size)
-    x[1, 2] = torch.nan
-    results = [kiln.call("dense.mlp_forward", x, [weight], activation, [bias]) for activation in range(3)]
-    for out in [*results, kiln.call("dense.gelu_forward", x, weight, weight, bias, bias)]:
-        assert out[1].isnan().all()
-        assert out.isnan().sum() == size
+    sizes = [3, 8] if device == "cpu" else [3, 8, 20, 200, 1024]
+    for rows, inputs, outputs in itertools.product(sizes, repeat=3):
+        x, weight, bias = make(rows, inputs), make.weight(outputs, inputs), make(outputs)
+        x[1, 2] = torch.nan
+        results = [kiln.call("dense.mlp_forward", x, [weight], activation, [bias]) for activation in range(3)]
+        results += kiln.call("dense.gelu_forward", x, weight, weight.T, bias, hidden=NEW)
+        for i, out in enumerate(results):
+            assert out[1].isnan().all(), (rows, inputs, outputs, i)
+            assert out.isnan().sum() == len(out[1])
