@@ -97,21 +97,17 @@ void candidate_open(kiln_runtime *runtime, library_candidate *candidate) {
 /* A library's first page holds its build id or its time stamp. The path and the date are left out, so that
  * a cache can move to another machine. */
 static uint32_t identity_of(const library_candidate *candidate) {
-    struct {
-        int64_t version, bytes;
-        unsigned char page[4096];
-    } facts = {candidate_version(candidate), 0, {0}};
+    const uint32_t prime = 16777619U; /* FNV-1a's */
+    uint32_t hash = (uint32_t)candidate_version(candidate) * prime;
     os_file_info info;
     if (os_file_info_of(candidate->real_file, &info))
-        facts.bytes = info.bytes;
+        hash = (hash ^ (uint32_t)info.bytes) * prime;
     FILE *stream = os_open(candidate->real_file, "rb");
     if (stream) {
-        facts.bytes += (int64_t)fread(facts.page, 1, sizeof facts.page, stream);
+        for (int i = 0; i < 4096; i++)
+            hash = (hash ^ (uint32_t)fgetc(stream)) * prime;
         fclose(stream);
     }
-    uint32_t hash = 2166136261U; /* FNV-1a */
-    for (size_t i = 0; i < sizeof facts; i++)
-        hash = (hash ^ ((const unsigned char *)&facts)[i]) * 16777619U;
     return hash;
 }
 

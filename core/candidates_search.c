@@ -172,8 +172,9 @@ static void expand(search *state, const char *root, const char *pattern, path_vi
     }
     name_list list = {state, {pattern, (int)length - 1}, NULL, 0};
     os_list(root, keep_name, &list);
-    if (list.names)
-        qsort(list.names, list.count, sizeof *list.names, descending);
+    if (!list.names)
+        return;
+    qsort(list.names, list.count, sizeof *list.names, descending);
     for (size_t i = 0; i < list.count; i++) {
         expand(state, path_join(root, list.names[i]).text, rest, visit);
         free(list.names[i]);

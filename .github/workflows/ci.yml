@@ -26,15 +26,8 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
-      - name: Build
-        run: make tools all
-      - name: Test
-        run: |
-          make build/deps/nvrtc-linux-13.0
-          VIRTUAL_ENV="$PWD/build/deps/nvrtc-linux-13.0" build/linux/tests/kiln-tests
-          make test-python
-      - name: Test the Windows build, discovery and installing
-        run: make test-platforms
+      - name: Build, lint and test
+        run: .ci/run
       - name: Package
         run: make wheel dist
       - uses: actions/upload-artifact@v4

@@ -7,6 +7,8 @@ from torch.nn import functional
 
 import kiln
 import torch
+from apex.normalization import FusedLayerNorm
+from apex.optimizers import FusedAdam
 from causal_conv1d import causal_conv1d_fn
 
 
@@ -55,8 +57,22 @@ def convolution():
     )
 
 
+def layer_norm():
+    compare(FusedLayerNorm(37), torch.nn.LayerNorm(37).double(), (5, 37))
+
+
+def adam():
+    """One step from zero moments moves each parameter by the learning rate, against its gradient."""
+    parameters = [torch.nn.Parameter(torch.ones(size)) for size in (3, 1000)]
+    for parameter in parameters:
+        parameter.grad = torch.full_like(parameter, 0.5)
+    FusedAdam(parameters, lr=0.25).step()
+    for parameter in parameters:
+        torch.testing.assert_close(parameter.detach(), torch.full_like(parameter, 0.75))
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for check in (numpy_arrays, nvrtc_of_the_environment, convolution):
+    for check in (numpy_arrays, nvrtc_of_the_environment, convolution, layer_norm, adam):
         check()
     print("all is well")

@@ -5,10 +5,11 @@ One case a kernel is compiled. With KILN_ALL_CASES=1 in the environment, every c
 
 import collections
 import os
+import re
 
 import pytest
 
-from systems import JOBS, Linux, Windows
+from systems import JOBS, ROOT, Linux, Windows
 
 COMPILERS = [
     (Linux, "12.1", "sm_75"),
@@ -43,3 +44,12 @@ def test_every_kernel_compiles(tmp_path, kind, version, architecture):
     compiled = system.json(*command, *cases)["kernels"]
     assert {row["kernel"] for row in compiled} == {row["kernel"] for row in wanted}
     assert all(row["target"] == architecture and row["registers"] > 0 for row in compiled)
+
+
+def test_the_cases_reach_every_kernel_file_even_without_cublas(windows):
+    windows.settings = {"kiln.cache": "none"}
+    windows.set(VIRTUAL_ENV=windows.install_stand_in("nvrtc", "13.0", "stand-in"))
+    reached = {row["kernel"] for row in windows.json("compile", "--arch", "sm_75,sm_90,sm_120")["kernels"]}
+    for file in ROOT.glob("kernels/*/*.cu"):
+        names = {f"{file.parent.name}_{file.stem}", *re.findall(r"\w+", file.read_text())}
+        assert names & reached, file
