@@ -6,10 +6,10 @@ struct gradients {
 };
 
 /* Returns the thread's part of the sum. */
-DEVICE float read_gradients(const softmax_arguments &a, const score_row &row, int32_t start, gradients &g) {
+DEVICE float read_gradients(const score_row &row, int32_t start, gradients &g) {
     UNROLL for (int piece = 0; piece < PIECES; piece++) {
-        g.dy[piece] = row.read<T>(a.input, key_of(start, piece));
-        g.y[piece] = row.read<T>(a.other, key_of(start, piece));
+        g.dy[piece] = row.read(row.input, key_of(start, piece));
+        g.y[piece] = row.read(row.other, key_of(start, piece));
     }
     float sum = 0;
     UNROLL for (int piece = 0; piece < PIECES; piece++) {
@@ -21,14 +21,23 @@ DEVICE float read_gradients(const softmax_arguments &a, const score_row &row, in
     return sum;
 }
 
-DEVICE void write_gradients(const softmax_arguments &a, const score_row &row, int32_t start,
-                            const gradients &g, float sum) {
+/* Widening a pair twice is cheaper than keeping twice the registers. The assembler would keep them unless it
+ * believed that the words had changed, and it cannot know that `zero` is 0. */
+template <typename Vector> DEVICE void forget_widened(Vector &vector, uint32_t zero) {
+    if constexpr (Vector::PAIRED)
+        UNROLL for (uint32_t &word : vector.words) word ^= zero;
+}
+
+DEVICE void write_gradients(const softmax_arguments &a, const score_row &row, int32_t start, gradients &g,
+                            float sum) {
     UNROLL for (int piece = 0; piece < PIECES; piece++) {
+        forget_widened(g.dy[piece], a.rows >> 31);
+        forget_widened(g.y[piece], a.rows >> 31);
         float dx[VECTOR];
         UNROLL for (int i = 0; i < VECTOR; i++) {
             dx[i] = a.scale * item(g.y[piece], i) * (item(g.dy[piece], i) - sum);
         }
-        row.write(a.output, key_of(start, piece), dx);
+        row.write(key_of(start, piece), dx);
     }
 }
 
@@ -40,13 +49,13 @@ KERNEL(MOST_ROW_THREADS, 1) softmax_backward(const softmax_arguments a) {
     if constexpr (K_LONG) {
         float sum = 0;
         for (int32_t start = 0; start < row.visible; start += span())
-            sum += read_gradients(a, row, start, g);
+            sum += read_gradients(row, start, g);
         sum = row_reduce(sum, 0, sum_of());
         for (int32_t start = 0; start < row.keys; start += span()) {
-            read_gradients(a, row, start, g);
+            read_gradients(row, start, g);
             write_gradients(a, row, start, g, sum);
         }
     } else {
-        write_gradients(a, row, 0, g, row_reduce(read_gradients(a, row, 0, g), 0, sum_of()));
+        write_gradients(a, row, 0, g, row_reduce(read_gradients(row, 0, g), 0, sum_of()));
     }
 }

@@ -20,9 +20,9 @@ DEVICE float read_scores(const softmax_arguments &a, const score_row &row, int32
     mask_bytes mask[PIECES] = {};
     UNROLL for (int piece = 0; piece < PIECES; piece++) {
         const int32_t key = key_of(start, piece);
-        x[piece] = row.read<T>(a.input, key);
+        x[piece] = row.read(row.input, key);
         if (K_MASKED && key < row.visible)
-            mask[piece] = *(const mask_bytes *)row.at<const uint8_t>(a.other, key);
+            mask[piece] = *(const mask_bytes *)row.other.at(key);
     }
     float top = -infinity();
     UNROLL for (int piece = 0; piece < PIECES; piece++) {
@@ -51,12 +51,11 @@ DEVICE float exponentiate(scores &s, float top) {
     return sum;
 }
 
-DEVICE void write_shares(const softmax_arguments &a, const score_row &row, int32_t start, scores &s,
-                         float sum) {
+DEVICE void write_shares(const score_row &row, int32_t start, scores &s, float sum) {
     const float factor = sum == 0 ? 0.0f : fast_reciprocal(sum);
     UNROLL for (int piece = 0; piece < PIECES; piece++) {
         UNROLL for (int i = 0; i < VECTOR; i++) s[piece][i] *= factor;
-        row.write(a.output, key_of(start, piece), s[piece]);
+        row.write(key_of(start, piece), s[piece]);
     }
 }
 
@@ -77,10 +76,10 @@ KERNEL(MOST_ROW_THREADS, 1) softmax_forward(const softmax_arguments a) {
         for (int32_t start = 0; start < row.keys; start += span()) {
             read_scores(a, row, start, s);
             exponentiate(s, top);
-            write_shares(a, row, start, s, sum);
+            write_shares(row, start, s, sum);
         }
     } else {
         const float top = row_reduce(read_scores(a, row, 0, s), -infinity(), larger_of());
-        write_shares(a, row, 0, s, row_reduce(exponentiate(s, top), 0, sum_of()));
+        write_shares(row, 0, s, row_reduce(exponentiate(s, top), 0, sum_of()));
     }
 }

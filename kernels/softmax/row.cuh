@@ -1,5 +1,5 @@
 /* A row belongs to the blockDim.x threads of one threadIdx.y: a power of two within a warp, or else a whole
- * block. Each thread holds K_PIECES vectors of it, so the number of keys is never a constant. A row that
+ * block. Each thread holds K_PIECES vectors of it, and the number of keys is no constant. A row that
  * outgrows a block's registers (K_LONG) is taken in spans, and read twice. */
 #pragma once
 
@@ -9,31 +9,42 @@
 typedef element<K_DTYPE> T;
 constexpr int VECTOR = K_VECTOR, PIECES = K_PIECES;
 
+/* One tensor's part of a row. */
+template <typename Element> struct keys_of {
+    Element *start;
+    int64_t stride;
+
+    DEVICE Element *at(int32_t key) const {
+        return K_STRIDED ? start + key * stride : start + key;
+    }
+};
+
 struct score_row {
-    uint32_t batch, head, query;
+    keys_of<const T> input;
+    keys_of<const either<K_MASKED, uint8_t, T>> other;
+    keys_of<T> output;
     int32_t keys;    /* 0 past the last row */
     int32_t visible; /* the keys that the causal mask leaves */
 
     DEVICE explicit score_row(const softmax_arguments &a) {
         const uint32_t row = blockIdx.x * blockDim.y + threadIdx.y, matrix = divide(row, a.queries);
-        batch = divide(matrix, a.heads);
-        head = matrix - batch * a.heads.value;
-        query = row - matrix * a.queries.value;
+        const uint32_t batch = divide(matrix, a.heads), head = matrix - batch * a.heads.value;
+        const uint32_t query = row - matrix * a.queries.value;
+        const auto offset = [&](const score_view &view) {
+            return batch * view.batch + head * view.head + query * view.query;
+        };
+        input = {(const T *)a.input.data + offset(a.input), a.input.key};
+        other = {(decltype(other.start))a.other.data + offset(a.other), a.other.key};
+        output = {(T *)a.output.data + offset(a.output), a.output.key};
         keys = row < a.rows ? a.keys : 0;
         visible = K_CAUSAL ? keys - (int32_t)(a.queries.value - 1 - query) : keys;
     }
 
-    template <typename Element> DEVICE Element *at(const score_view &view, int32_t key) const {
-        Element *start = (Element *)view.data + (batch * view.batch + head * view.head + query * view.query);
-        return start + (K_STRIDED ? key * view.key : key);
-    }
-
     /* Zeros, for a vector of which no key is visible. */
-    template <typename Element>
-    DEVICE packed<Element, VECTOR> read(const score_view &view, int32_t key) const {
-        packed<Element, VECTOR> vector = {};
+    DEVICE packed<T, VECTOR> read(const keys_of<const T> &from, int32_t key) const {
+        packed<T, VECTOR> vector = {};
         if (key < visible)
-            vector = load<VECTOR>(at<const Element>(view, key));
+            vector = load<VECTOR>(from.at(key));
         return vector;
     }
 
@@ -43,11 +54,11 @@ struct score_row {
     }
 
     /* The causal mask gives exact zeros, even in a row of NaNs. */
-    DEVICE void write(const score_view &view, int32_t key, float (&values)[VECTOR]) const {
+    DEVICE void write(int32_t key, float (&values)[VECTOR]) const {
         if constexpr (K_CAUSAL)
             UNROLL for (int i = 0; i < VECTOR; i++) values[i] = sees(key, i) ? values[i] : 0.0f;
         if (key < keys)
-            store(at<T>(view, key), pack<T, VECTOR>(values));
+            store(output.at(key), pack<T, VECTOR>(values));
     }
 };
 
@@ -55,8 +66,15 @@ DEVICE int32_t span() {
     return blockDim.x * (PIECES * VECTOR);
 }
 
+/* Narrow vectors need many accesses, so each K_LANES threads take a stretch of their own, in which the pieces
+ * lie at constant offsets. */
 DEVICE int32_t key_of(int32_t start, int piece) {
+#if K_LANES
+    const int32_t first = threadIdx.x / K_LANES * (K_LANES * PIECES) + threadIdx.x % K_LANES;
+    return start + first * VECTOR + piece * (K_LANES * VECTOR);
+#else
     return start + (int32_t)((piece * blockDim.x + threadIdx.x) * VECTOR);
+#endif
 }
 
 /* Every thread gets its row's result. A kernel may call it once with each kind of Combine. */

@@ -1,12 +1,12 @@
 #include "walk.h"
 
 #define WALK_TUNING(steps, width, waves, all_waves)                                                          \
-    KILN_TUNING("steps", steps, "2 4 8", "16-byte vectors of a tensor that a thread loads at a time"),       \
+    KILN_TUNING("steps", steps, "2 4 8", "Vectors of a tensor that a thread loads at a time"),               \
         KILN_TUNING("width", width, "128 256 512",                                                           \
                     "Most bytes of neighbouring channels that a block takes"),                               \
         KILN_TUNING("waves", waves, all_waves, "How many times the blocks may fill the GPU")
 
-const kiln_tuning statistics_tuning[] = {WALK_TUNING(8, 128, 1, "1 2 4"), {0}};
+const kiln_tuning statistics_tuning[] = {WALK_TUNING(4, 128, 1, "1 2 4"), {0}};
 const kiln_tuning reduce_tuning[] = {WALK_TUNING(4, 128, 1, "1 2 4"), {0}};
 const kiln_tuning forward_tuning[] = {WALK_TUNING(4, 512, 16, "1 4 16 64"), {0}};
 const kiln_tuning backward_tuning[] = {WALK_TUNING(4, 512, 16, "1 4 16 64"), {0}};
@@ -38,7 +38,7 @@ static kiln_status sum(const kiln_call *call, const kiln_tensor *dy, int32_t wei
     int32_t constants[] = {[WALK_CONSTANT_COUNT] = dy != NULL, weight};
     sum_arguments arguments = {.results = results};
     kiln_launch shape;
-    KILN_TRY(plan_walk(call, tensors, &sum_kernel, constants, &arguments.over, &shape));
+    KILN_TRY(plan_walk(call, tensors, true, &sum_kernel, constants, &arguments.over, &shape));
     const int64_t splits = shape.grid[1], channels = channel_count(call);
     arguments.results.splits = (uint32_t)splits;
     if (splits == 1)
@@ -88,7 +88,7 @@ static kiln_status apply(const kiln_call *call, int32_t mode, const kiln_tensor 
     const kiln_tensor *tensors[ACTIVATIONS] = {tensor_at(call, X), dy, z, out};
     int32_t constants[] = {[WALK_CONSTANT_COUNT] = mode, z != NULL, dtype_of(tensor_at(call, WEIGHT), bias)};
     kiln_launch shape;
-    KILN_TRY(plan_walk(call, tensors, &apply_kernel, constants, &arguments.over, &shape));
+    KILN_TRY(plan_walk(call, tensors, false, &apply_kernel, constants, &arguments.over, &shape));
     return kiln_launch_with(call, &apply_kernel, constants, &shape, &arguments);
 }
 

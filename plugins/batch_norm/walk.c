@@ -80,8 +80,8 @@ static bool are_alike(const kiln_tensor *const *tensors, const activation_view *
     return true;
 }
 
-kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, const kiln_kernel *kernel,
-                      int32_t *constants, walk *over, kiln_launch *shape) {
+kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, bool sums,
+                      const kiln_kernel *kernel, int32_t *constants, walk *over, kiln_launch *shape) {
     const kiln_dtype dtype = tensors[ACTIVATION_X]->dtype;
     const int64_t channels = channel_count(call);
     activation_view *views = over->tensors;
@@ -91,7 +91,7 @@ kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, 
     const int32_t vector = vector_for(tensors, views, across, across ? channels : axes.sizes[0]);
     const int64_t vector_bytes = vector * kiln_dtype_bytes(dtype);
     const int32_t lanes = across ? lanes_for(channels / vector, vector_bytes, call->tuning[TUNED_WIDTH]) : 1;
-    const int32_t steps = call->tuning[TUNED_STEPS] * (vector_bytes < 16 ? 2 : 1);
+    const int32_t steps = call->tuning[TUNED_STEPS];
     const int64_t in_position = across ? 1 : vector, positions = position_count(call) / in_position;
     axes.sizes[0] /= in_position;
     for (int32_t t = 0; t < ACTIVATIONS; t++)
@@ -112,9 +112,13 @@ kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, 
     *shape = (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY, {groups}, {THREADS});
     int32_t resident = 0;
     KILN_TRY(call->host->resident_blocks(call, kernel, constants, shape, &resident));
-    const int64_t blocks = (int64_t)resident * call->gpu->multiprocessors * call->tuning[TUNED_WAVES];
+    /* Short blocks stream best, but a thread must read enough to pay for its start and end. A reduction is
+     * cheaper in a block of one channel. */
+    const int64_t waves = call->tuning[TUNED_WAVES] * (sums && !across ? 4 : 1);
+    const int64_t least_share = walkers * (sums ? 128 : 32) / vector_bytes;
+    const int64_t blocks = waves * resident * call->gpu->multiprocessors;
     const int64_t splits = clamped(blocks / groups, 1, MOST_SPLITS);
-    const int64_t share = round_up(most(divide_up(positions, splits), 1), walkers * steps);
+    const int64_t share = round_up(most(divide_up(positions, splits), least_share), walkers * steps);
     shape->grid[1] = most(divide_up(positions, share), 1);
     over->channels = (uint32_t)channels;
     over->positions = (uint32_t)positions;

@@ -26,8 +26,9 @@ enum {
 };
 
 /* Fills in `over`, the launch and the first constants; the caller has set the others. `tensors` holds
- * ACTIVATIONS of them, with NULL for those that the kernel does not use. There must be a channel. */
-kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, const kiln_kernel *kernel,
-                      int32_t *constants, walk *over, kiln_launch *shape);
+ * ACTIVATIONS of them, with NULL for those that the kernel does not use. `sums` says that
+ * each block ends with a reduction. There must be a channel. */
+kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, bool sums,
+                      const kiln_kernel *kernel, int32_t *constants, walk *over, kiln_launch *shape);
 
 #endif

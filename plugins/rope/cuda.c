@@ -3,7 +3,7 @@
 enum { HEADS, THREADS };
 
 const kiln_tuning rope_tuning[] = {
-    KILN_TUNING("heads", 2, "1 2 4", "Heads that a thread rotates with one reading of the tables"),
+    KILN_TUNING("heads", 1, "1 2 4", "Heads that a thread rotates with one reading of the tables"),
     KILN_TUNING("threads", 128, "128 256", "Threads in a block"),
     {0}};
 

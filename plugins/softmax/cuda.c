@@ -11,10 +11,10 @@ enum { VECTORS, THREADS };
                 "16-byte vectors of a row that a thread holds, if a block can"),                             \
         KILN_TUNING("threads", 128, "64 128 256", "Threads in a block of short rows")
 
-const kiln_tuning forward_tuning[] = {ROW_TUNING(4), {0}};
+const kiln_tuning forward_tuning[] = {ROW_TUNING(2), {0}};
 const kiln_tuning backward_tuning[] = {ROW_TUNING(2), {0}};
 
-#define CONSTANTS "DTYPE VECTOR PIECES LONG STRIDED CAUSAL MASKED"
+#define CONSTANTS "DTYPE VECTOR PIECES LANES LONG STRIDED CAUSAL MASKED"
 static const kiln_kernel forward_kernel =
     KILN_KERNEL("softmax_forward", "softmax/forward.cu", softmax_sources, CONSTANTS);
 static const kiln_kernel backward_kernel =
@@ -27,7 +27,8 @@ static score_view view_of(const kiln_tensor *tensor) {
 
 /* Whole warps, or a power of two within one. Short rows get enough to move whole sectors together. */
 static int32_t threads_for(int64_t vectors, int32_t pieces, int64_t vector_bytes) {
-    const int64_t wanted = most(divide_up(vectors, pieces), least(vectors, least(32 / vector_bytes, 8)));
+    const int64_t wanted =
+        most(divide_up(vectors, pieces), vector_bytes < 8 ? 8 : least(vectors, 32 / vector_bytes));
     int32_t threads = 1;
     while (threads < least(wanted, 32))
         threads *= 2;
@@ -53,15 +54,19 @@ static kiln_status launch_rows(const kiln_call *call, const kiln_kernel *kernel,
     vector = strided ? 1 : vector;
 
     /* A block of the most threads leaves each 64 registers. */
-    const int32_t most_pieces = vector * bytes == 16 ? 4 : 8;
+    const int32_t most_pieces = vector * bytes == 16 ? 4 : vector == 1 && !strided ? 16 : 8;
     const int64_t vectors = keys / vector;
-    int32_t pieces = (int32_t)least(call->tuning[VECTORS] * 16 / (vector * bytes), most_pieces);
+    /* A causal call reads only half of what it holds. */
+    const int32_t causal = (int32_t)call->args[CAUSAL].as.integer;
+    int32_t pieces =
+        (int32_t)least(call->tuning[VECTORS] * (causal ? 32 : 16) / (vector * bytes), most_pieces);
     if (vectors > pieces * MOST_ROW_THREADS / 2)
         pieces = most_pieces;
     const bool is_long = vectors > pieces * MOST_ROW_THREADS;
     if (is_long)
         pieces /= 2;
     const int32_t threads = threads_for(vectors, pieces, vector * bytes);
+    const int32_t lanes = vector * bytes < 8 ? (int32_t)least(threads, 32) : 0;
     const int32_t block_rows = threads > 32 ? 1 : call->tuning[THREADS] / threads;
 
     const softmax_arguments arguments = {view_of(tensors[0]),
@@ -72,13 +77,8 @@ static kiln_status launch_rows(const kiln_call *call, const kiln_kernel *kernel,
                                          (uint32_t)rows,
                                          (int32_t)keys,
                                          (float)call->args[SCALE].as.real};
-    const int32_t constants[] = {(int32_t)input->dtype,
-                                 vector,
-                                 pieces,
-                                 is_long,
-                                 strided,
-                                 (int32_t)call->args[CAUSAL].as.integer,
-                                 masked};
+    const int32_t constants[] = {
+        (int32_t)input->dtype, vector, pieces, lanes, is_long, strided, causal, masked};
     const kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(rows, block_rows)}, {threads, block_rows});
     return kiln_launch_with(call, kernel, constants, &shape, &arguments);
