@@ -49,10 +49,11 @@ const kiln_case conv1d_cases[] = {
     UPDATE("ring", "x=f32[4,13,5] state=f32[7,13,9] cache_seqlens=i32[4]:values(0,6,100,-2) "
                    "state_indices=i32[4]:values(6,1,-1,7) " SILU_TAPS("f32", 13, 8)),
     UPDATE("ring_overrun",
-           "x=f32[4,13,20] state=f32[4,13,7] cache_seqlens=i32[4]:uniform(0,99) " SILU_TAPS("f32", 13, 8)),
+           "x=f32[4,13,20] out=@x state=f32[4,13,7] cache_seqlens=i32[4]:uniform(0,99) " SILU_TAPS("f32", 13,
+                                                                                                   8)),
 
     VARLEN("packed", "x=bf16[50,70] cu_seqlens=i32[6]:values(0,1,1,20,23,50) state_len=4"),
-    VARLEN("out_of_range", "x=f32[9,5]:order(1,0) cu_seqlens=i64[5]:values(-3,2,7,4,99) state_len=3"),
+    VARLEN("out_of_range", "x=f64[9,5]:order(1,0) cu_seqlens=i64[5]:values(-3,2,7,4,99) state_len=3"),
 
     BENCHMARK("mamba", "bf16[4,5120,4096]", SILU_TAPS("bf16", 5120, 4)),
     BENCHMARK("mamba_last", "bf16[4,5120,4096]" LAST, SILU_TAPS("bf16", 5120, 4)),

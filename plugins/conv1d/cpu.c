@@ -148,19 +148,24 @@ static void update_sequence(const kiln_call *call, int64_t row, int64_t entry, i
     const line ring = line_of(tensor_at(call, CACHE_SEQLENS), 0, 0);
     const int64_t length = x.length, slots = tensor_at(call, STATE)->shape[2], past = weight.length - 1;
     const int64_t position = wrapped((int64_t)get(ring, row), slots);
-    for (int64_t step = 0; step < length; step++) {
-        double sum = get(line_of(tensor_at(call, BIAS), 0, 0), channel);
-        for (int64_t k = 0, source = step - past; k <= past; k++, source++)
-            sum += get(weight, k) *
-                   (source < 0 ? get(state, wrapped(position + source, slots)) : get(x, source));
-        set(out, step, call->args[UPDATE_SILU].as.integer ? sum * sigmoid(sum) : sum);
-    }
+    double window[MOST_WIDTH + 1] = {0};
+    for (int64_t k = 0; k < past; k++)
+        window[k] = get(state, wrapped(position - past + k, slots));
+    /* The state changes first, since out may be x. */
     if (ring.tensor)
         for (int64_t step = 0; step < length; step++)
             set(state, wrapped(position + step, slots), get(x, step));
     else
         for (int64_t slot = 0, source = length; slot < slots; slot++, source++)
             set(state, slot, source < slots ? get(state, source) : get(x, source - slots));
+    for (int64_t step = 0; step < length; step++) {
+        double sum = get(line_of(tensor_at(call, BIAS), 0, 0), channel);
+        window[past] = get(x, step);
+        for (int64_t k = 0; k <= past; k++)
+            sum += get(weight, k) * window[k];
+        set(out, step, call->args[UPDATE_SILU].as.integer ? sum * sigmoid(sum) : sum);
+        memmove(window, window + 1, MOST_WIDTH * sizeof *window);
+    }
 }
 
 kiln_status cpu_update(const kiln_call *call) {

@@ -46,11 +46,11 @@ static const kiln_param update_params[] = {
         "state_indices", KILN_TENSOR, KILN_OPTIONAL, "i32", "batch",
         "Each row's own entry in the pool. An index outside it is padding: out is 0, and no state changes"),
     ACTIVATION,
-    KILN_PARAM("out", KILN_TENSOR, KILN_OUT, "=x", "=x", "The result"),
+    KILN_PARAM("out", KILN_TENSOR, KILN_OUT | KILN_IN_PLACE, "=x", "=x", "The result"),
     {0}};
 
 static const kiln_param varlen_params[] = {
-    KILN_PARAM("x", KILN_TENSOR, 0, FLOATS, "tokens dim", "Sequences, one after another"),
+    KILN_PARAM("x", KILN_TENSOR, 0, FLOATS " f64", "tokens dim", "Sequences, one after another"),
     KILN_PARAM("cu_seqlens", KILN_TENSOR, 0, "i32 i64", "batch+1",
                "Where each sequence starts, then where the last ends. Clamped to the tokens"),
     KILN_PARAM("state_len", KILN_INT, 0, .doc = "How many steps to keep"),
@@ -110,6 +110,9 @@ static kiln_status check_update(const kiln_call *call) {
 }
 
 static kiln_status check_varlen(const kiln_call *call) {
+    if (call->args[STATE_LEN].as.integer < 0)
+        return kiln_fail(call, KILN_INVALID, "state_len is %" PRId64 ", but cannot be negative",
+                         call->args[STATE_LEN].as.integer);
     return check_sizes(call, "states", tensor_at(call, CU_SEQLENS)->shape[0] - 1,
                        tensor_at(call, X)->shape[1], call->args[STATE_LEN].as.integer);
 }

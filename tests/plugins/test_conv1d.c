@@ -106,6 +106,10 @@ static void update_shifts_a_state_or_turns_a_ring(void) {
     result = run_case(ONE_STEP "state=f32[1,8,4]:values(1,2,3,4) cache_seqlens=i32[1]:values(6)");
     CHECK_ROWS(result, "out", 12);
     CHECK_ROWS(result, "state", 1, 2, 5, 4);
+    result = run_case("conv1d.update x=f32[1,8,2]:values(5,6) out=@x weight=f32[8,4]:values(1) "
+                      "state=f32[1,8,4]:values(1,2,3,4)");
+    CHECK_ROWS(result, "x", 14, 18);
+    CHECK_ROWS(result, "state", 3, 4, 5, 6);
 }
 
 static void an_index_outside_the_pool_is_padding(void) {
@@ -130,6 +134,8 @@ static void refuses_what_it_cannot_do(void) {
     CHECK_REFUSED(KILN_INVALID, "x gives dim = 8", "conv1d.forward x=f32[1,8,5] weight=f32[7,4]");
     CHECK_REFUSED(KILN_INVALID, "seq_idx cannot be used with final_states",
                   "conv1d.forward x=f32[1,8,5] weight=f32[8,4] seq_idx=i32[1,5] final_states=f32[1,8,3]");
+    CHECK_REFUSED(KILN_INVALID, "state_len is -1",
+                  "conv1d.varlen_states x=f32[5,2] cu_seqlens=i64[2] state_len=-1");
     CHECK_REFUSED(KILN_INVALID, "width 4 needs 3", ONE_STEP "state=f32[1,8,2]");
     CHECK_REFUSED(KILN_INVALID, "no state_indices", ONE_STEP "state=f32[2,8,4]");
     CHECK_REFUSED(KILN_UNSUPPORTED, "at most 2,000,000,000",
