@@ -20,6 +20,6 @@ KERNEL(THREADS) conv1d_varlen_states(const varlen_args a) {
         const bits *x = (const bits *)a.x.data + channel * a.x.channel;
         bits *states = (bits *)a.states.data + row * a.states.row + channel * a.states.channel;
         for (int slot = blockIdx.z; slot < a.slots; slot += gridDim.z)
-            states[slot * a.states.step] = first + slot < start ? 0 : x[(first + slot) * a.x.step];
+            states[slot * a.states.step] = first + slot < start ? bits() : x[(first + slot) * a.x.step];
     }
 }
