@@ -417,3 +417,17 @@ def test_training_goes_on_after_a_refused_step(make):
     train(optimizer, params, range(2))
     train(reference, expected, range(2))
     assert_same(params, expected)
+
+
+@every_optimizer
+def test_the_order_of_the_state_does_not_matter(make):
+    params = [torch.randn(5, requires_grad=True) for _ in range(4)]
+    shuffled = twins(params)
+    optimizers = [
+        make([{"params": model[:2]}, {"params": model[2:]}], lr=0.1) for model in (params, shuffled)
+    ]
+    for step in range(3):
+        train(optimizers[0], params, [step])
+        train(optimizers[1], shuffled, [step])
+        optimizers[1].state[shuffled[2]] = optimizers[1].state.pop(shuffled[2])
+    assert_same(shuffled, params)

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Optional
 
 import kiln
 import torch
+from apex.optimizers._lists import Group, State, StateFinder, partition, with_grads
 from apex.optimizers._shards import dtensor_type, local_shards
 from kiln.torch import DISPATCHER, route
 from torch import Tensor
 
-Group = dict[str, Any]
 Closure = Optional[Callable[[], Any]]
 
 MASTER = "master_param"
@@ -24,26 +24,6 @@ class Batch(NamedTuple):
 
     lists: list[list[Tensor]]
     copies: list[Tensor] | None  # the parameters, if master weights take the step
-
-
-def with_grads(group: Group) -> tuple[list[Tensor], list[Tensor]]:
-    """The parameters that have gradients, and those gradients."""
-    params = group["params"]
-    grads = [grad for param in params if (grad := param.grad) is not None]
-    return params if len(grads) == len(params) else [p for p in params if p.grad is not None], grads
-
-
-def partition(
-    params: list[Tensor], grads: list[Tensor], test: Callable[[Tensor], bool]
-) -> Iterator[tuple[bool, list[Tensor], list[Tensor]]]:
-    """Each answer that the test gives, with the parameters that give it and their gradients."""
-    answers = [test(param) for param in params]
-    for wanted in sorted(set(answers)):
-        yield (
-            wanted,
-            [param for param, answer in zip(params, answers) if answer == wanted],
-            [grad for grad, answer in zip(grads, answers) if answer == wanted],
-        )
 
 
 def evaluate(closure: Closure) -> Any:
@@ -126,10 +106,11 @@ class FusedOptimizer(torch.optim.Optimizer):
                 elif key not in state:
                     state[key] = torch.zeros_like(param, dtype=self._state_dtype(param))
 
-    def _batch(self, params: list[Tensor], grads: list[Tensor], has_masters: bool = False) -> Batch:
+    def _batch(
+        self, params: list[Tensor], grads: list[Tensor], states: list[State], has_masters: bool = False
+    ) -> Batch:
         """Gathered anew at each step, since users may replace any of these tensors."""
         keys = (MASTER, *self._state_keys) if has_masters else self._state_keys
-        states = list(map(self.state.__getitem__, params))
         try:
             kept = [[state[key] for state in states] for key in keys]
         except KeyError:
@@ -143,12 +124,19 @@ class FusedOptimizer(torch.optim.Optimizer):
             params = local_shards(params, params)
         return Batch([grads, *kept], params) if has_masters else Batch([grads, params, *kept], None)
 
-    def _batches(self, group: Group, may_have_masters: bool = False) -> list[Batch]:
-        params, grads = with_grads(group)
-        if may_have_masters:
-            parts = partition(params, grads, self._has_master)
-            return [self._batch(some, their_grads, has) for has, some, their_grads in parts]
-        return [self._batch(params, grads)] if params else []
+    def _batches(self, may_have_masters: bool = False) -> list[tuple[Group, list[Batch]]]:
+        """Each group, with the calls that step it."""
+        finder, found = StateFinder(self.state), []
+        for group in self.param_groups:
+            params, grads = with_grads(group)
+            states = finder.find(params)
+            if may_have_masters:
+                parts = partition(list(map(self._has_master, params)), params, grads, states)
+                batches = [self._batch(part[0], part[1], part[2], has) for has, part in parts]
+            else:
+                batches = [self._batch(params, grads, states)] if params else []
+            found.append((group, batches))
+        return found
 
     def _masters(self) -> list[Group]:
         """Each group's master weights, with None for a parameter that needs none."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from apex import _multi_tensor as ops
-from apex.optimizers._base import Batch, FusedOptimizer, Group
+from apex.optimizers._base import Batch, FusedOptimizer
+from apex.optimizers._lists import Group
 from torch import Tensor
 
 
@@ -22,9 +23,9 @@ class Lamb(FusedOptimizer):
         self.use_nvlamb = use_nvlamb
         super().__init__(params, defaults)
 
-    def _grad_norm(self, batches: list[list[Batch]], *flag: Any) -> Tensor | None:
+    def _grad_norm(self, groups: list[tuple[Group, list[Batch]]], *flag: Any) -> Tensor | None:
         """Of every group's gradients together."""
-        grads = [grad for of_group in batches for batch in of_group for grad in batch.lists[0]]
+        grads = [grad for _, batches in groups for batch in batches for grad in batch.lists[0]]
         return self._call(ops.l2norm, grads, None, None, *flag)[0] if grads else None
 
     def _step_batch(

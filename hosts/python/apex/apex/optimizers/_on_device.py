@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from apex.optimizers._base import Group
+from apex.optimizers._lists import Group
 from torch import Tensor
 
 

@@ -31,8 +31,8 @@ class FusedAdagrad(FusedOptimizer):
     def step(self, closure: Closure = None) -> Any:
         """Takes one step, and returns what the closure did."""
         loss = evaluate(closure)
-        for group in self.param_groups:
-            for lists, _ in self._batches(group):
+        for group, batches in self._batches():
+            for lists, _ in batches:
                 self._call(
                     ops.adagrad, *lists, group["lr"], group["eps"], group["weight_decay"], self.adagrad_w_mode
                 )

@@ -5,7 +5,8 @@ from typing import Any
 import amp_C
 import torch
 from apex import _multi_tensor as ops
-from apex.optimizers._base import Closure, FusedOptimizer, Group, evaluate
+from apex.optimizers._base import Closure, FusedOptimizer, evaluate
+from apex.optimizers._lists import Group
 from apex.optimizers._on_device import counted_step, loss_scaling, move_to_device
 from torch import Tensor
 
@@ -90,12 +91,12 @@ class FusedAdam(FusedOptimizer):
     def _step_on_device(self, grad_scaler: Any) -> None:
         overflow, scale = loss_scaling(self, grad_scaler)
         inverse = None if scale is None else scale.reciprocal()
-        for group in self.param_groups:
+        for group, batches in self._batches(self.master_weights):
             if not group["params"]:
                 continue
             with counted_step(group, overflow) as step:
                 scaling = [None if value is None else value.to(step.device) for value in (inverse, overflow)]
-                for lists, copies in self._batches(group, self.master_weights):
+                for lists, copies in batches:
                     unscaled = None if scale is None else lists[0]
                     self._call(ops.adam, *lists, *self._rule(group, step), *scaling, copies, unscaled)
 
@@ -115,10 +116,10 @@ class FusedAdam(FusedOptimizer):
         if self.capturable:
             self._step_on_device(grad_scaler)
             return loss
-        for group in self.param_groups:
+        for group, batches in self._batches():
             if group["params"]:
                 step = group.get("step", 0) + 1
-                for lists, _ in self._batches(group):
+                for lists, _ in batches:
                     self._call(ops.adam, *lists, *self._rule(group, step))
                 group["step"] = step
         return loss

@@ -51,11 +51,11 @@ class FusedLAMB(Lamb):
     def step(self, closure: Closure = None) -> Any:
         """Takes one step, and returns what the closure did."""
         loss = evaluate(closure)
-        batches = [self._batches(group) for group in self.param_groups]
-        norm = self._grad_norm(batches)
-        for group, of_group in zip(self.param_groups, batches):
+        groups = self._batches()
+        norm = self._grad_norm(groups)
+        for group, batches in groups:
             step = group.get("step", 0) + 1
-            for batch in of_group:
+            for batch in batches:
                 self._step_batch(group, batch, step, norm, self.defaults["max_grad_norm"])
             group["step"] = step
         return loss

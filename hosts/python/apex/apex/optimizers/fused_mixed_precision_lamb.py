@@ -4,8 +4,9 @@ from typing import Any
 
 import amp_C
 import torch
-from apex.optimizers._base import Closure, Group, evaluate
+from apex.optimizers._base import Closure, evaluate
 from apex.optimizers._lamb import Lamb
+from apex.optimizers._lists import Group
 from apex.optimizers._on_device import counted_step, loss_scaling, move_to_device
 from torch import Tensor
 
@@ -74,23 +75,21 @@ class FusedMixedPrecisionLamb(Lamb):
     def step(self, closure: Closure = None, grad_scaler: Any = None) -> Any:
         """Takes one step, and returns what the closure did."""
         loss = evaluate(closure)
-        batches = [
-            self._batches(group, self.reduced_precision_dtype is not None) for group in self.param_groups
-        ]
+        groups = self._batches(self.reduced_precision_dtype is not None)
         overflow, scale = loss_scaling(self, grad_scaler)
-        device = next((batch.lists[0][0].device for of_group in batches for batch in of_group), None)
+        device = next((batch.lists[0][0].device for _, batches in groups for batch in batches), None)
         flag = torch.zeros(1, dtype=torch.int32, device=device)
         if overflow is not None:
             flag.copy_(overflow != 0)
-        norm = self._grad_norm(batches, flag, True)
+        norm = self._grad_norm(groups, flag, True)
         limit, inverse = self.defaults["max_grad_norm"], None
         if scale is not None:
             # The norm is that of gradients that still carry the scale.
             limit, inverse = limit * scale.to(flag.device), scale.to(flag.device).reciprocal()
-        for group, of_group in zip(self.param_groups, batches):
+        for group, batches in groups:
             if not group["params"]:
                 continue
             with counted_step(group, flag) as step:
-                for batch in of_group:
+                for batch in batches:
                     self._step_batch(group, batch, step, norm, limit, flag, True, inverse, batch.copies)
         return loss

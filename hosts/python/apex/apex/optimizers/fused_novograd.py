@@ -5,7 +5,8 @@ from typing import Any
 import amp_C
 import torch
 from apex import _multi_tensor as ops
-from apex.optimizers._base import Closure, FusedOptimizer, Group, evaluate, partition, with_grads
+from apex.optimizers._base import Closure, FusedOptimizer, evaluate
+from apex.optimizers._lists import Group, are_same, partition, with_grads
 from torch import Tensor
 
 
@@ -80,7 +81,8 @@ class FusedNovoGrad(FusedOptimizer):
         rule = group["lr"], *averages, group["weight_decay"], self.moment_mode, group["grad_averaging"]
         norm_rule = int(group["norm_type"]), are_new and not group["init_zero"]
         with self._forgetting_on_error(params if are_new else []):
-            self._call(ops.novograd, *self._batch(params, grads).lists, norms, *rule, *norm_rule)
+            lists = self._batch(params, grads, [self.state[param] for param in params]).lists
+            self._call(ops.novograd, *lists, norms, *rule, *norm_rule)
 
     def _step_width(
         self, group: Group, is_wide: bool, params: list[Tensor], grads: list[Tensor], step: int
@@ -90,12 +92,12 @@ class FusedNovoGrad(FusedOptimizer):
             raise RuntimeError(
                 f"FusedNovoGrad: exp_avg_sq has {len(norms)} norms for {len(owners)} parameters"
             )
-        if list(map(id, owners)) == list(map(id, params)):
+        if are_same(owners, params):
             self._advance(group, params, grads, norms, step)
             group["exp_avg_sq"][is_wide] = norms
             return
         norm_of = dict(zip(owners, norms))
-        for is_new, some, their_grads in partition(params, grads, self._is_new):
+        for is_new, (some, their_grads) in partition(list(map(self._is_new, params)), params, grads):
             their_norms = norms.new_zeros(len(some)) if is_new else torch.stack([norm_of[p] for p in some])
             self._advance(group, some, their_grads, their_norms, step)
             norm_of.update(zip(some, their_norms))
@@ -111,7 +113,8 @@ class FusedNovoGrad(FusedOptimizer):
             if "exp_avg_sq" not in group:
                 device = group["params"][0].device if group["params"] else None
                 group["exp_avg_sq"] = [torch.zeros(0, dtype=torch.float32, device=device) for _ in range(2)]
-            for is_wide, params, grads in partition(*with_grads(group), _is_wide):
-                self._step_width(group, is_wide, params, grads, step)
+            params, grads = with_grads(group)
+            for is_wide, (some, their_grads) in partition(list(map(_is_wide, params)), params, grads):
+                self._step_width(group, is_wide, some, their_grads, step)
             group["step"] = step
         return loss

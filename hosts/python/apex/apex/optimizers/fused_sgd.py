@@ -6,8 +6,8 @@ from torch.optim.optimizer import required
 
 import amp_C
 from apex import _multi_tensor as ops
-from apex.optimizers._base import Closure, FusedOptimizer, evaluate, partition, with_grads
-from torch import Tensor
+from apex.optimizers._base import Closure, FusedOptimizer, evaluate
+from apex.optimizers._lists import StateFinder, partition, with_grads
 
 
 class FusedSGD(FusedOptimizer):
@@ -53,18 +53,19 @@ class FusedSGD(FusedOptimizer):
         self.scale_set_by_backward = False
         super().__init__(params, {**amounts, "dampening": dampening, "nesterov": nesterov})
 
-    def _is_new(self, param: Tensor) -> bool:
-        return "momentum_buffer" not in self.state[param]
-
     def step(self, closure: Closure = None) -> Any:
         """Takes one step, and returns what the closure did."""
         loss = evaluate(closure)
+        finder = StateFinder(self.state)
         for group in self.param_groups:
             rule = group["lr"], group["momentum"], group["dampening"], group["nesterov"]
             decay = group["weight_decay"], self.wd_after_momentum
-            for is_new, params, grads in partition(*with_grads(group), self._is_new):
-                with self._forgetting_on_error(params if is_new else []):
-                    lists = self._batch(params, grads).lists
+            params, grads = with_grads(group)
+            states = finder.find(params)
+            are_new = ["momentum_buffer" not in state for state in states]
+            for is_new, (some, their_grads, their_states) in partition(are_new, params, grads, states):
+                with self._forgetting_on_error(some if is_new else []):
+                    lists = self._batch(some, their_grads, their_states).lists
                     self._call(ops.sgd, *lists, *rule, is_new, *decay, 1 / self.most_recent_scale)
         self.most_recent_scale = 1.0
         self.scale_set_by_backward = False
