@@ -117,8 +117,9 @@ static bool moves_in_vectors(const blas_matrix *of) {
 /* Some of the library's kernels turn NaN into 0 in their ReLU, which would hide a diverged model. It does
  * not say which, so that epilogue is kept to the class of problems that has been tested. */
 static bool relu_keeps_nan(const kiln_call *call, const library *lt, const blas_problem *p) {
-    return call->gpu->architecture == 90 && lt->major_version == 13 && p->m % 8 == 0 && p->k % 8 == 0 &&
-           moves_in_vectors(&p->a) && moves_in_vectors(&p->b) && moves_in_vectors(&p->d);
+    const bool is_16_bit = p->d.type == BLAS_F16 || p->d.type == BLAS_BF16;
+    return call->gpu->architecture == 90 && lt->major_version == 13 && is_16_bit && p->m % 8 == 0 &&
+           p->k % 8 == 0 && moves_in_vectors(&p->a) && moves_in_vectors(&p->b) && moves_in_vectors(&p->d);
 }
 
 static kiln_status make_plan(const kiln_call *call, const library *lt, const blas_call *of, plan *made) {

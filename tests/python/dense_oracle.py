@@ -22,11 +22,12 @@ def wide(tensors):
     return [None if t is None else t.detach().double().requires_grad_() for t in tensors]
 
 
-def assert_agrees(got, expected, dtype, roundings=1, terms=1):
+def assert_agrees(got, expected, dtype, roundings=1, terms=1, added=0):
     """Each element is within a few roundings to `dtype` of its own size plus its neighbours' typical size.
 
     Sums in fp32 and fp64 round at every term, so those dtypes get more room. A few elements may all
     have cancelled by chance, so there the typical size is at least that of a sum of `terms` unit normals.
+    The libraries may round a product before they add to it, so the size of what was `added` counts too.
     """
     assert got.dtype == dtype
     assert got.shape == expected.shape
@@ -35,7 +36,7 @@ def assert_agrees(got, expected, dtype, roundings=1, terms=1):
     # ReLU can silence most rows, and the errors of the others follow their own size.
     squares = torch.maximum(expected.square().mean(), expected.square().mean(-1, keepdim=True))
     typical = squares.clamp(min=terms if expected.numel() < 32 else 0).sqrt()
-    wrong = ~((got.double() - expected).abs() <= room * (expected.abs() + typical))
+    wrong = ~((got.double() - expected).abs() <= room * (expected.abs() + typical + abs(added)))
     assert not wrong.any(), f"at {wrong.nonzero()[:4].tolist()}: {got[wrong][:4]}, not {expected[wrong][:4]}"
 
 

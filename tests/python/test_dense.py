@@ -89,16 +89,16 @@ def test_gemm(device, dtype):
         assert_agrees(kiln.call("dense.gemm", a, b), exact, dtype)
         for sum_dtype in {dtype, torch.promote_types(dtype, torch.float32)}:
             c = make(*batch, m, n, dtype=sum_dtype)
-            expected = 0.5 * exact - 2 * c.double()
+            added = -2 * c.double()
             for out in (make(*batch, m, n, dtype=sum_dtype), c):
                 kiln.call("dense.gemm", a, b, c, 0.5, -2, out)
-                assert_agrees(out, expected, sum_dtype)
+                assert_agrees(out, 0.5 * exact + added, sum_dtype, added=added)
 
 
 def test_gemm_shares_a_matrix_through_zero_strides(device, dtype):
     make = Maker(device, dtype, "plain")
     a, b, c = make(5, 24, 16), make(16, 8).expand(5, 16, 8), make(8).expand(5, 24, 8)
-    assert_agrees(kiln.call("dense.gemm", a, b, c), a.double() @ b.double() + c.double(), dtype)
+    assert_agrees(kiln.call("dense.gemm", a, b, c), a.double() @ b.double() + c.double(), dtype, added=c)
 
 
 def test_linear(device, dtype):
@@ -107,7 +107,7 @@ def test_linear(device, dtype):
         dout, exact = make(*rows, outputs), wide([x, weight, bias])
         expected = F.linear(*exact)
         out = kiln.call("dense.linear_forward", x, weight, bias, make.output(*rows, outputs))
-        assert_agrees(out, expected, dtype)
+        assert_agrees(out, expected, dtype, added=bias)
         assert_agrees(kiln.call("dense.linear_forward", x, weight), F.linear(*exact[:2]), dtype)
         gradients = kiln.call(
             "dense.linear_backward", x, weight, dout, *(make.output(*t.shape) for t in exact)
@@ -125,7 +125,7 @@ def test_gelu(device, dtype):
         expected = F.linear(gelu(z), weight2, bias2)
         results = make.output(*rows, outputs), make.output(*rows, width), make.output(*rows, width)
         out, hidden, gelu_input = kiln.call("dense.gelu_forward", *given, *biases, *results)
-        assert_agrees(gelu_input, z, dtype, 2)
+        assert_agrees(gelu_input, z, dtype, added=biases[0])
         assert_agrees(hidden, gelu(z), dtype, 4)
         assert_agrees(out, expected, dtype, 4)
         assert_agrees(kiln.call("dense.gelu_forward", *given, *biases), expected, dtype, 4)
@@ -150,8 +150,10 @@ def test_mlp(device, dtype, activation):
         between = zip(hidden.split([count * w for w in widths[1:-1]]), widths[1:])
         layers = [flat(x), *(y.double().reshape(count, w) for y, w in between), flat(out)]
         for before, after, weight, bias in zip(layers, layers[1:], weights, biases):
-            assert_agrees(after.to(dtype), act(F.linear(before, *wide([weight, bias]))), dtype, 2)
-        assert_agrees(kiln.call("dense.mlp_forward", x, weights, activation, biases), out.double(), dtype, 4)
+            assert_agrees(after.to(dtype), act(F.linear(before, *wide([weight, bias]))), dtype, 2, added=bias)
+        without_hidden = kiln.call("dense.mlp_forward", x, weights, activation, biases)
+        # Errors follow the sums before the activation, whose size is about 1, however little ReLU leaves.
+        assert_agrees(without_hidden, out.double(), dtype, 4, added=1)
 
         wanted = make.output(*x.shape), [make.output(*w.shape) for w in weights], NEW
         dx, dweights, dbiases = kiln.call(
@@ -171,9 +173,9 @@ def test_accumulate_dweight(device, dtype):
         x, dout = make(*rows, inputs), make(*rows, outputs)
         for sum_dtype in {dtype, torch.promote_types(dtype, torch.float32)}:
             dweight = make(outputs, inputs, dtype=sum_dtype)
-            expected = dweight.double() + flat(dout).T @ flat(x)
+            before = dweight.to(torch.float64, copy=True)
             kiln.call("dense.accumulate_dweight", x, dout, dweight)
-            assert_agrees(dweight, expected, sum_dtype)
+            assert_agrees(dweight, before + flat(dout).T @ flat(x), sum_dtype, added=before)
 
 
 def test_sums_are_not_split_in_16_bits(device):
@@ -185,11 +187,11 @@ def test_sums_are_not_split_in_16_bits(device):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cublaslt", marks=pytest.mark.gpu)], indirect=True)
-def test_a_fused_bias_is_added_before_rounding(device, layout):
-    x = torch.full((16, 16), 64, dtype=torch.float16, device=device)
-    bias = scattered(torch.full((16,), -60000, dtype=torch.float16, device=device), layout)
-    assert kiln.call("dense.linear_forward", x, x, bias).eq(65536 - 60000).all()
+def test_the_layout_of_a_bias_changes_no_bit(device, layout):
+    make = Maker(device, torch.float16, "plain")
+    x, weight, bias = make(64, 32), make.weight(48, 32), make(48)
+    out = kiln.call("dense.linear_forward", x, weight, scattered(bias, layout))
+    assert torch.equal(out, kiln.call("dense.linear_forward", x, weight, bias))
 
 
 def test_a_nan_reaches_its_row_alone(device, dtype):

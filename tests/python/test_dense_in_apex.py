@@ -1,5 +1,6 @@
 """Apex's dense modules, as PyTorch programs use them."""
 
+import contextlib
 import copy
 import io
 from concurrent.futures import ThreadPoolExecutor
@@ -226,6 +227,15 @@ def test_wrong_arguments():
         FusedDense(4, 3)(torch.ones(2, 4).half())
 
 
+@contextlib.contextmanager
+def tf32():
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 @pytest.mark.gpu
 def test_tf32_follows_pytorch():
     x, weight = torch.randn(2, 512, 512, device="cuda")
@@ -235,11 +245,16 @@ def test_tf32_follows_pytorch():
         return ((DenseNoBiasFunc.apply(x, weight) - exact).norm() / exact.norm()).item()
 
     assert error() < 2e-6
-    torch.set_float32_matmul_precision("high")
-    try:
+    with tf32():
         assert (error() > 5e-5) == (torch.cuda.get_device_capability() >= (8, 0))
-    finally:
-        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.gpu
+def test_relu_keeps_nan_under_tf32():
+    x = torch.ones(100, 72, device="cuda")
+    x[1, 2] = torch.nan
+    with tf32():
+        assert MLP([72, 2168]).cuda()(x)[1].isnan().all()
 
 
 @pytest.fixture(params=["dense.cublaslt", "dense.cublas"])
