@@ -42,17 +42,19 @@ local function sorted(list)
     return list
 end
 
--- kernels/FOLDER becomes the array FOLDER_sources. It holds bytes, because MSVC limits string literals.
+-- The files that match become the array TITLE_sources, named by their paths below `root`. By default they
+-- are those of kernels/TITLE. The array holds bytes, because MSVC limits string literals.
 -- Carriage returns are dropped, so that every checkout gives the same cache keys.
-local function embed(folder)
+local function embed(title, root, pattern)
+    root = root or "kernels/"
     local lines, entries = { "#include <kiln/plugin.h>" }, {}
-    for i, file in ipairs(sorted(os.matchfiles("kernels/" .. folder .. "/*"))) do
+    for i, file in ipairs(sorted(os.matchfiles(root .. (pattern or title .. "/*")))) do
         local numbers = read(file):gsub("\r", ""):gsub(".", function(c) return c:byte() .. (c == "\n" and ",\n" or ",") end)
         table.insert(lines, ("static const unsigned char text%d[] = {\n%s0};"):format(i, numbers))
-        table.insert(entries, ('{"%s/%s", (const char *)text%d},'):format(folder, path.getname(file), i))
+        table.insert(entries, ('{"%s", (const char *)text%d},'):format(file:sub(#root + 1), i))
     end
-    table.insert(lines, ("const kiln_source %s_sources[] = {%s {0}};"):format(folder, table.concat(entries)))
-    return generate(folder .. "_sources.c", lines)
+    table.insert(lines, ("const kiln_source %s_sources[] = {%s {0}};"):format(title, table.concat(entries)))
+    return generate(title .. "_sources.c", lines)
 end
 
 -- tests/*/test_NAME.c defines the array NAME_tests.
@@ -127,10 +129,8 @@ local function target(title, spec)
     end
 end
 
-target("support", {
-    kind = "StaticLib",
-    files = { "support/text.c", "support/files.c", for_windows and "support/os_windows.c" or "support/os_posix.c" },
-})
+target("support", { kind = "StaticLib", files = { "support/*.c" } })
+excludes { for_windows and "support/os_posix.c" or "support/os_windows.c" }
 
 target("core", {
     kind = "SharedLib", name = "kiln", files = { "core/*.c", embed("kiln") },
@@ -140,16 +140,19 @@ target("core", {
 for _, file in ipairs(sorted(os.matchfiles("plugins/**plugin.c"))) do
     local folder = path.getdirectory(file)
     local plugin = path.getname(folder)
+    local reads_files = plugin == "source"
     target("plugin-" .. plugin, {
         kind = "SharedLib", name = plugin, folder = "plugins", is_module = true,
-        files = { folder .. "/*.c", embed(plugin) }, includes = { "plugins", "kernels" },
+        files = { folder .. "/*.c", embed(plugin) }, includes = { "plugins", "kernels", reads_files and "support" or nil },
+        uses = reads_files and { "support" } or nil, needs = reads_files and { "inih" } or nil,
     })
 end
 
 target("cases", { kind = "StaticLib", files = { "hosts/cases/*.c" }, includes = { "support" } })
 
 target("cli", {
-    kind = "ConsoleApp", name = "kiln", files = { "hosts/cli/*.c" },
+    kind = "ConsoleApp", name = "kiln",
+    files = { "hosts/cli/*.c", embed("template", "hosts/cli/templates/", "**"), embed("header", "core/include/", "kiln/*") },
     includes = { "support", "hosts/cases" }, uses = { "cases", "support" },
 })
 

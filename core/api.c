@@ -2,6 +2,7 @@
 #include "call.h"
 #include "device.h"
 #include "image.h"
+#include "link.h"
 #include "route.h"
 #include "runtime.h"
 
@@ -124,7 +125,12 @@ const kiln_api api_table = {.size = sizeof(kiln_api),
                             .synchronize = device_synchronize,
                             .measure = device_measure,
                             .report = report,
-                            .clear_cache = cache_clear};
+                            .clear_cache = cache_clear,
+                            .open_linker = linker_open,
+                            .close_linker = linker_close,
+                            .add_part = linker_add,
+                            .link = linker_link,
+                            .compile_part = linker_compile};
 
 KILN_EXPORT const kiln_api *kiln_get_api(uint32_t abi) {
     return abi == KILN_ABI ? &api_table : NULL;

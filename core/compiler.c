@@ -1,14 +1,12 @@
+/* Makes the code of a variant: by compiling its file, or by linking its parts. */
+#include "formats.h"
 #include "image.h"
+#include "link.h"
+#include "parts.h"
 #include "runtime.h"
+#include "translation.h"
 
 #include <stdlib.h>
-
-/* kernels/kiln/, which every kernel can include. */
-extern const kiln_source kiln_sources[];
-
-enum { MOST_SOURCES = 256, MOST_OPTIONS = KILN_MAX_CONSTANTS + 64 };
-
-#define LANGUAGE "--std=c++17"
 
 void recipe_add_constants(const recipe *of, text *to) {
     const char *cursor = of->kernel->constants;
@@ -35,6 +33,24 @@ static void hash_sources(sha256 *hash, const kiln_source *sources) {
     hash_string(hash, "");
 }
 
+static void hash_options(sha256 *hash, const char *const *options) {
+    for (; options && *options; options++)
+        hash_string(hash, *options);
+}
+
+static size_t size_of_part(const kiln_part *part) {
+    return part->bytes || !part->data ? (size_t)part->bytes : strlen(part->data);
+}
+
+static void hash_parts(sha256 *hash, const kiln_kernel *kernel) {
+    FOR_EACH_SIZED (kiln_part, part, kernel->parts) {
+        const uint64_t heading[] = {0, (uint64_t)part->format, part->data ? size_of_part(part) : 0};
+        sha256_add(hash, heading, sizeof heading);
+        sha256_add(hash, part->data, (size_t)heading[2]);
+    }
+    hash_options(hash, kernel->link_options);
+}
+
 digest recipe_key(const recipe *of) {
     sha256 hash = sha256_start();
     text variant = TEXT_OF(4096);
@@ -42,144 +58,183 @@ digest recipe_key(const recipe *of) {
     recipe_add_constants(of, &variant);
     hash_string(&hash, variant.start);
     hash_string(&hash, of->kernel->entry);
-    hash_string(&hash, of->kernel->file);
+    hash_string(&hash, of->kernel->file ? of->kernel->file : "");
     hash_sources(&hash, kiln_sources);
     hash_sources(&hash, of->kernel->sources);
-    for (const char *const *option = of->kernel->options; option && *option; option++)
-        hash_string(&hash, *option);
+    hash_options(&hash, of->kernel->options);
+    hash_parts(&hash, of->kernel);
     return sha256_finish(&hash);
 }
 
-static kiln_status check(const compiler *with, nvrtc_result result) {
-    return result ? FAIL(KILN_FAILED, "NVRTC (%s) failed: %s", with->location,
-                         with->api.nvrtcGetErrorString(result))
-                  : KILN_OK;
+/* The making of one image. */
+typedef struct build {
+    kiln_runtime *runtime;
+    const recipe *of;
+    const compiler *with;
+    target to;
+    int32_t driver_version;
+    const char *title;
+    const char *options[MOST_OPTIONS + 1]; /* for NVRTC: the constants, then the kernel's own */
+    arena memory;
+    kiln_linker *linker;
+    kiln_part code;
+    const char *log;
+} build;
+
+static kiln_status append_options(const char **list, int32_t count, const char *const *more) {
+    for (; more && *more; more++) {
+        if (count == MOST_OPTIONS)
+            return FAIL(KILN_UNSUPPORTED, "a kernel may have at most %d options and constants", MOST_OPTIONS);
+        list[count++] = *more;
+    }
+    return KILN_OK;
 }
 
-static kiln_status create_program(const kiln_kernel *kernel, const compiler *with, nvrtc_program *program) {
-    const kiln_source *const lists[2] = {kernel->sources, kiln_sources};
-    const char *names[MOST_SOURCES], *texts[MOST_SOURCES], *main_text = NULL;
-    int count = 0;
+static kiln_status list_options(build *job) {
+    const char *cursor = job->of->kernel->constants;
+    int32_t count = 0;
+    for (word name; next_word(&cursor, &name); count++) {
+        const size_t size = (size_t)name.length + 24;
+        char *option = arena_take(&job->memory, size);
+        if ((job->options[count] = option) == NULL)
+            return OUT_OF_MEMORY();
+        snprintf(option, size, "-DK_%.*s=%d", name.length, name.start, job->of->constants[count]);
+    }
+    return append_options(job->options, count, job->of->kernel->options);
+}
+
+static kiln_status main_source(const build *job, kiln_part *found) {
+    const kiln_kernel *kernel = job->of->kernel;
+    const kiln_source *const lists[] = {kernel->sources, kiln_sources};
     for (int32_t i = 0; i < 2; i++) {
-        for (const kiln_source *source = lists[i]; source && source->name; source++) {
-            /* NVRTC refuses a byte order mark. */
-            const char *content = source->text + (starts_with(source->text, "\xef\xbb\xbf") ? 3 : 0);
-            if (count == MOST_SOURCES)
-                return FAIL(KILN_UNSUPPORTED, "a kernel may have at most %d source files", MOST_SOURCES);
-            if (strcmp(source->name, kernel->file) == 0) {
-                main_text = content;
-            } else {
-                names[count] = source->name;
-                texts[count++] = content;
-            }
+        for (const kiln_source *each = lists[i]; each && each->name; each++) {
+            *found = (kiln_part)KILN_PART(KILN_CUDA_SOURCE, each->name, each->text, 0, kernel->sources,
+                                          job->options);
+            if (strcmp(each->name, kernel->file) == 0)
+                return KILN_OK;
         }
     }
-    if (!main_text)
-        return FAIL(KILN_INVALID, "the kernel %s has no source named %s", kernel->entry, kernel->file);
-    return check(with, with->api.nvrtcCreateProgram(program, main_text, kernel->file, count, texts, names));
+    return FAIL(KILN_INVALID, "the kernel %s has no source named %s", kernel->entry, kernel->file);
 }
 
-/* `made` holds the text of the options that are made here, each with its NUL. */
-static kiln_status list_options(const recipe *of, const compiler *with, target to, text *made,
-                                const char **options, int *count) {
-    const char *cursor = of->kernel->constants;
-    word name;
-    text_add(made, "--gpu-architecture=%s_%d%c", to.is_ptx ? "compute" : "sm", to.architecture, '\0');
-    for (int32_t i = 0; next_word(&cursor, &name); i++)
-        text_add(made, "-DK_%.*s=%d%c", name.length, name.start, of->constants[i], '\0');
-    for (const char *option = made->start; option < made->start + made->length; option += strlen(option) + 1)
-        options[(*count)++] = option;
-    options[(*count)++] = LANGUAGE;
-    if (!to.is_ptx)
-        options[(*count)++] = "--ptxas-options=-v";
-    if (with->version >= 12090)
-        options[(*count)++] = "--no-cache"; /* its own cache would start the driver, and hide the log */
-    for (const char *const *option = of->kernel->options; option && *option; option++) {
-        if (*count == MOST_OPTIONS)
-            return FAIL(KILN_UNSUPPORTED, "the kernel %s has too many options", of->kernel->entry);
-        options[(*count)++] = *option;
+static kiln_status compile_file(build *job) {
+    text architecture = TEXT_OF(16);
+    text_add(&architecture, "%d", job->to.architecture);
+    translation only = {.architecture = architecture.start, .format = job->code.format, .title = job->title};
+    KILN_TRY(main_source(job, &only.source));
+    KILN_TRY(translate(job->with, &only, &job->memory));
+    job->code.data = only.code.start;
+    job->code.bytes = only.code.size;
+    job->log = only.log;
+    return KILN_OK;
+}
+
+static kiln_status open_linker(build *job) {
+    const kiln_kernel *kernel = job->of->kernel;
+    bool uses_lto = kernel->file || job->to.is_ptx;
+    FOR_EACH_SIZED (kiln_part, part, kernel->parts) {
+        const int32_t format =
+            part->format || !part->data ? part->format : format_of(part->data, size_of_part(part));
+        uses_lto |= format == KILN_CUDA_SOURCE || format == KILN_LTOIR;
     }
-    return made->cut ? FAIL(KILN_UNSUPPORTED, "the constants of %s have overlong names", of->kernel->entry)
-                     : KILN_OK;
+    text architecture = TEXT_OF(32);
+    text_add(&architecture, "-arch=%s_%d", job->to.is_ptx ? "compute" : "sm", job->to.architecture);
+    const char *options[MOST_OPTIONS + 1] = {architecture.start, uses_lto ? "-lto" : NULL,
+                                             job->to.is_ptx ? "-ptx" : NULL};
+    KILN_TRY(append_options(options, 1 + uses_lto + job->to.is_ptx, kernel->link_options));
+    return linker_open_for_kernel(job->runtime, options, job->driver_version, &job->linker);
 }
 
-/* The N of "N registers", or 0. */
-static int32_t number_before(const char *log, const char *unit) {
-    const char *at = strstr(log, unit);
-    while (at && at > log && at[-1] >= '0' && at[-1] <= '9')
+static kiln_status link_parts(build *job) {
+    const kiln_kernel *kernel = job->of->kernel;
+    kiln_part part;
+    KILN_TRY(open_linker(job));
+    if (kernel->file) {
+        KILN_TRY(main_source(job, &part));
+        KILN_TRY(linker_add(job->linker, &part));
+    }
+    FOR_EACH_SIZED (kiln_part, given, kernel->parts) {
+        adopt(&part, sizeof part, given);
+        part.sources = kernel->sources;
+        part.options = job->options;
+        KILN_TRY(linker_add(job->linker, &part));
+    }
+    KILN_TRY(linker_link(job->linker));
+    job->code.data = job->linker->code;
+    job->code.bytes = job->linker->bytes + job->to.is_ptx;
+    job->log = job->linker->info_log;
+    return KILN_OK;
+}
+
+/* The N of "N registers" before `end`, or 0. */
+static int32_t number_before(const char *start, const char *end, const char *unit) {
+    const char *at = strstr(start, unit);
+    while (at && at > start && at[-1] >= '0' && at[-1] <= '9')
         at--;
-    return at ? (int32_t)strtol(at, NULL, 10) : 0;
+    return at && (!end || at < end) ? (int32_t)strtol(at, NULL, 10) : 0;
 }
 
-static void read_usage(char *log, const char *entry, image *into) {
+static void read_usage(const char *log, const char *entry, image *into) {
     text heading = TEXT_OF(512);
     text_add(&heading, "entry function '%s'", entry);
-    char *start = strstr(log, heading.start), *end = start ? strstr(start + 1, "entry function") : NULL;
+    const char *start = strstr(log, heading.start), *end = start ? strstr(start + 1, "entry function") : NULL;
     if (!start)
         return;
-    if (end)
-        *end = '\0';
-    into->registers = number_before(start, " registers");
-    into->local_bytes = number_before(start, " bytes stack frame");
-    into->spill_bytes = number_before(start, " bytes spill stores");
-    into->static_shared = number_before(start, " bytes smem");
+    into->registers = number_before(start, end, " registers");
+    into->local_bytes = number_before(start, end, " bytes stack frame");
+    into->spill_bytes = number_before(start, end, " bytes spill stores");
+    into->static_shared = number_before(start, end, " bytes smem");
 }
 
-static kiln_status take_code(const compiler *with, nvrtc_program program, target to, image **result) {
-    size_t size;
-    KILN_TRY(
-        check(with, (to.is_ptx ? with->api.nvrtcGetPTXSize : with->api.nvrtcGetCUBINSize)(program, &size)));
-    image *made = *result = calloc(1, sizeof *made + size);
+static kiln_status stop_at_entry(void *entry, word name) {
+    return word_is(name, entry) ? KILN_FAILED : KILN_OK;
+}
+
+/* The driver would say so too, but `kiln compile` has no driver. */
+static kiln_status require_entry(const build *job) {
+    const char *entry = job->of->kernel->entry;
+    if (format_of(job->code.data, (size_t)job->code.bytes) != job->code.format ||
+        part_definitions(&job->code, stop_at_entry, (void *)entry) != KILN_OK)
+        return KILN_OK;
+    return FAIL(KILN_INVALID, "the source defines no extern \"C\" kernel named %s", entry);
+}
+
+static kiln_status make_image(build *job, image **result) {
+    const double started = os_seconds();
+    KILN_TRY(list_options(job));
+    if (!job->of->kernel->parts) {
+        KILN_TRY(compile_file(job));
+    } else {
+        const kiln_status status = link_parts(job);
+        KILN_TRY(status == KILN_OK ? status : FAIL(status, "%s: %s", job->title, error_text()));
+    }
+    KILN_TRY(require_entry(job));
+    image *made = *result = calloc(1, sizeof *made + (size_t)job->code.bytes);
     if (!made)
         return OUT_OF_MEMORY();
-    made->architecture = to.architecture;
-    made->is_ptx = to.is_ptx;
-    made->compiler_version = with->version;
-    made->code_bytes = size;
-    return check(with, (to.is_ptx ? with->api.nvrtcGetPTX : with->api.nvrtcGetCUBIN)(program, made->code));
-}
-
-static kiln_status run_compiler(kiln_runtime *runtime, const recipe *of, const compiler *with, target to,
-                                nvrtc_program program, image **result) {
-    const char *options[MOST_OPTIONS];
-    text made = TEXT_OF(4096), variant = TEXT_OF(4096);
-    int count = 0;
-    size_t log_size;
-    KILN_TRY(list_options(of, with, to, &made, options, &count));
-    recipe_add_name(of, &variant);
-    text_add(&variant, " for %s_%d", to.is_ptx ? "compute" : "sm", to.architecture);
-    const double started = os_seconds();
-    const nvrtc_result outcome = with->api.nvrtcCompileProgram(program, count, options);
-    KILN_TRY(check(with, with->api.nvrtcGetProgramLogSize(program, &log_size)));
-    char *log = calloc(1, log_size + 1);
-    if (!log)
-        return OUT_OF_MEMORY();
-    kiln_status status = check(with, with->api.nvrtcGetProgramLog(program, log));
-    if (outcome)
-        status = FAIL(KILN_FAILED, "cannot compile %s: %s\n%s", variant.start,
-                      with->api.nvrtcGetErrorString(outcome), log);
-    if (status == KILN_OK)
-        status = take_code(with, program, to, result);
-    if (status == KILN_OK) {
-        tell(runtime, KILN_INFO, "compiled %s in %.2f s", variant.start, os_seconds() - started);
-        if (strstr(log, "warning"))
-            tell(runtime, KILN_INFO, "%s", log);
-        read_usage(log, of->kernel->entry, *result);
-    }
-    free(log);
-    return status;
+    made->architecture = job->to.architecture;
+    made->is_ptx = job->to.is_ptx;
+    made->compiler_version =
+        job->linker && job->linker->version > job->with->version ? job->linker->version : job->with->version;
+    made->code_bytes = job->code.bytes;
+    memcpy(made->code, job->code.data, (size_t)job->code.bytes);
+    read_usage(job->log, job->of->kernel->entry, made);
+    tell(job->runtime, KILN_INFO, "compiled %s in %.2f s", job->title, os_seconds() - started);
+    if (strstr(job->log, "warning"))
+        tell(job->runtime, strstr(job->log, "is not relocatable") ? KILN_WARNING : KILN_INFO, "%s", job->log);
+    return KILN_OK;
 }
 
 kiln_status compile(kiln_runtime *runtime, const recipe *of, const compiler *with, target to,
-                    image **result) {
-    nvrtc_program program;
+                    int32_t driver_version, image **result) {
+    text title = TEXT_OF(4096);
+    recipe_add_name(of, &title);
+    text_add(&title, " for %s_%d", to.is_ptx ? "compute" : "sm", to.architecture);
+    build job = {
+        runtime, of, with, to, driver_version, title.start, .code.format = to.is_ptx ? KILN_PTX : KILN_CUBIN};
     *result = NULL;
-    KILN_TRY(create_program(of->kernel, with, &program));
-    const kiln_status status = run_compiler(runtime, of, with, to, program, result);
-    with->api.nvrtcDestroyProgram(&program);
-    if (status != KILN_OK) {
-        free(*result);
-        *result = NULL;
-    }
+    const kiln_status status = make_image(&job, result);
+    linker_close(job.linker);
+    arena_free(&job.memory);
     return status;
 }

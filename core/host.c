@@ -20,6 +20,16 @@ static kiln_status zero(const kiln_call *call, void *memory, uint64_t size) {
     return KILN_OK;
 }
 
+static kiln_status copy(const kiln_call *call, void *to, const void *from, uint64_t size) {
+    if (!size || is_preparing(call))
+        return KILN_OK;
+    if (call->gpu)
+        return CUDA(&call->runtime->driver, cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, size,
+                    call->frame->stream);
+    memcpy(to, from, size);
+    return KILN_OK;
+}
+
 static kiln_status invoke(const kiln_call *call, kiln_op *op, const kiln_value *args, int32_t count,
                           const char *provider_name) {
     kiln_frame frame = *call->frame;
@@ -45,4 +55,6 @@ const kiln_host host_table = {.size = sizeof(kiln_host),
                               .zero = zero,
                               .invoke = invoke,
                               .resource = lend_resource,
-                              .library_function = library_function};
+                              .library_function = library_function,
+                              .copy = copy,
+                              .add_loaded = registry_add_loaded};

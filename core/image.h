@@ -1,4 +1,4 @@
-/* Compiled kernels: making one with NVRTC, and keeping it on disk. */
+/* Compiled kernels: making one, and keeping it on disk. */
 #ifndef KILN_CORE_IMAGE_H
 #define KILN_CORE_IMAGE_H
 
@@ -32,7 +32,8 @@ void recipe_add_constants(const recipe *of, text *to);
 /* Adds "forward (WIDTH=4 SILU=1)". */
 void recipe_add_name(const recipe *of, text *to);
 /* The caller frees the result. */
-kiln_status compile(kiln_runtime *runtime, const recipe *of, const compiler *with, target to, image **result);
+kiln_status compile(kiln_runtime *runtime, const recipe *of, const compiler *with, target to,
+                    int32_t driver_version, image **result);
 
 /* ---- cache.c ---- */
 

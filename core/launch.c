@@ -121,7 +121,9 @@ kiln_status launch_global(const kiln_call *call, const kiln_kernel *kernel, cons
         is_preparing(call) ? CUDA_OK
                            : cuda->api.cuModuleGetGlobal_v2(&found, &found_size, ready.module->handle, name);
     if (result == CUDA_NOT_FOUND)
-        return FAIL(KILN_MISSING, "%s has no global variable named %s", ready.recipe.kernel->file, name);
+        return FAIL(KILN_MISSING, "%s has no global variable named %s",
+                    ready.recipe.kernel->parts ? ready.recipe.kernel->entry : ready.recipe.kernel->file,
+                    name);
     *address = (void *)(uintptr_t)found;
     *size = found_size;
     return driver_check(cuda, "cuModuleGetGlobal_v2", result);

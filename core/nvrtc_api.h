@@ -6,6 +6,8 @@
 
 typedef unsigned int nvrtc_result;
 typedef struct _nvrtcProgram *nvrtc_program; /* NOLINT: the Toolkit's tag */
+/* The pairs that get a result, such as nvrtcGetLTOIRSize and nvrtcGetLTOIR. */
+typedef nvrtc_result nvrtc_measure(nvrtc_program, size_t *), nvrtc_fetch(nvrtc_program, char *);
 
 #define NVRTC_FUNCTIONS(X)                                                                                   \
     X(nvrtc_result, nvrtcVersion, (int *, int *))                                                            \

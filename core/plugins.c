@@ -142,7 +142,7 @@ kiln_status registry_add(kiln_runtime *runtime, const kiln_plugin *about) {
     return added ? start_plugin(runtime, added, about) : OUT_OF_MEMORY();
 }
 
-/* ---- Libraries ---- */
+/* ---- Files ---- */
 
 static kiln_status open_plugin(kiln_runtime *runtime, plugin *added) {
     if ((added->library = os_library_open(added->file)) == NULL)
@@ -153,22 +153,42 @@ static kiln_status open_plugin(kiln_runtime *runtime, plugin *added) {
                  : FAIL(KILN_INVALID, "it does not export kiln_plugin_entry");
 }
 
-static kiln_status load_file(kiln_runtime *runtime, const char *file) {
+/* `added` receives NULL for a file that has been seen before. */
+static kiln_status begin_file(kiln_runtime *runtime, const char *file, plugin **added) {
     const path real = os_real_path(file);
+    *added = NULL;
     for (const plugin *earlier = runtime->registry.plugins; earlier; earlier = earlier->next)
         if (earlier->file && real.text[0] && strcmp(os_real_path(earlier->file).text, real.text) == 0)
             return KILN_OK;
-    plugin *added = arena_take(&runtime->memory, sizeof *added);
-    if (!added || (added->file = arena_copy(&runtime->memory, file)) == NULL)
-        return OUT_OF_MEMORY();
-    if (open_plugin(runtime, added) == KILN_OK)
-        return KILN_OK;
-    tell(runtime, KILN_WARNING, "the plugin %s did not load: %s", file, error_text());
-    if ((added->problem = arena_copy(&runtime->memory, error_text())) == NULL)
-        added->problem = "out of memory";
-    added->next = runtime->registry.plugins;
-    runtime->registry.plugins = added;
+    *added = arena_take(&runtime->memory, sizeof **added);
+    return *added && ((*added)->file = arena_copy(&runtime->memory, file)) != NULL ? KILN_OK
+                                                                                   : OUT_OF_MEMORY();
+}
+
+static void record_failure(kiln_runtime *runtime, plugin *failed) {
+    tell(runtime, KILN_WARNING, "the plugin %s did not load: %s", failed->file, error_text());
+    if ((failed->problem = arena_copy(&runtime->memory, error_text())) == NULL)
+        failed->problem = "out of memory";
+    os_lock(&runtime->lock);
+    failed->next = runtime->registry.plugins;
+    runtime->registry.plugins = failed;
+    os_unlock(&runtime->lock);
+}
+
+static kiln_status load_file(kiln_runtime *runtime, const char *file) {
+    plugin *added;
+    KILN_TRY(begin_file(runtime, file, &added));
+    if (added && open_plugin(runtime, added) != KILN_OK)
+        record_failure(runtime, added);
     return KILN_OK;
+}
+
+void registry_add_loaded(kiln_runtime *runtime, const char *file, const kiln_plugin *about) {
+    plugin *added;
+    if (begin_file(runtime, file, &added) != KILN_OK)
+        tell(runtime, KILN_WARNING, "the plugin %s did not load: %s", file, error_text());
+    else if (added && (!about || start_plugin(runtime, added, about) != KILN_OK))
+        record_failure(runtime, added);
 }
 
 /* Finds the name that follows `after`, so that plugins load in the same order everywhere. */

@@ -35,6 +35,7 @@ typedef struct registry {
 /* Loads every library in the plugin folders. One that does not load is a warning. */
 kiln_status registry_load(kiln_runtime *runtime);
 kiln_status registry_add(kiln_runtime *runtime, const kiln_plugin *about);
+void registry_add_loaded(kiln_runtime *runtime, const char *file, const kiln_plugin *about);
 void registry_unload(kiln_runtime *runtime);
 
 kiln_status registry_find_op(kiln_runtime *runtime, const char *name, kiln_op **op);

@@ -1,8 +1,5 @@
 #include "runtime.h"
 
-#include <locale.h>
-#include <stdlib.h>
-
 bool is_name(const char *name, const char *also) {
     if (!name || name[0] < 'a' || name[0] > 'z' || strlen(name) > 40)
         return false;
@@ -93,18 +90,6 @@ static kiln_status parse_order(const kiln_op *op, rule *into) {
         into->order[into->order_count++] = (int32_t)axis;
     }
     return seen & (seen + 1) ? malformed("order", whole(into->param.order)) : KILN_OK;
-}
-
-/* strtod follows the host's locale, and a schema does not. */
-static bool parse_real(const char *number, double *real) {
-    text local = TEXT_OF(64);
-    char *end;
-    const int whole_digits = (int)strcspn(number, ".");
-    text_add(&local, "%.*s", whole_digits, number);
-    if (number[whole_digits])
-        text_add(&local, "%s%s", localeconv()->decimal_point, number + whole_digits + 1);
-    *real = strtod(local.start, &end);
-    return local.length && !local.cut && !*end;
 }
 
 static kiln_status parse_fallback(rule *into) {

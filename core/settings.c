@@ -195,8 +195,11 @@ static kiln_status add_line(void *user, const ini_line *source) {
 
 static kiln_status add_file(loader *into, layer from, const char *file, bool is_required) {
     into->layer = from;
-    return file && file[0] && (is_required || file_exists(file)) ? ini_file_read(file, add_line, into)
-                                                                 : KILN_OK;
+    if (!file || !file[0] || (!is_required && !file_exists(file)))
+        return KILN_OK;
+    text why = TEXT_OF(MESSAGE_BYTES);
+    const kiln_status status = ini_file_read(file, add_line, into, &why);
+    return why.length ? FAIL(status, "%s", why.start) : status;
 }
 
 static kiln_status add_defaults(loader *into, const char *home) {

@@ -51,9 +51,10 @@ static kiln_status add_family(kiln_runtime *runtime, const kiln_kernel *address,
     adopt(&added->kernel, sizeof added->kernel, address);
     for (const char *cursor = added->kernel.constants; next_word(&cursor, &name);)
         added->constant_count++;
-    if (!is_identifier(added->kernel.entry) || !added->kernel.file ||
+    if (!is_identifier(added->kernel.entry) || (!added->kernel.file && !added->kernel.parts) ||
         added->constant_count > KILN_MAX_CONSTANTS)
-        return FAIL(KILN_INVALID, "a kernel needs the name of its entry, a file, and at most %d constants",
+        return FAIL(KILN_INVALID,
+                    "a kernel needs the name of its entry, a file or parts, and at most %d constants",
                     KILN_MAX_CONSTANTS);
     added->address = address;
     added->next = os_observe(family_bucket(runtime, address));
@@ -123,7 +124,7 @@ static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, 
     }
     to.is_ptx |= of->wants_ptx;
     wanted->origin = "compiled";
-    KILN_TRY(compile(call->runtime, of, with, to, result));
+    KILN_TRY(compile(call->runtime, of, with, to, driver_version, result));
     cache_store(call->runtime, of, with, *result);
     return KILN_OK;
 }

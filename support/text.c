@@ -1,6 +1,8 @@
 #include "text.h"
 
 #include <inttypes.h>
+#include <locale.h>
+#include <stdlib.h>
 
 void text_add_list(text *to, const char *format, va_list values) {
     size_t room = to->capacity - to->length;
@@ -61,6 +63,17 @@ bool word_to_integer(word found, int64_t *integer) {
     }
     *integer = found.start[0] == '-' ? -magnitude : magnitude;
     return true;
+}
+
+bool parse_real(const char *number, double *real) {
+    text local = TEXT_OF(64);
+    char *end;
+    const int whole_digits = (int)strcspn(number, ".");
+    text_add(&local, "%.*s", whole_digits, number);
+    if (number[whole_digits])
+        text_add(&local, "%s%s", localeconv()->decimal_point, number + whole_digits + 1);
+    *real = strtod(local.start, &end);
+    return local.length && !local.cut && !*end;
 }
 
 word whole(const char *string) {

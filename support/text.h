@@ -33,6 +33,8 @@ bool next_word(const char **cursor, word *found);
 bool word_is(word found, const char *string);
 /* A whole decimal number, with nothing after it. */
 bool word_to_integer(word found, int64_t *integer);
+/* All of a string as strtod reads it, but with a point whatever the host's locale. */
+bool parse_real(const char *number, double *real);
 word whole(const char *string);
 
 bool starts_with(const char *string, const char *prefix);

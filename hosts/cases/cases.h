@@ -43,16 +43,20 @@ typedef struct sample {
     operand **operands;
     int32_t operand_count;
     struct kept *kept;
+    const char *folder; /* where relative file names start; NULL is the working directory */
 } sample;
 
 /* With `arguments` NULL, `op` holds both: "OP ARGUMENTS". */
 kiln_status sample_parse(sample *call, engine kiln, const char *op, const char *arguments, text *why);
+kiln_status sample_of_case(sample *call, engine kiln, const kiln_case *subject, text *why);
 void sample_close(sample *call);
 
 /* sample_parse in steps, for arguments that come one at a time. */
 kiln_status sample_begin(sample *call, engine kiln, const char *op, text *why);
 kiln_status sample_find(const sample *call, word name, int32_t *param, text *why);
 kiln_status sample_set(sample *call, int32_t param, word value, text *why);
+/* Takes "NAME=VALUE NAME=VALUE". */
+kiln_status sample_set_each(sample *call, const char *arguments, text *why);
 /* Gives a parameter a tensor, or a list its next one. The sample frees `image`, even if this fails. */
 kiln_status sample_adopt(sample *call, int32_t param, const kiln_layout *layout, char *image, text *why);
 kiln_status sample_finish(sample *call, text *why);
@@ -61,6 +65,13 @@ kiln_status sample_finish(sample *call, text *why);
 void text_add_operand(text *to, const sample *call, const operand *tensor);
 /* The bytes of each tensor once, or twice if it is read and written. */
 double sample_traffic(const sample *call);
+
+/* ---- load.c ---- */
+
+/* Whether a value is "FILE.npy" or "DTYPE:FILE.npy". With `any_suffix`, so is what can be nothing else. */
+bool names_file(const kiln_param *param, const char *value, bool any_suffix);
+/* sample_adopt for such a value. */
+kiln_status sample_load(sample *call, int32_t param, const char *value, text *why);
 
 /* ---- instance.c ---- */
 
@@ -101,10 +112,28 @@ kiln_status check_same_bits(const instance *first, const instance *second, text 
 kiln_status check_close(const instance *result, const instance *reference, double tolerance, double *error,
                         text *why);
 
+/* ---- answers.c ---- */
+
+/* What a call should write, gathered for check_close. Empty when zeroed. */
+typedef struct answers {
+    instance tensors;
+    bool is_known[KILN_MAX_PARAMS];
+} answers;
+
+/* Each of these adds to `found`. The last two give the parameters that their tensors are named for. */
+kiln_status answers_from_cpu(answers *found, sample *call, text *why);
+kiln_status answers_from_expected(answers *found, sample *call, const kiln_case *subject, text *why);
+kiln_status answers_from_reference(answers *found, sample *call, const kiln_case *subject, kiln_device device,
+                                   text *why);
+/* check_close for the tensors that have an answer. `unchecked` receives one that has none, or NULL. */
+kiln_status check_answers(const instance *result, answers *known, double tolerance, double *error,
+                          const operand **unchecked, text *why);
+
 /* ---- judge.c ---- */
 
 typedef struct verdict {
-    enum { CASE_PASSED, CASE_FAILED, CASE_SKIPPED } result;
+    enum { CASE_PASSED, CASE_FAILED, CASE_SKIPPED, CASE_UNCHECKED } result;
+    bool is_compared;
     double error; /* as check_close gives it */
     char why[4096];
 } verdict;

@@ -272,7 +272,16 @@ kiln_status sample_finish(sample *call, text *why) {
 
 /* ---- Whole cases ---- */
 
-static kiln_status set_each(sample *call, const char *cursor, text *why) {
+static kiln_status set_or_load(sample *call, int32_t param, word value, text *why) {
+    const char *copy = keep_word(call, value);
+    if (!copy)
+        return explain(why, KILN_FAILED, "out of memory");
+    return names_file(kiln_param_at(call->schema, param), copy, false) ? sample_load(call, param, copy, why)
+                                                                       : sample_set(call, param, value, why);
+}
+
+kiln_status sample_set_each(sample *call, const char *arguments, text *why) {
+    const char *cursor = arguments;
     for (word pair; next_word(&cursor, &pair);) {
         const char *equals = memchr(pair.start, '=', (size_t)pair.length);
         int32_t param;
@@ -287,19 +296,32 @@ static kiln_status set_each(sample *call, const char *cursor, text *why) {
             value = (word){equals + 2, (int)(end - equals - 2)};
             cursor = end + 1;
         }
-        KILN_TRY(sample_set(call, param, value, why));
+        KILN_TRY(set_or_load(call, param, value, why));
     }
     return KILN_OK;
 }
 
-kiln_status sample_parse(sample *call, engine kiln, const char *op, const char *arguments, text *why) {
-    text name = TEXT_OF(256);
+kiln_status sample_of_case(sample *call, engine kiln, const kiln_case *subject, text *why) {
+    text name = TEXT_OF(256), cause = TEXT_OF(2 * PATH_BYTES);
+    const char *rest = subject->op;
     word first = whole("");
-    next_word(&op, &first);
+    next_word(&rest, &first);
     text_add(&name, "%.*s", first.length, first.start);
-    KILN_TRY(sample_begin(call, kiln, name.start, why));
-    KILN_TRY(set_each(call, arguments ? arguments : op, why));
-    return sample_finish(call, why);
+    kiln_status status = sample_begin(call, kiln, name.start, &cause);
+    call->folder = subject->folder;
+    if (!status)
+        status = sample_set_each(call, rest, &cause);
+    if (!status)
+        status = sample_set_each(call, subject->arguments, &cause);
+    if (!status)
+        status = sample_finish(call, &cause);
+    if (status && subject->origin)
+        text_add(why, "%s: ", subject->origin);
+    return explain(why, status, "%s", cause.start);
+}
+
+kiln_status sample_parse(sample *call, engine kiln, const char *op, const char *arguments, text *why) {
+    return sample_of_case(call, kiln, &(kiln_case){.op = op, .arguments = arguments}, why);
 }
 
 void text_add_operand(text *to, const sample *call, const operand *tensor) {

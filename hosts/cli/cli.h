@@ -34,11 +34,12 @@ typedef struct strings {
 
 typedef struct options {
     strings words; /* the arguments that are not options */
-    strings sets, cases, case_files, architectures;
+    strings sets, cases, case_files, architectures, nvrtc, nvjitlink;
     const char *config, *device, *out;
     int32_t jobs;
     double tolerance;
     bool json, all, origin, explain, sweep, verbose, fail_on_spill;
+    bool source, compile_only, lto, no_lto, ptx;
 } options;
 
 typedef struct command {
@@ -99,5 +100,7 @@ int run_selftest(const options *given);
 int run_compile(const options *given);
 int run_bench(const options *given);
 int run_cache(const options *given);
+int run_new(const options *given);
+int run_link(const options *given);
 
 #endif

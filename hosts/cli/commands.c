@@ -22,6 +22,13 @@ static const command commands[] = {
      "arch fail-on-spill case cases jobs verbose", FILTERS, run_compile},
     {"bench", "[FILTER]...", "Time the benchmark cases, as a share of the copy limit",
      "sweep case cases jobs", FILTERS, run_bench},
+    {"new", "NAME", "Write a working plugin into a new folder", "source",
+     "By default it is a compiled plugin, with a copy of Kiln's headers.", run_new},
+    {"link", "FILE... -o OUT", "Link device code into a cubin or PTX; needs no GPU",
+     "arch out lto no-lto ptx compile-only nvrtc nvjitlink verbose",
+     "A file is CUDA source, PTX, a cubin, a fatbin, an object, a library or LTO-IR, as its content shows.\n"
+     "Machine code must be relocatable. -o stands for --out, and -c for --compile-only.",
+     run_link},
     {"cache", "[show | clear]", "Show or delete the compiled kernels on disk", "", NULL, run_cache}};
 
 static void print_overview(void) {
@@ -46,6 +53,8 @@ static const command *find_command(const char *name) {
             return &commands[i];
         guess_offer(&search, commands[i].name);
     }
+    if (name[0] == '-')
+        fail_usage("options follow the command, as in `kiln list %s ...`", name);
     text hint = TEXT_OF(128);
     text_add_guess(&hint, &search);
     fail_usage("unknown command \"%s\".%s", name, search.best ? hint.start : " `kiln --help` lists them.");

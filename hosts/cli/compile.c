@@ -83,12 +83,19 @@ static bool same_kernel(const variant *first, const variant *second) {
            same(first->kernel, second->kernel, "kernel");
 }
 
+/* Two plugins may give their kernels one name, and neither must hide the other's spills. */
+static bool same_code(row first, row second) {
+    return same(first, second, "constants") &&
+           integer_of(first, "registers") == integer_of(second, "registers") &&
+           integer_of(first, "spill_bytes") == integer_of(second, "spill_bytes");
+}
+
 /* A variant is reported under a benchmark case if any uses it, since a spill matters there. */
 static void add_variant(variants *found, const task *user, row kernel) {
     const variant added = {kernel, user, strcmp(string_of(kernel, "origin"), "compiled") == 0,
                            user->subject->flags & KILN_BENCHMARK};
     for (variant *each = found->items; each && each < found->items + found->count; each++) {
-        if (same_kernel(each, &added) && same(each->kernel, kernel, "constants")) {
+        if (same_kernel(each, &added) && same_code(each->kernel, kernel)) {
             const bool is_new = each->is_new || added.is_new;
             if (added.is_in_benchmark && !each->is_in_benchmark)
                 *each = added;

@@ -18,11 +18,20 @@ typedef struct option {
 #define COMMON_OPTIONS "config set device json"
 
 static const option all_options[] = {
-    {"out", "FOLDER", STRING, AT(out), "Where the results go; made if it is missing"},
+    {"out", "PATH", STRING, AT(out), "Where the results go"},
     {"explain", "", FLAG, AT(explain), "Say which provider was chosen, why others declined, and what ran"},
     {"origin", "", FLAG, AT(origin), "Add where each setting came from"},
     {"all", "", FLAG, AT(all), "Include the benchmark cases, which are large"},
-    {"arch", "sm_XX", STRINGS, AT(architectures), "Repeatable, or a list with commas; by default the GPU's"},
+    {"arch", "sm_XX", STRINGS, AT(architectures), "By default the GPU's; compile takes several, with commas"},
+    {"source", "", FLAG, AT(source), "A source plugin: a .cu file and a manifest, with nothing to build"},
+    {"lto", "", FLAG, AT(lto), "Optimise across files; the default if any is source or LTO-IR"},
+    {"no-lto", "", FLAG, AT(no_lto), "Compile each source file by itself"},
+    {"ptx", "", FLAG, AT(ptx), "Write PTX; the default if OUT ends in .ptx"},
+    {"compile-only", "", FLAG, AT(compile_only),
+     "Turn one source file into a part: OUT.ltoir, .ptx or .cubin"},
+    {"nvrtc", "OPTION", STRINGS, AT(nvrtc), "For the compiler, such as --nvrtc=-DN=4; repeatable"},
+    {"nvjitlink", "OPTION", STRINGS, AT(nvjitlink),
+     "For the linker, such as --nvjitlink=-lineinfo; repeatable"},
     {"fail-on-spill", "", FLAG, AT(fail_on_spill), "Fail if a benchmark case's kernel spills registers"},
     {"sweep", "", FLAG, AT(sweep), "Also time every candidate of each tuning key, one key at a time"},
     {"case", "'OP ARGUMENTS'", STRINGS, AT(cases), "A case of your own; repeatable"},
@@ -53,12 +62,13 @@ void print_options(const command *chosen) {
 }
 
 static const option *find_option(const command *chosen, const char *name) {
+    const char *meant = strcmp(name, "-o") == 0 ? "--out" : strcmp(name, "-c") == 0 ? "--compile-only" : name;
     guess search = {.misspelt = name};
     for (const option *each = all_options; each < all_options + COUNT_OF(all_options); each++) {
         const char *spelling = formatted("--%s", each->name);
         if (!takes(chosen, each))
             continue;
-        if (strcmp(spelling, name) == 0)
+        if (strcmp(spelling, meant) == 0)
             return each;
         guess_offer(&search, spelling);
     }

@@ -2,35 +2,7 @@
 #include "npy.h"
 #include "output.h"
 
-#include <stdlib.h>
-
 /* ---- Arguments ---- */
-
-static bool is_file(const kiln_param *param, const char *value) {
-    if (looks_like_tensor(value) || value[0] == '{' || value[0] == '@' || strcmp(value, "auto") == 0)
-        return ends_with(value, ".npy") && param->kind != KILN_STRING;
-    return param->kind == KILN_TENSOR || param->kind == KILN_TENSORS ||
-           (param->dtypes && ends_with(value, ".npy"));
-}
-
-static kiln_status load(sample *call, int32_t param, const char *value, text *why) {
-    const size_t length = strcspn(value, ":");
-    const kiln_dtype wanted = value[length] ? kiln_dtype_named(value, length) : 0;
-    const char *file = wanted ? value + length + 1 : value;
-    text cause = TEXT_OF(512);
-    array loaded;
-    if (kiln_param_at(call->schema, param)->flags & KILN_OUT)
-        return explain(why, KILN_INVALID,
-                       "%s is an output, which goes to the --out folder, so it takes no file",
-                       kiln_param_at(call->schema, param)->name);
-    if (!npy_read(file, &loaded, &cause))
-        return explain(why, KILN_INVALID, "cannot read %s: %s", file, cause.start);
-    if (wanted && !array_convert(&loaded, wanted, &cause)) {
-        free(loaded.data);
-        return explain(why, KILN_INVALID, "cannot convert %s: %s", file, cause.start);
-    }
-    return sample_adopt(call, param, &loaded.layout, loaded.data, why);
-}
 
 static kiln_status gather(sample *call, engine kiln, strings words, text *why) {
     KILN_TRY(sample_begin(call, kiln, words.items[0], why));
@@ -40,9 +12,14 @@ static kiln_status gather(sample *call, engine kiln, strings words, text *why) {
         if (!equals || !equals[1])
             return explain(why, KILN_INVALID, "expected NAME=VALUE, not \"%s\"", pair);
         KILN_TRY(sample_find(call, (word){pair, (int)(equals - pair)}, &param, why));
-        KILN_TRY(is_file(kiln_param_at(call->schema, param), equals + 1)
-                     ? load(call, param, equals + 1, why)
-                     : sample_set(call, param, whole(equals + 1), why));
+        const kiln_param *about = kiln_param_at(call->schema, param);
+        const bool is_file = names_file(about, equals + 1, true);
+        if (is_file && about->flags & KILN_OUT)
+            return explain(why, KILN_INVALID,
+                           "%s is an output, which goes to the --out folder, so it takes no file",
+                           about->name);
+        KILN_TRY(is_file ? sample_load(call, param, equals + 1, why)
+                         : sample_set(call, param, whole(equals + 1), why));
     }
     return sample_finish(call, why);
 }
@@ -100,10 +77,27 @@ static kiln_status publish(const instance *result, const char *folder, table *ou
     return status;
 }
 
-static void print_trace(table trace, kiln_device device) {
+/* Providers for the other kind of device leave no trace. */
+static void print_unasked(engine kiln, const char *op, kiln_device device) {
+    const bool is_on_cpu = device.type == KILN_CPU;
+    const table others =
+        rows_where(rows_where(report_of(kiln, "providers"), "op", op), "device", is_on_cpu ? "cuda" : "cpu");
+    const row setting = rows_where(report_of(kiln, "settings"), "key", "device").rows[0];
+    const char *value = string_of(setting, "value");
+    const char *cause = strcmp(value, "auto") != 0
+                            ? formatted("%s sets device = %s", string_of(setting, "origin"), value)
+                        : is_on_cpu ? "no GPU was found; `kiln doctor` says why"
+                                    : "there is a GPU";
+    for (int32_t i = 0; i < others.count; i++)
+        printf("%s was not asked: the call is on %s, since %s\n", string_of(others.rows[i], "name"),
+               device_name(device), cause);
+}
+
+static void print_trace(engine kiln, const char *op, table trace, kiln_device device) {
     const table kernels = rows_where(trace, "kernel", NULL);
     printf("Providers asked, on %s\n", device_name(device));
     print_table(rows_where(trace, "provider", NULL), "op provider chosen reason");
+    print_unasked(kiln, op, device);
     if (kernels.count) {
         printf("Kernels\n");
         print_table(kernels, "kernel target origin blocks threads registers shared_bytes constants");
@@ -128,7 +122,7 @@ int run_op(const options *given) {
     instance_close(&result);
     sample_close(&call);
     if (given->explain && !given->json && trace.count)
-        print_trace(trace, device);
+        print_trace(kiln, given->words.items[0], trace, device);
     require(status, why.start);
 
     if (given->json) {

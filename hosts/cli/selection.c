@@ -133,7 +133,7 @@ selection select_cases(engine kiln, const options *given, int sizes) {
 kiln_status prepare_case(engine kiln, const kiln_case *subject, kiln_device device, const kiln_frame *frame,
                          text *why) {
     sample call;
-    kiln_status status = sample_parse(&call, kiln, subject->op, subject->arguments, why);
+    kiln_status status = sample_of_case(&call, kiln, subject, why);
     if (!status)
         status = sample_prepare(&call, device, frame, why);
     sample_close(&call);

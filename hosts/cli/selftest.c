@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static const char *const result_names[] = {"passed", "failed", "skipped"};
+static const char *const result_names[] = {"passed", "failed", "skipped", "unchecked"};
 
 typedef struct selftest {
     const options *given;
@@ -26,7 +26,7 @@ static void judge_one(void *user, int32_t index) {
     os_lock(&test->printing);
     if (!test->given->json && (found->result != CASE_PASSED || test->given->verbose)) {
         progress_hide();
-        printf("%-8s%s%s%s\n", found->result == CASE_FAILED ? "FAILED" : result_names[found->result],
+        printf("%-7s %s%s%s\n", found->result == CASE_FAILED ? "FAILED" : result_names[found->result],
                case_title(subject), found->why[0] ? ": " : "", found->why);
         fflush(stdout);
     }
@@ -43,7 +43,7 @@ static int32_t threads_for_benchmarks(const selftest *test) {
         text ignored = TEXT_OF(8);
         sample call;
         double size = 0;
-        sample_parse(&call, test->kiln, subject->op, subject->arguments, &ignored);
+        sample_of_case(&call, test->kiln, subject, &ignored);
         for (int32_t j = 0; j < call.operand_count; j++)
             size += (double)call.operands[j]->extent.bytes;
         sample_close(&call);
@@ -58,12 +58,12 @@ static void print_json(const selftest *test, const int *counts) {
     for (int32_t i = 0; i < test->chosen.count; i++) {
         const kiln_case *subject = &test->chosen.cases[i];
         const verdict *found = &test->verdicts[i];
-        ADD_ROW(
-            &rows, {"op", kiln_string(subject->op)}, {"name", kiln_string(subject->name)},
-            {"arguments", kiln_string(subject->arguments)},
-            {"result", kiln_string(result_names[found->result])},
-            {"error", is_compared && found->result == CASE_PASSED ? kiln_float(found->error) : kiln_none()},
-            {"reason", kiln_string(found->why[0] ? found->why : NULL)});
+        ADD_ROW(&rows, {"op", kiln_string(subject->op)}, {"name", kiln_string(subject->name)},
+                {"arguments", kiln_string(subject->arguments)},
+                {"result", kiln_string(result_names[found->result])},
+                {"error",
+                 found->is_compared && found->result == CASE_PASSED ? kiln_float(found->error) : kiln_none()},
+                {"reason", kiln_string(found->why[0] ? found->why : NULL)});
     }
     json_open(NULL, '{');
     json_value("device", kiln_string(device_name(test->device)));
@@ -91,8 +91,9 @@ int run_selftest(const options *given) {
     if (given->json)
         print_json(&test, counts);
     else
-        printf("%d passed, %d failed, %d skipped on %s\n", counts[CASE_PASSED], counts[CASE_FAILED],
+        printf("%d passed, %d failed, %d skipped%s on %s\n", counts[CASE_PASSED], counts[CASE_FAILED],
                counts[CASE_SKIPPED],
+               counts[CASE_UNCHECKED] ? formatted(", %d unchecked", counts[CASE_UNCHECKED]) : "",
                gpu ? formatted("%s (%s)", device_name(test.device), gpu->name)
                    : "the CPU alone; no GPU result was checked");
     return counts[CASE_FAILED] ? EXIT_PROBLEM : 0;

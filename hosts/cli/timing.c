@@ -16,7 +16,7 @@ static int32_t copies_for(double traffic, double cache) {
 kiln_status rotation_open(rotation *turns, engine kiln, const kiln_case *subject, kiln_device device,
                           text *why) {
     *turns = (rotation){0};
-    KILN_TRY(sample_parse(&turns->call, kiln, subject->op, subject->arguments, why));
+    KILN_TRY(sample_of_case(&turns->call, kiln, subject, why));
     turns->bytes = subject->bytes > 0 ? subject->bytes : sample_traffic(&turns->call);
 
     const kiln_gpu *gpu = gpu_of(kiln, device);

@@ -190,3 +190,12 @@ def test_outputs_are_written_all_or_none(kiln):
 def test_a_new_process_does_not_compile_again(kiln):
     origins = [kiln.json(*FORWARD, "x=x.npy", "weight=w.npy")["kernels"][0]["origin"] for _ in range(2)]
     assert origins == ["compiled", "disk"]
+
+
+def test_explain_says_why_the_gpu_was_not_asked(kiln):
+    call = ("run", "conv1d.forward", "x=f32[1,2,5]", "weight=f32[2,4]", "--out", "o", "--explain")
+    assert (
+        "conv1d.cuda was not asked: the call is on cpu, since host sets device = cpu"
+        in kiln(*call, "--device", "cpu").stdout
+    )
+    assert "since no GPU was found" in kiln(*call, "--set", "libraries.driver=none").stdout

@@ -77,3 +77,7 @@ def test_progress_shows_on_a_terminal_alone(probe):
     os.close(writer)
     assert "Testing: 0 of 1" in shown
     assert shown.endswith(" \r")
+
+
+def test_options_follow_the_command(kiln):
+    assert "options follow the command" in kiln.refuses("--json", "list", status=2)

@@ -2,6 +2,7 @@
 #include "probe.h"
 
 #include "cuda_api.h"
+#include "nvjitlink_api.h"
 #include "nvrtc_api.h"
 
 #if __has_include(<dlpack/dlpack.h>)
@@ -13,6 +14,10 @@
 #include <cuda.h>
 #include <nvrtc.h>
 #define HAS_TOOLKIT
+#endif
+#if defined(HAS_TOOLKIT) && CUDA_VERSION >= 13000 && __has_include(<nvJitLink.h>)
+#include <nvJitLink.h>
+#define HAS_NVJITLINK
 #endif
 
 /* NOLINTBEGIN(bugprone-macro-parentheses, bugprone-sizeof-expression): the arguments are types and members */
@@ -26,19 +31,21 @@
 static void sized_structs_have_no_tail_padding(void) {
     CHECK_ENDS_WITH(kiln_param, fallback);
     CHECK_ENDS_WITH(kiln_schema, user);
-    CHECK_ENDS_WITH(kiln_case, flops);
+    CHECK_ENDS_WITH(kiln_case, origin);
     CHECK_ENDS_WITH(kiln_frame, tracer);
     CHECK_ENDS_WITH(kiln_gpu, name);
     CHECK_ENDS_WITH(kiln_options, listener);
-    CHECK_ENDS_WITH(kiln_api, clear_cache);
+    CHECK_ENDS_WITH(kiln_api, compile_part);
+    CHECK_ENDS_WITH(kiln_part, options);
+    CHECK_ENDS_WITH(kiln_linker, error_log);
     CHECK_ENDS_WITH(kiln_call, state);
     CHECK_ENDS_WITH(kiln_tuning, doc);
     CHECK_ENDS_WITH(kiln_provider, user);
     CHECK_ENDS_WITH(kiln_plugin, stop);
-    CHECK_ENDS_WITH(kiln_kernel, options);
+    CHECK_ENDS_WITH(kiln_kernel, link_options);
     CHECK_ENDS_WITH(kiln_launch, reserved);
     CHECK_ENDS_WITH(kiln_resource, destroy);
-    CHECK_ENDS_WITH(kiln_host, library_function);
+    CHECK_ENDS_WITH(kiln_host, add_loaded);
 }
 
 static void unsized_structs_never_grow(void) {
@@ -132,8 +139,23 @@ static void the_driver_and_nvrtc_match_the_toolkit(void) {
     CUDA_CONSTANTS(CHECK_CONSTANT)
     CUDA_FUNCTIONS(CHECK_DRIVER)
     NVRTC_FUNCTIONS(CHECK_NVRTC)
+    CHECK(_Generic(&nvrtcGetLTOIRSize, nvrtc_measure * : true, default : false));
+    CHECK(_Generic(&nvrtcGetLTOIR, nvrtc_fetch * : true, default : false));
 #else
     test_skip("no cuda.h and nvrtc.h");
+#endif
+}
+
+static void nvjitlink_matches_the_toolkit(void) {
+#ifdef HAS_NVJITLINK
+#define CHECK_ERROR(name, number) CHECK(NVJITLINK_ERROR_##name == (number));
+    NVJITLINK_FUNCTIONS(CHECK_DRIVER)
+    NVJITLINK_ERRORS(CHECK_ERROR)
+    CHECK((int)KILN_CUBIN == NVJITLINK_INPUT_CUBIN && (int)KILN_PTX == NVJITLINK_INPUT_PTX);
+    CHECK((int)KILN_LTOIR == NVJITLINK_INPUT_LTOIR && (int)KILN_FATBIN == NVJITLINK_INPUT_FATBIN);
+    CHECK((int)KILN_OBJECT == NVJITLINK_INPUT_OBJECT && (int)KILN_ARCHIVE == NVJITLINK_INPUT_LIBRARY);
+#else
+    test_skip("no nvJitLink.h of CUDA 13");
 #endif
 }
 
@@ -142,4 +164,5 @@ const test declarations_tests[] = {TEST(sized_structs_have_no_tail_padding),
                                    TEST(the_core_knows_one_abi),
                                    TEST(a_tensor_is_a_dltensor),
                                    TEST(the_driver_and_nvrtc_match_the_toolkit),
+                                   TEST(nvjitlink_matches_the_toolkit),
                                    {0}};

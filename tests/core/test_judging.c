@@ -25,10 +25,14 @@ static engine with_faulty_op(void) {
                                         KILN_PARAM("fault", KILN_STRING, KILN_OPTIONAL, .fallback = "none"),
                                         KILN_PARAM("out", KILN_TENSOR, KILN_OUT | KILN_IN_PLACE, "=x", "=x"),
                                         {0}};
-    static const kiln_schema ops[] = {
-        KILN_SCHEMA("faulty.copy", "", params), KILN_SCHEMA("faulty.unserved", "", params), {0}};
+    static const kiln_schema ops[] = {KILN_SCHEMA("faulty.copy", "", params),
+                                      KILN_SCHEMA("faulty.twin", "", params),
+                                      KILN_SCHEMA("faulty.unserved", "", params),
+                                      {0}};
     static const kiln_provider providers[] = {
-        KILN_PROVIDER("faulty.copy", "faulty.cpu", KILN_CPU, copy_badly), {0}};
+        KILN_PROVIDER("faulty.copy", "faulty.cpu", KILN_CPU, copy_badly),
+        KILN_PROVIDER("faulty.twin", "faulty.cpu", KILN_CPU, copy_badly),
+        {0}};
     static const kiln_plugin plugin = KILN_PLUGIN("faulty", ops, providers);
     const engine kiln = fresh_engine(NULL);
     REQUIRE_OK(api->add_plugin(kiln.runtime, &plugin));
@@ -57,9 +61,34 @@ static void faults_of_memory_are_found(void) {
     }
 }
 
-static void an_op_without_providers_is_skipped(void) {
-    const kiln_case subject = KILN_CASE("faulty.unserved", "", "x=f32[4]");
-    CHECK(judge(with_faulty_op(), &subject, CPU_DEVICE, NULL).result == CASE_SKIPPED);
+static void a_case_can_bring_its_own_answers(void) {
+    static const struct {
+        const char *op, *expected, *reference;
+        int result;
+        const char *why;
+    } rows[] = {{"faulty.copy", "out=f64[2,2]:order(1,0):ramp(1,1)", NULL, CASE_PASSED, ""},
+                {"faulty.copy", "out=f32[2,2]:values(1,2,3,5)", NULL, CASE_FAILED, "is 4, but should be 5"},
+                {"faulty.copy", "out=f32[4]:ramp(1,1)", NULL, CASE_FAILED,
+                 "a.ini:3: the expected results: out has shape"},
+                {"faulty.copy", "out=f32[2,2]", NULL, CASE_FAILED, "should be"},
+                {"faulty.copy", "x=f32[2,2]", NULL, CASE_FAILED, "the op does not write x"},
+                {"faulty.copy", "out=absent.npy", NULL, CASE_FAILED, "cannot read absent.npy"},
+                {"faulty.copy", "", NULL, CASE_UNCHECKED, "nothing says what to expect of out"},
+                {"faulty.copy", NULL, "faulty.twin", CASE_PASSED, ""},
+                {"faulty.copy", NULL, "faulty.twin fault=gap", CASE_FAILED, "is 2, but should be 7"},
+                {"faulty.copy", NULL, "faulty.copy", CASE_FAILED, "its own reference"},
+                {"faulty.copy", NULL, "faulty.absent", CASE_FAILED, "the reference: unknown op"},
+                {"faulty.unserved", NULL, "faulty.copy", CASE_SKIPPED, "no CPU provider"},
+                {"faulty.unserved", NULL, NULL, CASE_UNCHECKED, "no expected results or reference op"}};
+    const engine kiln = with_faulty_op();
+    for (int32_t i = 0; i < COUNT_OF(rows); i++) {
+        const kiln_case subject =
+            KILN_CASE(rows[i].op, "", "x=f32[2,2]:ramp(1,1)", .expected = rows[i].expected,
+                      .reference = rows[i].reference, .origin = "a.ini:3");
+        const verdict found = judge(kiln, &subject, CPU_DEVICE, NULL);
+        CHECK((int)found.result == rows[i].result);
+        CHECK_CONTAINS(found.why, rows[i].why);
+    }
 }
 
 /* Compares a copy of `x` with one whose first element is replaced. */
@@ -105,7 +134,7 @@ static void a_difference_names_its_element(void) {
 }
 
 const test judging_tests[] = {TEST(faults_of_memory_are_found),
-                              TEST(an_op_without_providers_is_skipped),
+                              TEST(a_case_can_bring_its_own_answers),
                               TEST(the_bound_is_a_unit_plus_the_tolerance),
                               TEST(a_difference_names_its_element),
                               {0}};

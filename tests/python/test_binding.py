@@ -1,7 +1,10 @@
 """The kiln package without PyTorch."""
 
+import builtins
+import copy
 import ctypes
 import logging
+import pickle
 import subprocess
 import sys
 
@@ -220,3 +223,16 @@ def test_cupy_on_its_own_stream(providers):
     assert (results[0] == RAMP).all() and (results[1] == RAMP[::-1]).all()
     assert (results[2] == [4, 6, 8, 10]).all()
     assert providers.of("conv1d.backward") == {"conv1d.cuda"}
+
+
+def test_slips_of_type_are_explained():
+    for settings in ({"kiln.device": "cpu"}, {"conv1d.forward": {"provider": None}}):
+        with pytest.raises(kiln.InvalidError, match="expected"):
+            kiln.open(settings=settings)
+    with pytest.raises(kiln.InvalidError, match="expected a string"):
+        kiln.call(b"conv1d.forward")
+
+
+def test_new_survives_copying_and_a_star_import_hides_no_builtin():
+    assert copy.deepcopy(kiln.NEW) is pickle.loads(pickle.dumps(kiln.NEW)) is kiln.NEW
+    assert not set(kiln.__all__) & set(dir(builtins))

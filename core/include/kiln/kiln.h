@@ -179,11 +179,16 @@ enum { KILN_BENCHMARK = 1 };
 typedef struct kiln_case {
     uint32_t size;
     const char *op, *name;
-    const char *arguments; /* such as "x=bf16[2,8,5] weight=f32[8,4] silu=1"; see docs/plugins.md */
+    const char *arguments; /* such as "x=bf16[2,8,5] weight=f32[8,4] silu=1"; see docs/cases.md */
     double tolerance;      /* relative error allowed beyond the rounding of each output; 0 means exact */
     uint32_t flags;
     double bytes; /* the least memory traffic; 0 means each tensor once, or twice if KILN_INOUT */
     double flops;
+    /* What the results are compared with. With neither, it is the op's CPU provider. */
+    const char *expected;  /* the written tensors, as in "out=out.npy" */
+    const char *reference; /* another op, which gets the same arguments and any that follow its name */
+    const char *folder;    /* where relative file names start; NULL is the working directory */
+    const char *origin;    /* such as "FILE:LINE", for messages */
 } kiln_case;
 
 /* ---- Calls ---- */
@@ -221,6 +226,51 @@ typedef struct kiln_gpu {
     int64_t l2_bytes, memory_bytes;
     const char *name;
 } kiln_gpu;
+
+/* ---- Linking device code ---- */
+
+/* A file of device source. Arrays of these end with {0}. */
+typedef struct kiln_source {
+    const char *name, *text;
+} kiln_source;
+
+/* Formats. The first six have nvJitLink's numbers. */
+enum {
+    KILN_CUBIN = 1,
+    KILN_PTX = 2,
+    KILN_LTOIR = 3,
+    KILN_FATBIN = 4,
+    KILN_OBJECT = 5,  /* a host object file with device code in it */
+    KILN_ARCHIVE = 6, /* a static library of those */
+    KILN_CUDA_SOURCE = 100
+};
+
+/* One input of a link, of at most 2 GiB. Machine code must be relocatable, as `nvcc -rdc=true` makes it. */
+typedef struct kiln_part {
+    uint32_t size;
+    int32_t format;   /* 0 to judge by the content */
+    const char *name; /* for messages */
+    const void *data;
+    uint64_t bytes; /* 0 for text that ends with a NUL */
+    /* For CUDA source: what it can include by name beside "kiln/prelude.cuh", and more options for NVRTC,
+     * which end with NULL. */
+    const kiln_source *sources;
+    const char *const *options;
+} kiln_part;
+
+/* A link in progress, for one thread at a time. The core fills it in, and all that it points to lasts until
+ * `close_linker`. */
+typedef struct kiln_linker {
+    uint32_t size;
+    int32_t version; /* nvJitLink's: 12080 is 12.8. It is 0 for a release that does not tell */
+    void *handle;    /* the nvJitLinkHandle */
+    /* What `link` or `compile_part` last made. The bytes of PTX do not count the NUL that follows them. */
+    const void *code;
+    uint64_t bytes;
+    int32_t format, reserved;
+    /* All that NVRTC and nvJitLink had said when `link` or `compile_part` last returned, or a call failed. */
+    const char *info_log, *error_log;
+} kiln_linker;
 
 /* ---- The runtime ---- */
 
@@ -306,6 +356,17 @@ typedef struct kiln_api {
     kiln_status (*report)(kiln_runtime *runtime, const char *topic, kiln_row_fn row, void *user);
     /* Deletes the compiled kernels on disk. */
     kiln_status (*clear_cache)(kiln_runtime *runtime);
+
+    /* Linking, which needs nvJitLink but no GPU. `options` are nvJitLink's, such as "-arch=sm_90" (required),
+     * "-lto" and "-ptx", and end with NULL. Close a linker before its runtime. */
+    kiln_status (*open_linker)(kiln_runtime *runtime, const char *const *options, kiln_linker **linker);
+    void (*close_linker)(kiln_linker *linker);
+    /* Copies the part. CUDA source is compiled at once: to LTO-IR under "-lto". */
+    kiln_status (*add_part)(kiln_linker *linker, const kiln_part *part);
+    /* Makes a cubin, or PTX under "-ptx". No part can be added afterwards. */
+    kiln_status (*link)(kiln_linker *linker);
+    /* Turns CUDA source into a part for a later link: KILN_LTOIR, KILN_PTX or KILN_CUBIN. It adds nothing. */
+    kiln_status (*compile_part)(kiln_linker *linker, const kiln_part *part, int32_t format);
 } kiln_api;
 
 /* The core's one export, "kiln_get_api". It gives NULL for an ABI that it does not know. */

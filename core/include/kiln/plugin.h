@@ -43,6 +43,7 @@ extern "C" {
 #define KILN_PLUGIN(...) KILN_DESCRIBE(kiln_plugin, .abi = KILN_ABI, __VA_ARGS__)
 #define KILN_LAUNCH(...) KILN_DESCRIBE(kiln_launch, __VA_ARGS__)
 #define KILN_KERNEL(...) KILN_DESCRIBE(kiln_kernel, __VA_ARGS__)
+#define KILN_PART(...) KILN_DESCRIBE(kiln_part, __VA_ARGS__)
 
 #define KILN_MAX_TUNING 16
 #define KILN_MAX_CONSTANTS 32
@@ -114,11 +115,6 @@ KILN_EXPORT const kiln_plugin *kiln_plugin_entry(const kiln_host *host);
 
 /* ---- Kernels ---- */
 
-/* A file of device source. Arrays of these end with {0}. */
-typedef struct kiln_source {
-    const char *name, *text;
-} kiln_source;
-
 /* An extern "C" kernel. Each set of values for its constants is a variant, compiled on first use.
  * The runtime knows a kernel by this descriptor's address. So that a cache prepared elsewhere is hit,
  * constants should depend on the GPU's architecture and shared memory, and on nothing else about it. */
@@ -129,6 +125,10 @@ typedef struct kiln_kernel {
     const kiln_source *sources; /* these and "kiln/prelude.cuh" can be included by name */
     const char *constants;      /* such as "DTYPE WIDTH": the source sees macros K_DTYPE and K_WIDTH */
     const char *const *options; /* more options for NVRTC; ends with NULL */
+    /* Optional: more to link with, and then `file` may be NULL. Parts of CUDA source get the kernel's
+     * `sources`, constants and `options` in place of their own. Source and LTO-IR are linked with LTO. */
+    const kiln_part *parts;
+    const char *const *link_options; /* more options for nvJitLink; ends with NULL */
 } kiln_kernel;
 
 enum {
@@ -194,6 +194,13 @@ struct kiln_host {
      * either is absent. This one is slow, so keep the result in a resource. */
     kiln_status (*library_function)(const kiln_call *call, const char *library, const char *name,
                                     void (**function)(void));
+
+    /* Copies within the call's device, in stream order. */
+    kiln_status (*copy)(const kiln_call *call, void *to, const void *from, uint64_t bytes);
+    /* For the `start` of a plugin that loads others: adds the one that `file` describes, unless that file
+     * has been seen before. NULL stands for one that could not be read, and the thread's error says why.
+     * Like a library that does not load, a failure is a warning and shows in the "plugins" report. */
+    void (*add_loaded)(kiln_runtime *runtime, const char *file, const kiln_plugin *plugin);
 };
 
 /* `fail` with a format. */

@@ -1,9 +1,11 @@
 """Kiln's kernels, on the arrays of PyTorch, NumPy, CuPy or any other library that speaks DLPack."""
 
+from kiln import link
 from kiln._call import call
 from kiln._errors import FailedError, InvalidError, KilnError, MissingError, UnsupportedError
 from kiln._native import NEW
-from kiln._runtime import configure, open, report, trace
+from kiln._runtime import configure, report, trace
+from kiln._runtime import open as open  # not in __all__, where it would hide the builtin
 from kiln._schemas import Param, Schema, ops, schema
 
 __version__ = "0.1.0"
@@ -19,7 +21,7 @@ __all__ = [
     "UnsupportedError",
     "call",
     "configure",
-    "open",
+    "link",
     "ops",
     "report",
     "schema",

@@ -7,15 +7,16 @@ import signal
 import subprocess
 import sys
 
-from kiln import _paths
+from kiln import _entry_points, _paths
 
 
 def _with_environment(arguments: list[str]) -> list[str]:
-    """Has a command look for NVIDIA's libraries where this Python would."""
+    """Has a command look for plugins and NVIDIA's libraries where this Python would."""
     if not arguments or arguments[0].startswith("-") or arguments[0] in ("help", "version"):
         return arguments
     searches = [f"--set=libraries.search={folder}" for folder in _paths.environment_folders()]
-    return [arguments[0], *searches, *arguments[1:]]
+    plugins = [f"--set=plugins.path={folder}" for folder in _entry_points.plugin_folders()]
+    return [arguments[0], *searches, *plugins, *arguments[1:]]
 
 
 def main() -> int:

@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int32, c_int64, c_uint32, c_void_p
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_char_p,
+    c_double,
+    c_int32,
+    c_int64,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 
 ABI = 1
 KINDS = ("none", "tensor", "tensors", "bool", "int", "float", "ints", "string", "bytes", "callback")
 OUT, INOUT, OPTIONAL = 1, 2, 4
+INVALID = 1
 WARNING = 1
+CUDA_SOURCE = 100
 ISOLATED = 1
 DTYPES = {
     "int8": 0x10800,
@@ -69,6 +82,36 @@ class Options(Structure):
     )
 
 
+class Source(Structure):
+    _fields_ = (("name", c_char_p), ("text", c_char_p))
+
+
+class Part(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("format", c_int32),
+        ("name", c_char_p),
+        ("data", c_char_p),
+        ("bytes", c_uint64),
+        ("sources", POINTER(Source)),
+        ("options", POINTER(c_char_p)),
+    )
+
+
+class Linker(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("version", c_int32),
+        ("handle", c_void_p),
+        ("code", c_void_p),
+        ("bytes", c_uint64),
+        ("format", c_int32),
+        ("reserved", c_int32),
+        ("info_log", c_char_p),
+        ("error_log", c_char_p),
+    )
+
+
 class Api(Structure):
     _fields_ = (
         ("size", c_uint32),
@@ -94,4 +137,9 @@ class Api(Structure):
         ("synchronize", c_void_p),
         ("measure", c_void_p),
         ("report", CFUNCTYPE(c_int32, c_void_p, c_char_p, RowFunction, c_void_p)),
+        ("clear_cache", c_void_p),
+        ("open_linker", CFUNCTYPE(c_int32, c_void_p, POINTER(c_char_p), POINTER(POINTER(Linker)))),
+        ("close_linker", CFUNCTYPE(None, POINTER(Linker))),
+        ("add_part", CFUNCTYPE(c_int32, POINTER(Linker), POINTER(Part))),
+        ("link", CFUNCTYPE(c_int32, POINTER(Linker))),
     )

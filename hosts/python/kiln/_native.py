@@ -16,6 +16,9 @@ class New:
     def __repr__(self) -> str:
         return "kiln.NEW"
 
+    def __reduce__(self) -> str:
+        return "NEW"
+
 
 NEW: Any = New()
 
@@ -49,7 +52,9 @@ api, (bind, forget_plans, set_trace, new_route) = _load()
 
 
 def encode(text: str | os.PathLike[str]) -> bytes:
-    encoded = os.fspath(text).encode("utf-8", "surrogateescape")
+    if not isinstance(text, (str, os.PathLike)):
+        raise _errors.InvalidError(f"expected a string, not {text!r}")
+    encoded = os.fsdecode(text).encode("utf-8", "surrogateescape")
     if b"\0" in encoded:
         raise _errors.InvalidError(f"{text!r} holds a NUL")
     return encoded

@@ -10,7 +10,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, Union
 
-from kiln import _abi, _native, _paths
+from kiln import _abi, _entry_points, _native, _paths
+from kiln._errors import InvalidError
 from kiln._native import api, check, decode, encode
 
 Value = Union[str, int, float, "os.PathLike[str]"]
@@ -41,13 +42,22 @@ def open(
     """Reads the configuration and loads the plugins, for all later calls. The first call does this itself.
 
     `settings` maps sections to their keys and overrides every file; a list repeats its key. `isolated`
-    ignores the user's config folder, KILN_CONFIG and KILN_CACHE. An earlier runtime stays in memory, so
-    graphs captured from it still run.
+    ignores the user's config folder, KILN_CONFIG, KILN_CACHE and the plugins of installed distributions. An
+    earlier runtime stays in memory, so graphs captured from it still run.
     """
     global _runtime
+    for section, keys in (settings or {}).items():
+        if not isinstance(keys, Mapping):
+            raise InvalidError(
+                f'expected settings such as {{"kiln": {{"device": "cpu"}}}}, not {section!r}: {keys!r}'
+            )
+    environment = {
+        "libraries": {"search": _paths.environment_folders()},
+        "plugins": {"path": [] if isolated else _entry_points.plugin_folders()},
+    }
     lines = [
         _abi.Setting(encode(section), encode(key), _encode_value(value))
-        for group in (settings or {}, {"libraries": {"search": _paths.environment_folders()}})
+        for group in (settings or {}, environment)
         for section, keys in group.items()
         for key, values in keys.items()
         for value in (values if isinstance(values, (list, tuple)) else [values])

@@ -1,7 +1,7 @@
-/* Memory that lasts until the runtime closes. Since nothing in it is freed early, warm calls can follow its
+/* Memory that is freed all at once. Since nothing in a runtime's is freed early, warm calls can follow its
  * pointers without a lock. */
-#ifndef KILN_CORE_ARENA_H
-#define KILN_CORE_ARENA_H
+#ifndef KILN_SUPPORT_ARENA_H
+#define KILN_SUPPORT_ARENA_H
 
 #include "os.h"
 

@@ -1,6 +1,6 @@
 /* NumPy's .npy files. Like Kiln as a whole, this assumes a little-endian machine. */
-#ifndef KILN_CLI_NPY_H
-#define KILN_CLI_NPY_H
+#ifndef KILN_CASES_NPY_H
+#define KILN_CASES_NPY_H
 
 #include "files.h"
 #include "recipe.h"

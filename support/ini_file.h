@@ -1,8 +1,8 @@
 /* Reads an INI file as people save them: UTF-8 or UTF-16, any line ending, indented, with quoted values. */
-#ifndef KILN_CORE_INI_FILE_H
-#define KILN_CORE_INI_FILE_H
+#ifndef KILN_SUPPORT_INI_FILE_H
+#define KILN_SUPPORT_INI_FILE_H
 
-#include <kiln/kiln.h>
+#include "text.h"
 
 enum { INI_FILE_BYTES = 1 << 20 };
 
@@ -11,8 +11,8 @@ typedef struct ini_line {
     const char *section, *key, *value;
 } ini_line;
 
-/* Stops at the first line that is malformed, or that `visit` refuses. */
+/* Stops at the first line that `visit` refuses, or that is malformed. Only the latter replaces `why`. */
 kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, const ini_line *line),
-                          void *user);
+                          void *user, text *why);
 
 #endif

@@ -1,6 +1,5 @@
 #include "ini_file.h"
 
-#include "error.h"
 #include "files.h"
 
 #include <ini.h>
@@ -8,6 +7,8 @@
 
 /* inih cuts longer section names without a word. */
 enum { LONGEST_SECTION = 49 };
+
+#define REFUSE(why, status, ...) ((why)->length = 0, text_add(why, __VA_ARGS__), (status))
 
 static size_t put_utf8(char *to, uint32_t code) {
     static const unsigned char lead[] = {0, 0xc0, 0xe0, 0xf0};
@@ -19,14 +20,14 @@ static size_t put_utf8(char *to, uint32_t code) {
 }
 
 /* UTF-16 shows itself by its mark, or by the zero half of a first character in ASCII. */
-static kiln_status decode(const char *file, bytes *content) {
+static kiln_status decode(const char *file, bytes *content, text *why) {
     const unsigned char *raw = (const unsigned char *)content->start;
     const bool big = content->size > 1 && ((raw[0] == 0xfe && raw[1] == 0xff) || raw[0] == 0);
     const bool little = content->size > 1 && ((raw[0] == 0xff && raw[1] == 0xfe) || raw[1] == 0);
     if (big || little) {
         bytes utf8 = {malloc(content->size * 2 + 1), 0};
         if (!utf8.start)
-            return OUT_OF_MEMORY();
+            return REFUSE(why, KILN_FAILED, "out of memory");
         uint32_t high = 0;
         for (size_t at = 0; at + 1 < content->size; at += 2) {
             const uint32_t unit = (uint32_t)raw[at + !big] << 8 | raw[at + big];
@@ -44,7 +45,7 @@ static kiln_status decode(const char *file, bytes *content) {
         *content = utf8;
     }
     if (strlen(content->start) != content->size)
-        return FAIL(KILN_INVALID, "%s is not UTF-8 or UTF-16 text. Save it as UTF-8", file);
+        return REFUSE(why, KILN_INVALID, "%s is not UTF-8 or UTF-16 text. Save it as UTF-8", file);
     return KILN_OK;
 }
 
@@ -52,6 +53,7 @@ typedef struct parser {
     const char *file;
     kiln_status (*visit)(void *user, const ini_line *line);
     void *user;
+    text *why;
     char *rest, *line;
     int number;
     kiln_status status;
@@ -63,7 +65,7 @@ typedef struct parser {
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static int refuse(parser *state, const char *problem) {
-    state->status = FAIL(KILN_INVALID, "%s:%d: %s", state->file, state->number, problem);
+    state->status = REFUSE(state->why, KILN_INVALID, "%s:%d: %s", state->file, state->number, problem);
     return 0;
 }
 
@@ -152,16 +154,17 @@ static int take_line(void *user, const char *section, const char *key, const cha
 }
 
 kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, const ini_line *line),
-                          void *user) {
+                          void *user, text *why) {
     bytes content;
-    text why = TEXT_OF(256);
-    if (!read_file(file, INI_FILE_BYTES, &content, &why))
-        return FAIL(file_exists(file) ? KILN_INVALID : KILN_MISSING, "cannot read %s: %s", file, why.start);
-    parser state = {file, visit, user, .status = decode(file, &content)};
+    text cause = TEXT_OF(256);
+    if (!read_file(file, INI_FILE_BYTES, &content, &cause))
+        return REFUSE(why, file_exists(file) ? KILN_INVALID : KILN_MISSING, "cannot read %s: %s", file,
+                      cause.start);
+    parser state = {file, visit, user, why, .status = decode(file, &content, why)};
     state.rest = content.start;
     const int first_error = ini_parse_stream(next_line, &state, take_line, &state);
     if (first_error < 0) {
-        state.status = OUT_OF_MEMORY();
+        state.status = REFUSE(why, KILN_FAILED, "out of memory");
     } else if (first_error && (state.status == KILN_OK || first_error < state.number)) {
         state.number = first_error;
         refuse(&state, MALFORMED);

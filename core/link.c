@@ -1,0 +1,345 @@
+#include "link.h"
+
+#include "formats.h"
+#include "nvjitlink_api.h"
+#include "parts.h"
+#include "runtime.h"
+#include "translation.h"
+
+#include <stdlib.h>
+
+enum { DEFINITION_BUCKETS = 1024, MOST_LINK_OPTIONS = 1024 };
+
+typedef struct definition {
+    struct definition *next;
+    word name;
+    const char *part;
+} definition;
+
+typedef struct linker {
+    kiln_linker shown; /* first, so that the host's pointer leads back here */
+    kiln_runtime *runtime;
+    arena memory;
+    nvjitlink_api api;
+    nvjitlink_handle handle;
+    int32_t architecture, driver_version;
+    const char *architecture_option; /* "-arch=sm_90a" */
+    bool uses_lto, wants_ptx, is_finished;
+    const char *own_info, *own_errors; /* what NVRTC and we have said */
+    bytes linked;                      /* NULL after a link that failed */
+    const char *adding;                /* the name of the part in hand */
+    definition *definitions[DEFINITION_BUCKETS];
+} linker;
+
+/* ---- Logs and errors ---- */
+
+static const char *joined(linker *of, const char *first, const char *second) {
+    const size_t size = strlen(first) + strlen(second) + 1;
+    char *both = first[0] && second[0] ? arena_take(&of->memory, size) : NULL;
+    if (both)
+        snprintf(both, size, "%s%s", first, second);
+    return both ? both : first[0] ? first : second;
+}
+
+static const char *log_of(linker *of, nvjitlink_result (*measure)(nvjitlink_handle, size_t *),
+                          nvjitlink_result (*fetch)(nvjitlink_handle, char *)) {
+    size_t size = 0;
+    char *log = of->handle && !measure(of->handle, &size) && size ? arena_take(&of->memory, size + 1) : NULL;
+    return log && !fetch(of->handle, log) ? log : "";
+}
+
+static kiln_status with_logs(linker *of, kiln_status status) {
+    const nvjitlink_api *api = &of->api;
+    of->shown.info_log =
+        joined(of, of->own_info, log_of(of, api->nvJitLinkGetInfoLogSize, api->nvJitLinkGetInfoLog));
+    of->shown.error_log =
+        joined(of, of->own_errors, log_of(of, api->nvJitLinkGetErrorLogSize, api->nvJitLinkGetErrorLog));
+    return status;
+}
+
+static kiln_status check(linker *of, const char *step, const char *name, nvjitlink_result result) {
+#define X(name, number) [number] = #name,
+    static const char *const names[] = {NVJITLINK_ERRORS(X)};
+#undef X
+    if (!result)
+        return KILN_OK;
+    with_logs(of, KILN_FAILED);
+    return FAIL(KILN_FAILED, "cannot %s%s: NVJITLINK_ERROR_%s error%s%s", step, name,
+                result < (nvjitlink_result)COUNT_OF(names) ? names[result] : "UNKNOWN",
+                of->shown.error_log[0] ? "\n" : "", of->shown.error_log);
+}
+
+/* ---- Opening ---- */
+
+static kiln_status find_function(linker *of, const char *name, os_function *found) {
+    return libraries_function(of->runtime, of->architecture, of->driver_version, "nvJitLink", name, found);
+}
+
+static kiln_status load_library(linker *of) {
+    os_function found;
+#define X(name, parameters)                                                                                  \
+    KILN_TRY(find_function(of, #name, &found));                                                              \
+    memcpy(&of->api.name, &found, sizeof found);
+    NVJITLINK_FUNCTIONS(X)
+#undef X
+    unsigned int major, minor;
+    if (find_function(of, "nvJitLinkVersion", &found) == KILN_OK &&
+        !((nvjitlink_result(*)(unsigned int *, unsigned int *))found)(&major, &minor))
+        of->shown.version = (int32_t)(major * 1000 + minor * 10);
+    return KILN_OK;
+}
+
+static kiln_status start(linker *of, const char *const *given, bool is_for_kernel) {
+    const char *options[MOST_LINK_OPTIONS + 2];
+    uint32_t count = 0;
+    for (; given && given[count]; count++) {
+        if (count == MOST_LINK_OPTIONS)
+            return FAIL(KILN_INVALID, "a link may have at most %d options", MOST_LINK_OPTIONS);
+        if ((options[count] = arena_copy(&of->memory, given[count])) == NULL)
+            return OUT_OF_MEMORY();
+        of->uses_lto |= strcmp(given[count], "-lto") == 0;
+        of->wants_ptx |= strcmp(given[count], "-ptx") == 0;
+        if (starts_with(given[count], "-arch=") && strchr(given[count], '_')) {
+            of->architecture_option = options[count];
+            of->architecture = (int32_t)strtol(strchr(given[count], '_') + 1, NULL, 10);
+        }
+    }
+    KILN_TRY(load_library(of));
+    if (is_for_kernel)
+        options[count++] = "-Xptxas=-v";
+    if (is_for_kernel && of->shown.version >= 12080)
+        options[count++] = "-no-cache"; /* its own cache would hide the log */
+    KILN_TRY(check(of, "start a link", "", of->api.nvJitLinkCreate(&of->handle, count, options)));
+    of->shown.handle = of->handle;
+    return of->architecture > 0 ? KILN_OK : FAIL(KILN_INVALID, "a link needs an option such as -arch=sm_90");
+}
+
+static kiln_status open_linker(kiln_runtime *runtime, const char *const *options, int32_t driver_version,
+                               bool is_for_kernel, kiln_linker **opened) {
+    linker *made = calloc(1, sizeof *made);
+    if (!made)
+        return OUT_OF_MEMORY();
+    made->shown.size = sizeof made->shown;
+    made->runtime = runtime;
+    made->driver_version = driver_version;
+    made->own_info = made->own_errors = made->shown.info_log = made->shown.error_log = "";
+    const kiln_status status = start(made, options, is_for_kernel);
+    if (status == KILN_OK)
+        *opened = &made->shown;
+    else
+        linker_close(&made->shown);
+    return status;
+}
+
+kiln_status linker_open(kiln_runtime *runtime, const char *const *options, kiln_linker **opened) {
+    if (!runtime || !opened)
+        return FAIL(KILN_INVALID, "open_linker needs a runtime and a place for the linker");
+    *opened = NULL;
+    return open_linker(runtime, options, os_observe(&runtime->driver.ready) ? runtime->driver.version : 0,
+                       false, opened);
+}
+
+kiln_status linker_open_for_kernel(kiln_runtime *runtime, const char *const *options, int32_t driver_version,
+                                   kiln_linker **opened) {
+    return open_linker(runtime, options, driver_version, true, opened);
+}
+
+void linker_close(kiln_linker *shown) {
+    linker *of = (linker *)shown;
+    if (!of)
+        return;
+    if (of->handle)
+        of->api.nvJitLinkDestroy(&of->handle);
+    arena_free(&of->memory);
+    free(of);
+}
+
+/* ---- Parts ---- */
+
+/* The copy is aligned, and ends with a NUL. */
+static kiln_status copy_part(linker *of, const kiln_part *given, kiln_part *part) {
+    adopt(part, sizeof *part, given);
+    if (!part->data)
+        return FAIL(KILN_INVALID, "a part needs its size set, and its data");
+    part->name = arena_copy(&of->memory, part->name ? part->name : "unnamed");
+    part->bytes = part->bytes ? part->bytes : strlen(part->data);
+    if (part->name && part->bytes > LARGEST_PART)
+        return FAIL(KILN_UNSUPPORTED, "%s is larger than the limit of 2 GiB", part->name);
+    char *copy = arena_take(&of->memory, (size_t)part->bytes + 1);
+    if (!copy || !part->name)
+        return OUT_OF_MEMORY();
+    part->data = memcpy(copy, part->data, (size_t)part->bytes);
+
+    const int32_t seen = format_of(copy, (size_t)part->bytes);
+    if (!part->bytes)
+        return FAIL(KILN_INVALID, "%s is empty", part->name);
+    if (part->format && !format_name(part->format))
+        return FAIL(KILN_INVALID, "%s has a format unknown to Kiln " KILN_VERSION, part->name);
+    if (!seen && part->format != KILN_LTOIR) /* whose form is NVIDIA's to change */
+        return FAIL(KILN_INVALID,
+                    "%s is not UTF-8 source, PTX, a cubin, a fatbin, an object, a library or LTO-IR",
+                    part->name);
+    if (part->format == KILN_PTX && seen == KILN_CUDA_SOURCE)
+        return FAIL(KILN_INVALID, "%s is not PTX, which starts with .version", part->name);
+    if (seen && part->format && part->format != seen && !(part->format == KILN_LTOIR && seen == KILN_FATBIN))
+        return FAIL(KILN_INVALID, "%s is %s, not %s", part->name, format_name(seen),
+                    format_name(part->format));
+    part->format = seen ? seen : part->format;
+    return KILN_OK;
+}
+
+/* Replaces source by its code. Format 0 asks for the one that suits this link. */
+static kiln_status compile_source(linker *of, kiln_part *part, int32_t format) {
+    const char *number = strchr(of->architecture_option, '_') + 1;
+    text older = TEXT_OF(16);
+    const compiler *with;
+    target best;
+    KILN_TRY(libraries_compiler(of->runtime, of->architecture, of->driver_version, &with, &best));
+    text_add(&older, "%d", best.architecture);
+    translation job = {*part, best.architecture == of->architecture ? number : older.start,
+                       format         ? format
+                       : of->uses_lto ? KILN_LTOIR
+                       : best.is_ptx  ? KILN_PTX
+                                      : KILN_CUBIN,
+                       .is_part = true, .title = part->name};
+    const kiln_status status = translate(with, &job, &of->memory);
+    const char **log = status == KILN_OK ? &of->own_info : &of->own_errors;
+    *log = joined(of, *log, job.log);
+    part->format = job.format;
+    part->data = job.code.start;
+    part->bytes = job.code.size;
+    return status;
+}
+
+static definition **bucket_of(linker *of, word name) {
+    uint32_t hash = 0;
+    for (int i = 0; i < name.length; i++)
+        hash = hash * 33 + (unsigned char)name.start[i];
+    return &of->definitions[hash % DEFINITION_BUCKETS];
+}
+
+/* nvJitLink would print a line, keep one of the two, and report success. */
+static kiln_status refuse_redefinition(void *user, word name) {
+    linker *of = user;
+    for (const definition *each = *bucket_of(of, name); each; each = each->next)
+        if (each->name.length == name.length &&
+            memcmp(each->name.start, name.start, (size_t)name.length) == 0)
+            return FAIL(KILN_INVALID, "%s defines %.*s, which %s has defined already", of->adding,
+                        name.length, name.start, each->part);
+    return KILN_OK;
+}
+
+static kiln_status record_definition(void *user, word name) {
+    linker *of = user;
+    definition *added = arena_take(&of->memory, sizeof *added), **bucket = bucket_of(of, name);
+    if (!added)
+        return OUT_OF_MEMORY();
+    *added = (definition){*bucket, name, of->adding};
+    *bucket = added;
+    return KILN_OK;
+}
+
+/* The size of a cubin linked from this part alone, or from nothing. It is 0 if that link fails. */
+static size_t size_alone(const linker *of, const kiln_part *part) {
+    const nvjitlink_api *api = &of->api;
+    const char *option = of->architecture_option;
+    nvjitlink_handle trial = NULL;
+    size_t size = 0;
+    if (api->nvJitLinkCreate(&trial, 1, &option) ||
+        (part &&
+         api->nvJitLinkAddData(trial, (unsigned)part->format, part->data, (size_t)part->bytes, part->name)) ||
+        api->nvJitLinkComplete(trial) || api->nvJitLinkGetLinkedCubinSize(trial, &size))
+        size = 0;
+    if (trial)
+        api->nvJitLinkDestroy(&trial);
+    return size;
+}
+
+static bool would_be_dropped(const linker *of, const kiln_part *part) {
+    const size_t size = size_alone(of, part);
+    return size && size == size_alone(of, NULL);
+}
+
+static kiln_status add(linker *of, const kiln_part *given) {
+    text warning = TEXT_OF(2048);
+    kiln_part part;
+    if (of->is_finished)
+        return FAIL(KILN_INVALID, "the link is complete, so nothing can be added to it");
+    KILN_TRY(copy_part(of, given, &part));
+    if (part.format == KILN_CUDA_SOURCE)
+        KILN_TRY(compile_source(of, &part, 0));
+    KILN_TRY(part_check(&part, &warning));
+    if ((part.format == KILN_FATBIN || part.format == KILN_OBJECT) && would_be_dropped(of, &part))
+        return part_refuse_unrelocatable(&part);
+    const char *kept = warning.length ? arena_copy(&of->memory, warning.start) : "";
+    if (!kept)
+        return OUT_OF_MEMORY();
+    of->own_info = joined(of, of->own_info, kept);
+    of->adding = part.name;
+    KILN_TRY(part_definitions(&part, refuse_redefinition, of));
+    KILN_TRY(check(of, "add ", part.name,
+                   of->api.nvJitLinkAddData(of->handle, (unsigned)part.format, part.data, (size_t)part.bytes,
+                                            part.name)));
+    return part_definitions(&part, record_definition, of);
+}
+
+kiln_status linker_add(kiln_linker *shown, const kiln_part *given) {
+    if (!shown)
+        return FAIL(KILN_INVALID, "add_part needs a linker");
+    const kiln_status status = add((linker *)shown, given);
+    return status == KILN_OK ? status : with_logs((linker *)shown, status);
+}
+
+/* ---- Results ---- */
+
+static void show(linker *of, const void *code, uint64_t size, int32_t format) {
+    of->shown.code = code;
+    of->shown.bytes = format == KILN_PTX ? strlen(code) : size;
+    of->shown.format = format;
+}
+
+static kiln_status finish(linker *of) {
+    const nvjitlink_api *api = &of->api;
+    size_t size;
+    of->is_finished = true;
+    KILN_TRY(check(of, "link", "", api->nvJitLinkComplete(of->handle)));
+    with_logs(of, KILN_OK);
+    if (strstr(of->shown.error_log, "Multiple definition")) /* which it counts as a success */
+        return FAIL(KILN_INVALID, "cannot link:\n%s", of->shown.error_log);
+    KILN_TRY(check(of, "link", "",
+                   (of->wants_ptx ? api->nvJitLinkGetLinkedPtxSize
+                                  : api->nvJitLinkGetLinkedCubinSize)(of->handle, &size)));
+    char *code = arena_take(&of->memory, size + 1);
+    if (!code)
+        return OUT_OF_MEMORY();
+    KILN_TRY(check(of, "link", "",
+                   of->wants_ptx ? api->nvJitLinkGetLinkedPtx(of->handle, code)
+                                 : api->nvJitLinkGetLinkedCubin(of->handle, code)));
+    of->linked = (bytes){code, size};
+    return KILN_OK;
+}
+
+kiln_status linker_link(kiln_linker *shown) {
+    linker *of = (linker *)shown;
+    if (!of)
+        return FAIL(KILN_INVALID, "link needs a linker");
+    if (!of->is_finished)
+        KILN_TRY(finish(of));
+    if (!of->linked.start)
+        return FAIL(KILN_FAILED, "the link has failed already\n%s", shown->error_log);
+    show(of, of->linked.start, of->linked.size, of->wants_ptx ? KILN_PTX : KILN_CUBIN);
+    return KILN_OK;
+}
+
+kiln_status linker_compile(kiln_linker *shown, const kiln_part *given, int32_t format) {
+    linker *of = (linker *)shown;
+    kiln_part part;
+    if (!of || format < KILN_CUBIN || format > KILN_LTOIR)
+        return FAIL(KILN_INVALID, "compile_part needs a linker, and KILN_CUBIN, KILN_PTX or KILN_LTOIR");
+    KILN_TRY(copy_part(of, given, &part));
+    if (part.format != KILN_CUDA_SOURCE)
+        return FAIL(KILN_INVALID, "%s is %s, not CUDA source", part.name, format_name(part.format));
+    KILN_TRY(with_logs(of, compile_source(of, &part, format)));
+    show(of, part.data, part.bytes, format);
+    return KILN_OK;
+}

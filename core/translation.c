@@ -1,0 +1,99 @@
+#include "translation.h"
+
+#include "error.h"
+
+enum { MOST_SOURCES = 256, OWN_OPTIONS = 6 };
+
+static kiln_status check(const compiler *with, nvrtc_result result) {
+    return result ? FAIL(KILN_FAILED, "NVRTC (%s) failed: %s", with->location,
+                         with->api.nvrtcGetErrorString(result))
+                  : KILN_OK;
+}
+
+/* NVRTC refuses a byte order mark. */
+static const char *without_mark(const char *source) {
+    return source + (starts_with(source, "\xef\xbb\xbf") ? 3 : 0);
+}
+
+static kiln_status create_program(const compiler *with, const kiln_part *source, nvrtc_program *program) {
+    const kiln_source *const lists[] = {source->sources, kiln_sources};
+    const char *names[MOST_SOURCES], *texts[MOST_SOURCES];
+    int count = 0;
+    for (int32_t i = 0; i < 2; i++) {
+        for (const kiln_source *each = lists[i]; each && each->name; each++) {
+            if (count == MOST_SOURCES)
+                return FAIL(KILN_UNSUPPORTED, "a kernel may have at most %d source files", MOST_SOURCES);
+            if (strcmp(each->name, source->name) != 0) {
+                names[count] = each->name;
+                texts[count++] = without_mark(each->text);
+            }
+        }
+    }
+    return check(with, with->api.nvrtcCreateProgram(program, without_mark(source->data), source->name, count,
+                                                    texts, names));
+}
+
+static kiln_status take(const compiler *with, nvrtc_program program, nvrtc_measure *measure,
+                        nvrtc_fetch *fetch, arena *memory, bytes *result) {
+    KILN_TRY(check(with, measure(program, &result->size)));
+    if ((result->start = arena_take(memory, result->size + 1)) == NULL)
+        return OUT_OF_MEMORY();
+    return check(with, fetch(program, result->start));
+}
+
+/* Only linking needs these two functions, so they are looked up here. */
+static kiln_status take_ltoir(const compiler *with, nvrtc_program program, arena *memory, bytes *result) {
+    void *library = os_library_open(with->location);
+    const os_function measure = library ? os_library_function(library, "nvrtcGetLTOIRSize") : NULL;
+    const os_function fetch = library ? os_library_function(library, "nvrtcGetLTOIR") : NULL;
+    if (library)
+        os_library_close(library);
+    return measure && fetch
+               ? take(with, program, (nvrtc_measure *)measure, (nvrtc_fetch *)fetch, memory, result)
+               : FAIL(KILN_UNSUPPORTED, "NVRTC (%s) cannot make LTO-IR", with->location);
+}
+
+static kiln_status run_compiler(const compiler *with, translation *job, nvrtc_program program,
+                                arena *memory) {
+    const nvrtc_api *api = &with->api;
+    text architecture = TEXT_OF(64);
+    text_add(&architecture, "--gpu-architecture=%s_%s", job->format == KILN_CUBIN ? "sm" : "compute",
+             job->architecture);
+    const char *options[OWN_OPTIONS + MOST_OPTIONS] = {architecture.start, LANGUAGE};
+    int count = 2;
+    if (job->is_part)
+        options[count++] = "--relocatable-device-code=true";
+    if (job->format == KILN_LTOIR)
+        options[count++] = "-dlto";
+    if (job->format == KILN_CUBIN && !job->is_part)
+        options[count++] = "--ptxas-options=-v";
+    if (with->version >= 12090)
+        options[count++] = "--no-cache"; /* its own cache would start the driver, and hide the log */
+    for (const char *const *option = job->source.options; option && *option; option++) {
+        if (count == COUNT_OF(options))
+            return FAIL(KILN_UNSUPPORTED, "%s has too many options", job->title);
+        options[count++] = *option;
+    }
+
+    const nvrtc_result outcome = api->nvrtcCompileProgram(program, count, options);
+    bytes log;
+    KILN_TRY(take(with, program, api->nvrtcGetProgramLogSize, api->nvrtcGetProgramLog, memory, &log));
+    job->log = log.start;
+    if (outcome)
+        return FAIL(KILN_FAILED, "cannot compile %s: %s\n%s", job->title, api->nvrtcGetErrorString(outcome),
+                    job->log);
+    if (job->format == KILN_LTOIR)
+        return take_ltoir(with, program, memory, &job->code);
+    return job->format == KILN_PTX
+               ? take(with, program, api->nvrtcGetPTXSize, api->nvrtcGetPTX, memory, &job->code)
+               : take(with, program, api->nvrtcGetCUBINSize, api->nvrtcGetCUBIN, memory, &job->code);
+}
+
+kiln_status translate(const compiler *with, translation *job, arena *memory) {
+    nvrtc_program program;
+    job->log = "";
+    KILN_TRY(create_program(with, &job->source, &program));
+    const kiln_status status = run_compiler(with, job, program, memory);
+    with->api.nvrtcDestroyProgram(&program);
+    return status;
+}

@@ -1,0 +1,26 @@
+/* The tree of a formula: formula.c makes it, and evaluate.c walks it. */
+#ifndef KILN_SOURCE_NODE_H
+#define KILN_SOURCE_NODE_H
+
+#include "source.h"
+
+/* clang-format off */
+typedef enum operation {
+    /* `value` is the number, or the position of what is named. */
+    NUMBER, PARAMETER, SYMBOL, TUNING, CONSTANT, ARCHITECTURE, MULTIPROCESSORS, SHARED_PER_BLOCK,
+    /* `value` is the tensor's position. The last two have an axis as their operand. */
+    GIVEN, DTYPE, ITEMSIZE, ELEMENTS, NDIM, VECTOR, SHAPE, STRIDE,
+    /* These may leave an operand unevaluated. */
+    CHOICE, EITHER, BOTH,
+    EQUAL, UNEQUAL, AT_MOST, AT_LEAST, BELOW, ABOVE, SUM, DIFFERENCE, PRODUCT, QUOTIENT, REMAINDER,
+    CEIL_DIV, LEAST, MOST
+} operation;
+/* clang-format on */
+
+typedef struct node {
+    operation does;
+    int64_t value;
+    const struct node *operands[3];
+} node;
+
+#endif

@@ -1,0 +1,98 @@
+/* Finds the manifests in each plugin folder, and in the folders directly inside it. */
+#include "source.h"
+
+#include <stdlib.h>
+
+typedef struct found_path {
+    struct found_path *next;
+    const char *text;
+} found_path;
+
+typedef struct search {
+    arena memory;
+    const char *folder; /* that is being listed */
+    int32_t depth;
+    found_path *found;
+    bool lacks_memory;
+} search;
+
+static void insert(search *into, found_path **before, const char *file) {
+    found_path *added = arena_take(&into->memory, sizeof *added);
+    if (!added || (added->text = arena_copy(&into->memory, file)) == NULL) {
+        into->lacks_memory = true;
+        return;
+    }
+    added->next = *before;
+    *before = added;
+}
+
+static void note_folder(void *user, const kiln_field *fields, int32_t count) {
+    search *folders = user;
+    found_path **end = &folders->found;
+    while (*end)
+        end = &(*end)->next;
+    if (strcmp(kiln_field_named(fields, count, "section").as.string, "plugins") == 0 &&
+        strcmp(kiln_field_named(fields, count, "key").as.string, "path") == 0)
+        insert(folders, end, kiln_field_named(fields, count, "value").as.string);
+}
+
+/* They are kept sorted, so that they load in the same order everywhere. */
+static void note_manifest(void *user, const char *name) {
+    search *manifests = user;
+    const char *folder = manifests->folder;
+    const path file = path_join(folder, name);
+    path lowered = path_of(name);
+    lower_case(lowered.text);
+    if (name[0] == '.' || !file.text[0])
+        return;
+    if (ends_with(lowered.text, MANIFEST_SUFFIX)) {
+        found_path **before = &manifests->found;
+        while (*before && strcmp((*before)->text, file.text) < 0)
+            before = &(*before)->next;
+        insert(manifests, before, file.text);
+    } else if (!manifests->depth) {
+        manifests->folder = file.text;
+        manifests->depth++;
+        os_list(file.text, note_manifest, manifests);
+        manifests->depth--;
+        manifests->folder = folder;
+    }
+}
+
+static void load(const kiln_host *host, kiln_runtime *runtime, const char *file, arena *memory) {
+    text why = TEXT_OF(8192);
+    const kiln_plugin *plugin = NULL;
+    if (read_manifest(file, memory, &plugin, &why) != KILN_OK)
+        host->fail(NULL, KILN_INVALID, why.start);
+    host->add_loaded(runtime, file, plugin);
+}
+
+/* Once a plugin has been added, this must succeed: the descriptors lie in its state. */
+static kiln_status start(const kiln_host *host, kiln_runtime *runtime, void **state) {
+    arena *memory = *state = calloc(1, sizeof *memory);
+    search all = {0};
+    if (!memory)
+        return host->fail(NULL, KILN_FAILED, "out of memory");
+    host->api->report(runtime, "settings", note_folder, &all);
+    for (const found_path *folder = all.found; folder; folder = folder->next) {
+        all.folder = folder->text;
+        all.found = NULL;
+        os_list(folder->text, note_manifest, &all); /* the core warns of a folder that cannot be read */
+        for (const found_path *each = all.found; each; each = each->next)
+            load(host, runtime, each->text, memory);
+    }
+    if (all.lacks_memory)
+        host->message(runtime, KILN_WARNING, "some source plugins did not load: out of memory");
+    arena_free(&all.memory);
+    return KILN_OK;
+}
+
+static void stop(void *state) {
+    arena_free(state);
+    free(state);
+}
+
+KILN_EXPORT const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {
+    static const kiln_plugin plugin = KILN_PLUGIN("source", .start = start, .stop = stop);
+    return host->size >= sizeof *host ? &plugin : NULL;
+}

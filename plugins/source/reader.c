@@ -1,0 +1,82 @@
+/* The words of a manifest's line, and its errors. */
+#include "source.h"
+
+#define DIGITS "0123456789"
+#define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
+
+void complain(const reader *line, const char *format, ...) {
+    va_list values;
+    text_add(line->why, "%s: ", line->origin);
+    va_start(values, format);
+    text_add_list(line->why, format, values);
+    va_end(values);
+}
+
+void complain_expected(reader *line, const char *what) {
+    if (is_at_end(line))
+        complain(line, "expected %s at the end of the line", what);
+    else
+        complain(line, "expected %s at \"%s\"", what, line->at);
+}
+
+bool is_at_end(reader *line) {
+    line->at += strspn(line->at, " \t");
+    return !*line->at;
+}
+
+bool accept(reader *line, const char *symbol) {
+    if (is_at_end(line) || !starts_with(line->at, symbol))
+        return false;
+    line->at += strlen(symbol);
+    return true;
+}
+
+bool accept_name(reader *line, word *name) {
+    if (is_at_end(line) || strchr(DIGITS, *line->at))
+        return false;
+    *name = (word){line->at, (int)strspn(line->at, LOWER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS)};
+    line->at += name->length;
+    return name->length > 0;
+}
+
+bool accept_integer(reader *line, int64_t *integer) {
+    if (is_at_end(line))
+        return false;
+    const int sign = *line->at == '-' || *line->at == '+';
+    const word digits = {line->at, sign + (int)strspn(line->at + sign, DIGITS)};
+    if (!word_to_integer(digits, integer))
+        return false;
+    line->at += digits.length;
+    return true;
+}
+
+char *keep_word(const reader *line, word found) {
+    char *copy = arena_take(line->memory, (size_t)found.length + 1);
+    return copy ? memcpy(copy, found.start, (size_t)found.length) : NULL;
+}
+
+int32_t find_name(const char *const *names, int32_t count, word name) {
+    while (count-- > 0)
+        if (word_is(name, names[count]))
+            return count;
+    return -1;
+}
+
+int32_t find_param(const source_op *op, word name) {
+    return kiln_param_named(&(kiln_schema){.params = op->params}, name.start, (size_t)name.length);
+}
+
+int32_t find_tuning(const source_op *op, word name) {
+    for (int32_t i = 0; i < op->tuning_count; i++)
+        if (word_is(name, op->tuning[i].key))
+            return i;
+    return -1;
+}
+
+bool is_lower_name(word name, const char *also) {
+    for (int i = 0; i < name.length; i++)
+        if (!strchr(LOWER_CASE, name.start[i]) &&
+            !(i && (strchr(DIGITS, name.start[i]) || strchr(also, name.start[i]))))
+            return false;
+    return name.length > 0 && name.length <= 40;
+}

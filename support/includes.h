@@ -1,0 +1,28 @@
+/* Reads CUDA source from disk with all that it includes in quotes, so that the compiler opens no file, and
+ * a cache key covers every line. */
+#ifndef KILN_SUPPORT_INCLUDES_H
+#define KILN_SUPPORT_INCLUDES_H
+
+#include "arena.h"
+#include "files.h"
+
+enum { MOST_INCLUDED = 200, LARGEST_SOURCE = 16 << 20 };
+
+/* Set the first two members, and zero the rest. */
+typedef struct source_set {
+    arena *memory;
+    const char *folder; /* where relative names start */
+    int32_t count;
+    /* Each has a name of its own making, which the include lines now use. Its first line restores the
+     * user's name for it, so that errors point there. One place is spare, and one ends the array. */
+    kiln_source sources[MOST_INCLUDED + 2];
+    const char *real_paths[MOST_INCLUDED];
+} source_set;
+
+/* An included file is looked for beside the one that includes it. One that is not there is left to the
+ * compiler. Gives NULL, with the reason in `why`, if a file cannot be read. */
+kiln_source *sources_add(source_set *set, const char *name, text *why);
+/* Adds a C string literal. It takes at most 4 bytes for each, and 2 more. */
+void text_add_literal(text *to, const char *string);
+
+#endif
