@@ -29,7 +29,7 @@ endef
 dist: windows
 	@rm -rf build/work/$(ZIP_NAME) dist/$(ZIP_NAME).zip && mkdir -p dist
 	@$(call stage,build/windows,kiln.exe kiln.dll,build/work/$(ZIP_NAME),bin)
-	@cp -r LICENSE $(wildcard README.md config/kiln.ini) docs $(MINGW_DEPS)/licenses hosts/examples build/work/$(ZIP_NAME)
+	@cp -r LICENSE $(wildcard README.md config/kiln.ini) docs $(MINGW_DEPS)/licenses hosts/examples examples build/work/$(ZIP_NAME)
 	@cd build/work && python3 -m zipfile -c ../../dist/$(ZIP_NAME).zip $(ZIP_NAME)
 	@echo dist/$(ZIP_NAME).zip
 
@@ -51,7 +51,7 @@ uninstall:
 
 # ---- Tests ----
 
-.PHONY: test-platforms test-windows test-discovery test-install check-portability check-workflows
+.PHONY: test-platforms test-windows test-discovery test-linking test-install check-portability check-workflows
 
 DEPS := build/deps
 # From 3.12 on, the `platform` module calls a function that Wine 8 lacks.
@@ -72,6 +72,9 @@ $(DEPS)/nvrtc-linux-%:
 
 $(DEPS)/nvrtc-windows-%:
 	@$(call pip_into,$@,$(for_windows) $(wheels_$*))
+
+$(DEPS)/nvjitlink-windows:
+	@$(call pip_into,$@,$(for_windows) nvidia-nvjitlink-cu12==12.8.93)
 
 $(DEPS)/pytest:
 	@$(call pip_into,$@,pytest pytest-xdist numpy)
@@ -102,6 +105,10 @@ platform_checks = tools/need $(WINE_PACKAGES) cmake:cmake pkg-config:pkg-config 
 
 FOR_CHECKS := all windows $(DEPS)/pytest
 FOR_WHEEL_CHECKS := wheel-windows $(DEPS)/python-windows/python.exe $(DEPS)/frameworks-windows
+FOR_LINK_CHECKS := $(addprefix $(DEPS)/,nvjitlink-windows nvrtc-windows-12.8 nvrtc-linux-12.1 python-windows/python.exe)
+
+test-linking: $(FOR_CHECKS) $(FOR_LINK_CHECKS)
+	@$(call platform_checks,linking)
 
 test-discovery: $(FOR_CHECKS) $(REAL_NVRTCS)
 	@$(call platform_checks,discovery compilers)
@@ -112,8 +119,8 @@ test-windows: $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(filter $(DEPS)/nvrtc-windows-%
 test-install: $(FOR_CHECKS) dist
 	@$(call platform_checks,install)
 
-test-platforms: check-portability check-workflows $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(REAL_NVRTCS) dist
-	@$(call platform_checks,compilers windows discovery wheel install)
+test-platforms: check-portability check-workflows $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(FOR_LINK_CHECKS) $(REAL_NVRTCS) dist
+	@$(call platform_checks,compilers windows discovery wheel install linking)
 
 check-portability: $(MINGW_DEPS)/lib/libcunit.a
 	@tools/need clang:clang /usr/include/wine/wine/windows/windows.h:libwine-dev

@@ -90,3 +90,18 @@ def gpu(machine):
 def posix():
     if PROGRAM.suffix == ".exe":
         pytest.skip("for POSIX systems")
+
+
+@pytest.fixture
+def nvjitlink(machine, nvrtc):
+    if not any(each["library"] == "nvJitLink" and each["chosen"] for each in machine["libraries"]):
+        pytest.skip("no nvJitLink")
+
+
+@pytest.fixture
+def cc():
+    """Runs a C compiler for the command's system."""
+    compiler = os.environ.get("MINGW", "x86_64-w64-mingw32") + "-gcc" if PROGRAM.suffix == ".exe" else "cc"
+    if not shutil.which(compiler):
+        pytest.skip(f"no {compiler}")
+    return lambda *arguments: subprocess.run([compiler, *arguments], check=True)
