@@ -69,34 +69,6 @@ DEVICE void admit_later_kernels() {
 #endif
 }
 
-/* Starts to copy 4, 8 or 16 aligned bytes from global to shared memory. Before sm_80 the copy is at once. */
-template <typename Access> DEVICE void copy_async(Access *shared, const Access *global) {
-#if __CUDA_ARCH__ >= 800
-    const uint32_t to = (uint32_t)__cvta_generic_to_shared(shared);
-    if constexpr (sizeof(Access) == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
-    else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(sizeof(Access))
-                     : "memory");
-#else
-    *shared = *global;
-#endif
-}
-
-/* Makes a group of the copies that this thread has started since the last group. */
-DEVICE void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
-
-/* Waits for all of this thread's groups but the latest PENDING. */
-template <int PENDING> DEVICE void await_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-#endif
-}
-
 DEVICE void prefetch_to_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }

@@ -44,8 +44,9 @@ typedef struct backward_arguments {
     scalar smallest_weight, per_width;
     statistic mean, rstd;
     uint32_t first_row, end_row; /* the rows of this launch */
-    void *row_sums;              /* [end_row - first_row][ROW_SUMS], where rows are cut into slabs */
-    void *partials[2];           /* of dweight and dbias: [blocks along y][width] */
+    uint32_t prefetches;
+    void *row_sums;    /* [end_row - first_row][ROW_SUMS], where rows are cut into slabs */
+    void *partials[2]; /* of dweight and dbias: [blocks along y][width] */
     table shape;
     table_view x, dout, dsum, weight, bias, dx, dresidual;
 } backward_arguments;

@@ -1,9 +1,8 @@
 /* dx as gradients.cuh gives it, and each block's share of dweight = sum of dout n and dbias = sum of dout.
  *
  * Teams walk down the rows. A thread keeps the same K_STEPS vectors of columns throughout, so its share of
- * the two sums stays in registers. That leaves none for the rows to come, which wait in K_STAGES slots of
- * shared memory, or without those in L2. With K_SLABS, a block has only one slab of the columns, and
- * norm_row_sums has seen the whole row. */
+ * the two sums stays in registers. That leaves none for the next row, which waits in L2. With K_SLABS, a
+ * block has only one slab of the columns, and norm_row_sums has seen the whole row. */
 #include "norm/gradients.cuh"
 
 struct operands {
@@ -16,44 +15,22 @@ template <typename Visit> DEVICE void for_my_columns(const backward_arguments &a
     for_my_vectors<K_STEPS>(K_SLABS ? blockIdx.x * STEP_WIDTH : 0, a.shape.width, visit);
 }
 
-/* Calls visit(register, address, slot) for each vector that this thread reads of a row. No other thread
- * touches its slots, so they need no barrier. */
-template <typename Visit>
-DEVICE void for_my_operands(const backward_arguments &a, operands &held, uint32_t row, uint32_t stage,
-                            Visit visit) {
-    constexpr int VECTOR_BYTES = sizeof held.x[0] + sizeof held.dout[0] + (K_DSUM ? sizeof held.dsum[0] : 0);
-    DYNAMIC_SHARED(uint8_t, memory);
+DEVICE void read_row(const backward_arguments &a, uint32_t row, operands &held) {
     for_my_columns(a, [&](int step, int64_t column) {
-        uint8_t *slots = memory + (stage * K_STEPS + step) * THREADS * VECTOR_BYTES;
-        const auto next = [&](auto &vector, const auto *address) {
-            visit(vector, address, (access<sizeof vector> *)slots + threadIdx.x);
-            slots += THREADS * sizeof vector;
-        };
-        next(held.x[step], at<K_X>(a.shape, a.x, row, column));
-        next(held.dout[step], at<K_DOUT>(a.shape, a.dout, row, column));
+        held.x[step] = load<K_VECTOR>(at<K_X>(a.shape, a.x, row, column));
+        held.dout[step] = load<K_VECTOR>(at<K_DOUT>(a.shape, a.dout, row, column));
         if constexpr (K_DSUM != 0)
-            next(held.dsum[step], at<K_DSUM>(a.shape, a.dsum, row, column));
+            held.dsum[step] = load<K_VECTOR>(at<K_DSUM>(a.shape, a.dsum, row, column));
     });
 }
 
-DEVICE void request(const backward_arguments &a, operands &held, uint32_t row, uint32_t stage) {
-    if (row < a.end_row)
-        for_my_operands(a, held, row, stage, [](auto &, const auto *address, auto *slot) {
-            if constexpr (K_STAGES > 0)
-                copy_async(slot, (decltype(slot))address);
-            else
-                prefetch_to_l2(address);
-        });
-    commit_copies();
-}
-
-DEVICE void receive(const backward_arguments &a, operands &held, uint32_t row, uint32_t stage) {
-    if constexpr (K_STAGES > 0)
-        await_copies<K_STAGES - 1>();
-    if (row < a.end_row)
-        for_my_operands(a, held, row, stage, [](auto &vector, const auto *address, auto *slot) {
-            vector = load<K_VECTOR>(K_STAGES ? (decltype(address))slot : address);
-        });
+DEVICE void prefetch_row(const backward_arguments &a, uint32_t row) {
+    for_my_columns(a, [&](int, int64_t column) {
+        prefetch_to_l2(at<K_X>(a.shape, a.x, row, column));
+        prefetch_to_l2(at<K_DOUT>(a.shape, a.dout, row, column));
+        if constexpr (K_DSUM != 0)
+            prefetch_to_l2(at<K_DSUM>(a.shape, a.dsum, row, column));
+    });
 }
 
 /* What a row needs besides its elements. */
@@ -110,8 +87,8 @@ DEVICE void finish_row(const backward_arguments &a, operands &held, uint32_t row
 
 /* Adds up the block's teams, a step at a time. Launches after the first add to what is there. */
 DEVICE void save_partial(const backward_arguments &a, const column_sums &mine, void *partials) {
-    DYNAMIC_SHARED(uint8_t, memory);
-    number *by_team = (number *)memory, *partial = (number *)partials + (int64_t)blockIdx.y * a.shape.width;
+    DYNAMIC_SHARED(number, by_team);
+    number *partial = (number *)partials + (int64_t)blockIdx.y * a.shape.width;
     UNROLL for (int step = 0; step < K_STEPS; step++) {
         __syncthreads();
         store(by_team + threadIdx.x * K_VECTOR, pack<number, K_VECTOR>(mine[step]));
@@ -133,17 +110,16 @@ KERNEL(THREADS, 1) norm_backward(const __grid_constant__ backward_arguments a) {
     const uint32_t stride = gridDim.y * K_TEAMS, first = a.first_row + blockIdx.y * K_TEAMS;
     operands held;
     column_sums dweight = {}, dbias = {};
-    ROLLED for (int stage = 0; stage < K_STAGES; stage++)
-        request(a, held, first + my_team() + stage * stride, stage);
     summary next = summary_of(a, first + my_team());
 
-    for (uint32_t top = first, stage = 0, turn = 0; top < a.end_row; top += stride, turn ^= 1) {
+    for (uint32_t top = first, turn = 0; top < a.end_row; top += stride, turn ^= 1) {
         const uint32_t row = top + my_team();
         summary current = next;
         next = summary_of(a, row + stride);
-        receive(a, held, row, stage);
-        request(a, held, row + (K_STAGES ? K_STAGES : 1) * stride, stage);
-        stage = K_STAGES && stage + 1 != K_STAGES ? stage + 1 : 0;
+        if (row < a.end_row)
+            read_row(a, row, held);
+        if (a.prefetches && row + stride < a.end_row)
+            prefetch_row(a, row + stride);
         if constexpr (!K_SLABS) {
             if (row < a.end_row)
                 for_my_columns(a, [&](int step, int64_t column) {

@@ -29,6 +29,29 @@ struct operands {
     }
 };
 
+/* The block's first threads write for all its teams, since a few bytes from each warp cost up to 3%. */
+DEVICE void save_statistics(const forward_arguments &a, number mean, number rstd) {
+    if (!a.mean.data && !a.rstd.data)
+        return;
+    if constexpr (K_TEAMS > 1) {
+        __shared__ number means[K_TEAMS], rstds[K_TEAMS];
+        if (my_lane() == 0) {
+            means[my_team()] = mean;
+            rstds[my_team()] = rstd;
+        }
+        __syncthreads();
+        mean = means[threadIdx.x % K_TEAMS];
+        rstd = rstds[threadIdx.x % K_TEAMS];
+    }
+    const uint32_t row = blockIdx.x * K_TEAMS + threadIdx.x;
+    if (threadIdx.x >= K_TEAMS || row >= a.shape.rows)
+        return;
+    if (a.mean.data)
+        ((number *)a.mean.data)[row * a.mean.stride] = mean;
+    if (a.rstd.data)
+        ((number *)a.rstd.data)[row * a.rstd.stride] = rstd;
+}
+
 KERNEL(THREADS, 1024 / THREADS) norm_forward(const __grid_constant__ forward_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
@@ -92,10 +115,5 @@ KERNEL(THREADS, 1024 / THREADS) norm_forward(const __grid_constant__ forward_arg
 #endif
         store(at<K_OUT>(a.shape, a.out, row, column), rounded<element<K_OUT>>(out));
     });
-    if (has_row && my_lane() == 0) {
-        if (a.mean.data)
-            ((number *)a.mean.data)[row * a.mean.stride] = rough + drift;
-        if (a.rstd.data)
-            ((number *)a.rstd.data)[row * a.rstd.stride] = rstd;
-    }
+    save_statistics(a, rough + drift, rstd);
 }

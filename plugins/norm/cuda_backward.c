@@ -3,18 +3,17 @@
 #include <float.h>
 #include <math.h>
 
-enum { VECTORS, THREADS, STAGES };
+enum { VECTORS, THREADS, PREFETCH };
 
 const kiln_tuning backward_tuning[] = {
     KILN_TUNING("vectors", 2, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
     KILN_TUNING("threads", 512, "128 256 512", "Threads in a block, unless one row needs more"),
-    KILN_TUNING("stages", 1, "0 1 2 3", "How many rows ahead a thread reads, as shared memory allows"),
+    KILN_TUNING("prefetch", 1, "0 1", "Bring the next row into L2 while working on this one"),
     {0}};
 
 enum {
     MOST_THREADS = 512,      /* which leaves each 128 registers */
     HELD_BYTES = 96 * 4,     /* those of them that can hold a row and the sums of its columns */
-    STATIC_SHARED = 1024,    /* what sum_over_team may need */
     ROWS_AT_A_TIME = 1 << 14 /* bounds the scratch for rows that are cut into slabs */
 };
 
@@ -23,9 +22,9 @@ enum {
 
 static const kiln_kernel row_sums =
     KILN_KERNEL("norm_row_sums", "norm/row_sums.cu", norm_sources, ROW_CONSTANTS);
-static const kiln_kernel backward = KILN_KERNEL(
-    "norm_backward", "norm/backward.cu", norm_sources,
-    ROW_CONSTANTS " STEPS SLABS STAGES DSUM DX DRESIDUAL WANTS_DWEIGHT WANTS_DBIAS", kernel_options);
+static const kiln_kernel backward =
+    KILN_KERNEL("norm_backward", "norm/backward.cu", norm_sources,
+                ROW_CONSTANTS " STEPS SLABS DSUM DX DRESIDUAL WANTS_DWEIGHT WANTS_DBIAS");
 static const kiln_kernel totals =
     KILN_KERNEL("norm_totals", "norm/totals.cu", norm_sources, "NUMBER DWEIGHT DBIAS ROW_AXES COLUMN_AXES");
 
@@ -33,39 +32,19 @@ static int64_t bytes_or_zero(const kiln_call *call, int32_t param) {
     return kiln_dtype_bytes((kiln_dtype)dtype_or_zero(tensor_at(call, param)));
 }
 
-typedef struct backward_plan {
-    team_plan team;
-    bool has_slabs;
-    int32_t stages, shared_bytes;
-} backward_plan;
-
-static backward_plan plan_backward(const kiln_call *call, table_plan layout, int64_t width) {
+static team_plan plan_backward(const kiln_call *call, table_plan layout, int64_t width) {
     const int32_t read[] = {X, DOUT, DSUM};
-    const int64_t sum_bytes = layout.vector * bytes_or_zero(call, RSTD);
-    int64_t held_bytes = sum_bytes * (!!tensor_at(call, DWEIGHT) + !!tensor_at(call, DBIAS));
-    int64_t read_bytes = 0, narrowest = 16;
+    const int64_t sums = !!tensor_at(call, DWEIGHT) + !!tensor_at(call, DBIAS);
+    int64_t held_bytes = sums * layout.vector * bytes_or_zero(call, RSTD), narrowest = 16;
     for (int32_t i = 0; i < 3; i++) {
         const int64_t bytes = layout.vector * bytes_or_zero(call, read[i]);
-        read_bytes += bytes;
         held_bytes += round_up(bytes, 4);
         narrowest = bytes ? least(narrowest, bytes) : narrowest;
     }
     const int64_t most_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 16);
-    backward_plan plan = {
-        .team = plan_teams(width / layout.vector,
-                           (team_limits){least(call->tuning[VECTORS] * 16 / narrowest, most_steps),
-                                         most_steps, call->tuning[THREADS], MOST_THREADS})};
-    plan.has_slabs = !plan.team.steps;
-    plan.team.steps += plan.has_slabs;
-
-    /* Asynchronous copies need sm_80, and move at least 4 bytes. */
-    const int64_t threads = plan.team.lanes * plan.team.teams;
-    const int64_t stage_bytes = threads * plan.team.steps * read_bytes;
-    if (call->gpu->architecture >= 80 && narrowest >= 4)
-        plan.stages =
-            (int32_t)least(call->tuning[STAGES], (call->gpu->shared_per_block - STATIC_SHARED) / stage_bytes);
-    plan.shared_bytes = (int32_t)most(plan.stages * stage_bytes, threads * sum_bytes);
-    return plan;
+    const int64_t wanted_steps = least(call->tuning[VECTORS] * 16 / narrowest, most_steps);
+    return plan_teams(width / layout.vector,
+                      (team_limits){wanted_steps, most_steps, call->tuning[THREADS], MOST_THREADS});
 }
 
 static kiln_status add_partials(const kiln_call *call, void *const *partials, int64_t count) {
@@ -103,7 +82,8 @@ kiln_status cuda_backward(const kiln_call *call) {
     const kiln_tensor *dx = tensor_at(call, DX), *dresidual = tensor_at(call, DRESIDUAL);
     backward_arguments a = {.smallest_weight = scalar_of(fmax(call->args[EPS].as.real, FLT_MIN)),
                             .mean = statistic_of(tensor_at(call, MEAN)),
-                            .rstd = statistic_of(rstd)};
+                            .rstd = statistic_of(rstd),
+                            .prefetches = (uint32_t)call->tuning[PREFETCH]};
     const operand operands[] = {
         {x, &a.x},       {dout, &a.dout}, {dsum, &a.dsum},          {weight, &a.weight},
         {bias, &a.bias}, {dx, &a.dx},     {dresidual, &a.dresidual}};
@@ -113,8 +93,9 @@ kiln_status cuda_backward(const kiln_call *call) {
         return add_partials(call, a.partials, 0);
     a.per_width = scalar_of(1 / (double)width);
 
-    const backward_plan plan = plan_backward(call, layout, width);
-    const team_plan team = plan.team;
+    team_plan team = plan_backward(call, layout, width);
+    const bool has_slabs = !team.steps;
+    team.steps += has_slabs;
     const int32_t constants[] = {(int32_t)rstd->dtype,
                                  (int32_t)x->dtype,
                                  (int32_t)dout->dtype,
@@ -128,27 +109,29 @@ kiln_status cuda_backward(const kiln_call *call) {
                                  team.lanes,
                                  team.teams,
                                  team.steps,
-                                 plan.has_slabs,
-                                 plan.stages,
+                                 has_slabs,
+
                                  dtype_or_zero(dsum),
                                  (int32_t)dx->dtype,
                                  dtype_or_zero(dresidual),
                                  !!tensor_at(call, DWEIGHT),
                                  !!tensor_at(call, DBIAS)};
     const int64_t slabs = divide_up(width, team.lanes * team.steps * layout.vector);
-    const int64_t batch = plan.has_slabs ? least(rows, ROWS_AT_A_TIME) : rows;
-    kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {slabs}, {team.lanes * team.teams}, plan.shared_bytes);
+    const int64_t batch = has_slabs ? least(rows, ROWS_AT_A_TIME) : rows;
+    const int32_t threads = team.lanes * team.teams;
+    kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {slabs}, {threads},
+                                    threads * layout.vector * (int32_t)bytes_or_zero(call, RSTD));
     int32_t resident = 0;
     KILN_TRY(call->host->resident_blocks(call, &backward, constants, &shape, &resident));
     /* No more blocks than run at once, and no more than it takes to finish in as many rounds. */
     const int64_t tiles = divide_up(batch, team.teams);
     const int64_t rounds = divide_up(tiles, most(resident * call->gpu->multiprocessors / slabs, 1));
     shape.grid[1] = divide_up(tiles, rounds);
-    KILN_TRY(take_scratch(call, &a, shape.grid[1], plan.has_slabs ? batch : 0));
+    KILN_TRY(take_scratch(call, &a, shape.grid[1], has_slabs ? batch : 0));
 
     for (; a.first_row < rows; a.first_row = a.end_row) {
         a.end_row = (uint32_t)least(rows, a.first_row + batch);
-        if (plan.has_slabs) {
+        if (has_slabs) {
             const kiln_launch by_row =
                 KILN_LAUNCH(KILN_LAUNCH_EARLY, {a.end_row - a.first_row}, {team.lanes});
             KILN_TRY(kiln_launch_with(call, &row_sums, constants, &by_row, &a));

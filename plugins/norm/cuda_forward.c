@@ -4,13 +4,14 @@ enum { VECTORS, THREADS };
 
 const kiln_tuning forward_tuning[] = {
     KILN_TUNING("vectors", 4, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
-    KILN_TUNING("threads", 256, "64 128 256 512", "Threads in a block, unless one row needs more"),
-
+    KILN_TUNING("threads", 256, "64 128 256 512", "Threads in a block, where a row needs at most a warp"),
     {0}};
 
-static const kiln_kernel forward = KILN_KERNEL(
-    "norm_forward", "norm/forward.cu", norm_sources,
-    "X RESIDUAL WEIGHT BIAS OUT RMS ROW_AXES COLUMN_AXES VECTOR LANES TEAMS STEPS", kernel_options);
+/* Without this, NVRTC takes a generic lambda for host code. */
+static const char *const options[] = {"-default-device", NULL};
+static const kiln_kernel forward =
+    KILN_KERNEL("norm_forward", "norm/forward.cu", norm_sources,
+                "X RESIDUAL WEIGHT BIAS OUT RMS ROW_AXES COLUMN_AXES VECTOR LANES TEAMS STEPS", options);
 
 kiln_status cuda_forward(const kiln_call *call) {
     const kiln_tensor *x = tensor_at(call, X), *residual = tensor_at(call, RESIDUAL);
@@ -28,10 +29,13 @@ kiln_status cuda_forward(const kiln_call *call) {
     const int64_t bytes = kiln_dtype_bytes(x->dtype), vector_bytes = layout.vector * bytes;
     const int64_t held_bytes = most(4, bytes + (residual ? kiln_dtype_bytes(residual->dtype) : 0));
     const int64_t most_steps = least(128 / (layout.vector * held_bytes), layout.column_axes ? 4 : 16);
-    const team_plan team =
+    team_plan team =
         plan_teams(a.shape.width / layout.vector,
                    (team_limits){least(call->tuning[VECTORS] * 16 / vector_bytes, least(most_steps, 8)),
                                  most_steps, call->tuning[THREADS], 1024});
+    /* Teams of several warps would wait for each other at barriers. */
+    if (team.lanes > WARP)
+        team.teams = 1;
 
     const int32_t constants[] = {(int32_t)x->dtype,
                                  dtype_or_zero(residual),

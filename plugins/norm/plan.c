@@ -1,9 +1,6 @@
 #include "plan.h"
 
-enum { WARP = 32, VECTOR_BYTES = 16, WANTED_LANES = 512 };
-
-/* Without this, NVRTC takes a generic lambda for host code. */
-const char *const kernel_options[] = {"-default-device", NULL};
+enum { VECTOR_BYTES = 16 };
 
 /* Along one of x's axes. A tensor of a row's shape lacks the first few. */
 static int64_t stride_along(const kiln_tensor *tensor, const kiln_tensor *x, int32_t axis) {
@@ -86,7 +83,7 @@ team_plan plan_teams(int64_t vectors, team_limits limits) {
         return (team_plan){(int32_t)limits.most_threads, 1, 0};
     /* Eight lanes of full vectors cover a cache line. */
     const int64_t wanted = team_at_most(most(vectors / limits.wanted_steps, least(vectors, 8)));
-    const int64_t lanes = most(needed, least(wanted, WANTED_LANES));
+    const int64_t lanes = most(needed, least(wanted, limits.most_threads));
     return (team_plan){(int32_t)lanes, (int32_t)most(limits.wanted_threads / lanes, 1),
                        (int32_t)most(divide_up(vectors, lanes), 1)};
 }

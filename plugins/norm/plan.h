@@ -6,6 +6,8 @@
 
 #include "norm/arguments.h"
 
+enum { WARP = 32 };
+
 /* A tensor of x's shape or of a row's, or NULL, and the view to fill in for it. */
 typedef struct operand {
     const kiln_tensor *tensor;
@@ -31,8 +33,6 @@ typedef struct team_limits {
 
 /* If a row of that many vectors does not fit, `steps` is 0 and the one team is as large as it may be. */
 team_plan plan_teams(int64_t vectors, team_limits limits);
-
-extern const char *const kernel_options[];
 
 static inline int32_t dtype_or_zero(const kiln_tensor *tensor) {
     return tensor ? (int32_t)tensor->dtype : 0;
