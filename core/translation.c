@@ -29,7 +29,12 @@ static kiln_status create_program(const compiler *with, const kiln_part *source,
             }
         }
     }
-    return check(with, with->api.nvrtcCreateProgram(program, without_mark(source->data), source->name, count,
+    /* On Windows, NVRTC loses a program whose name is not ASCII. */
+    path name = path_of(source->name);
+    for (char *at = name.text; *at; at++)
+        if (*at & 0x80)
+            *at = '_';
+    return check(with, with->api.nvrtcCreateProgram(program, without_mark(source->data), name.text, count,
                                                     texts, names));
 }
 

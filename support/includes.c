@@ -44,6 +44,28 @@ static bool is_file(const char *folder, const char *name) {
     return name[0] && os_file_info_of(path_join(folder, name).text, &info) && !info.is_folder;
 }
 
+/* A new entry has no text yet. */
+static kiln_source *enlist(source_set *set, const char *name, text *why) {
+    const path real = os_real_path(path_join(set->folder, name).text);
+    for (int32_t i = 0; real.text[0] && i < set->count; i++)
+        if (strcmp(set->real_paths[i], real.text) == 0)
+            return &set->sources[i];
+    if (set->count == MOST_INCLUDED) {
+        text_add(why, "with %s, there are more than %d source files", name, MOST_INCLUDED);
+        return NULL;
+    }
+    char *own_name = arena_take(set->memory, NAME_BYTES);
+    set->names[set->count] = arena_copy(set->memory, name);
+    set->real_paths[set->count] = arena_copy(set->memory, real.text);
+    if (!own_name || !set->names[set->count] || !set->real_paths[set->count]) {
+        text_add(why, "out of memory");
+        return NULL;
+    }
+    snprintf(own_name, NAME_BYTES, "kiln-file-%d", (int)set->count);
+    set->sources[set->count].name = own_name;
+    return &set->sources[set->count++];
+}
+
 static bool rewrite(source_set *set, const char *name, const char *content, kiln_source *into, text *why) {
     size_t room = strlen(content) + MOST_ADDED;
     word included;
@@ -64,7 +86,7 @@ static bool rewrite(source_set *set, const char *name, const char *content, kiln
         const path other = beside(name, included);
         if (!is_file(set->folder, other.text))
             continue;
-        const kiln_source *header = sources_add(set, other.text, why);
+        const kiln_source *header = enlist(set, other.text, why);
         if (!header)
             return false;
         text_add(&made, "%.*s%s", (int)(included.start - copied), copied, header->name);
@@ -89,25 +111,16 @@ static bool read_text(const char *file, bytes *content, text *why) {
     return true;
 }
 
+/* Includes wait their turn in the set, so that a long chain of them takes no stack. */
 kiln_source *sources_add(source_set *set, const char *name, text *why) {
-    const path file = path_join(set->folder, name), real = os_real_path(file.text);
-    for (int32_t i = 0; real.text[0] && i < set->count; i++)
-        if (strcmp(set->real_paths[i], real.text) == 0)
-            return &set->sources[i];
-    if (set->count == MOST_INCLUDED) {
-        text_add(why, "with %s, there are more than %d source files", name, MOST_INCLUDED);
-        return NULL;
+    int32_t next = set->count;
+    kiln_source *added = enlist(set, name, why);
+    for (; added && next < set->count; next++) {
+        bytes content;
+        if (!read_text(path_join(set->folder, set->names[next]).text, &content, why) ||
+            !rewrite(set, set->names[next], content.start, &set->sources[next], why))
+            added = NULL;
+        free(content.start);
     }
-    char *own_name = arena_take(set->memory, NAME_BYTES);
-    if (!own_name || (set->real_paths[set->count] = arena_copy(set->memory, real.text)) == NULL) {
-        text_add(why, "out of memory");
-        return NULL;
-    }
-    snprintf(own_name, NAME_BYTES, "kiln-file-%d", (int)set->count);
-    kiln_source *added = &set->sources[set->count++];
-    bytes content;
-    added->name = own_name;
-    const bool is_read = read_text(file.text, &content, why) && rewrite(set, name, content.start, added, why);
-    free(content.start);
-    return is_read ? added : NULL;
+    return added;
 }

@@ -16,7 +16,7 @@ typedef struct source_set {
     /* Each has a name of its own making, which the include lines now use. Its first line restores the
      * user's name for it, so that errors point there. One place is spare, and one ends the array. */
     kiln_source sources[MOST_INCLUDED + 2];
-    const char *real_paths[MOST_INCLUDED];
+    const char *names[MOST_INCLUDED], *real_paths[MOST_INCLUDED];
 } source_set;
 
 /* An included file is looked for beside the one that includes it. One that is not there is left to the

@@ -94,8 +94,11 @@ def posix():
 
 @pytest.fixture
 def nvjitlink(machine, nvrtc):
-    if not any(each["library"] == "nvJitLink" and each["chosen"] for each in machine["libraries"]):
+    """Its major version."""
+    chosen = [each for each in machine["libraries"] if each["library"] == "nvJitLink" and each["chosen"]]
+    if not chosen:
         pytest.skip("no nvJitLink")
+    return int(chosen[0]["version"].partition(".")[0])
 
 
 @pytest.fixture

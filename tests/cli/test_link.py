@@ -1,5 +1,6 @@
 """`kiln link`, with the real nvJitLink."""
 
+import json
 import shutil
 import struct
 import subprocess
@@ -143,15 +144,14 @@ def test_what_nvjitlink_would_drop_or_crash_on_is_refused(sources, object_of):
     assert "mixed(bad) is not relocatable" in done.stderr
 
 
-def test_a_second_definition_is_refused(sources):
+def test_a_second_definition_is_refused(sources, nvjitlink):
     for suffix in ("ptx", "cubin"):
         sources("link", "-c", *ARCH, "function.cu", "-o", f"function.{suffix}")
     line = sources.refuses("link", *ARCH, "function.ptx", "function.cubin", "-o", "a")
     assert "function.cubin defines" in line and "which function.ptx has defined already" in line
-    assert (
-        "Multiple definition"
-        in sources("link", *ARCH, "function.cu", "function.cubin", "-o", "a", status=1).stderr
-    )
+    # Release 12 prints this one itself, and leaves no trace that Kiln could read.
+    done = sources("link", *ARCH, "function.cu", "function.cubin", "-o", "a", status=int(nvjitlink >= 13))
+    assert "Multiple definition" in done.stderr
 
 
 def test_what_each_part_may_have_its_own_copy_of_is_no_second_definition(kiln):
@@ -184,9 +184,10 @@ def test_source_has_includes_and_options_and_errors_name_its_lines(kiln):
     assert "would replace the input" in kiln.refuses("link", *ARCH, "lib/main.cu", "-o", "lib/name.h")
 
 
-def test_failures_come_with_the_log(sources):
-    report = sources.json("link", *ARCH, "--no-lto", "kernel.cu", "-o", "a", status=1)
-    assert "Undefined reference to 'square'" in report["error_log"] and not Path("a").exists()
+def test_failures_come_with_the_log(sources, nvjitlink):
+    done = sources("link", *ARCH, "--no-lto", "kernel.cu", "-o", "a", "--json", status=1)
+    log = json.loads(done.stdout)["error_log"] if nvjitlink >= 13 else done.stderr
+    assert "Undefined reference to 'square'" in log and not Path("a").exists()
     done = sources("link", *ARCH, "kernel.cu", "--nvjitlink=-nonsense", "-o", "a", status=1)
     assert "NVJITLINK_ERROR_UNRECOGNIZED_OPTION" in done.stderr
     assert "nvJitLink is turned off" in sources.refuses(

@@ -250,6 +250,15 @@ def test_an_edit_to_any_file_takes_effect_and_a_move_keeps_the_cache(mine, nvrtc
     assert "0 compiled, 1 already" in done.stdout and not done.stderr
 
 
+def test_includes_have_a_limit(mine):
+    for number in range(200):
+        mine.write(f"{number}.h", f'#include "{number + 1}.h"')
+    mine.write("work.cu", '#include "1.h"')
+    assert mine.json("list", "mine")["ops"]
+    mine.write("work.cu", '#include "0.h"')
+    assert "with 199.h, there are more than 200 source files" in mine("list").stderr
+
+
 def test_nothing_is_included_from_the_working_directory(mine, nvrtc):
     Path("here.h").touch()
     mine.write("work.cu", '#include "here.h"\n' + SOURCE)

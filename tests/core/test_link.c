@@ -58,7 +58,8 @@ static void refuses_what_is_wrong_and_keeps_the_log(void) {
                 KILN_UNSUPPORTED, "2 GiB");
     CHECK_FAILS(api->add_part(linker, &(kiln_part)KILN_PART(0, "a.cu", "\ntext")), KILN_FAILED, "a.cu(2)");
     REQUIRE_OK(api->add_part(linker, &(kiln_part)KILN_PART(.data = kernel_text)));
-    CHECK_FAILS(api->link(linker), KILN_FAILED, "Undefined reference to 'next'");
+    CHECK_FAILS(api->link(linker), KILN_FAILED,
+                linker->version >= 13000 ? "Undefined reference to 'next'" : "cannot link");
     CHECK_FAILS(api->link(linker), KILN_FAILED, "failed already");
     CHECK_CONTAINS(linker->error_log, "a.cu(2)");
     CHECK(!linker->code && !other);

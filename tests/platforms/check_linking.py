@@ -24,16 +24,8 @@ def equipped(windows):
 
 def test_the_commands_tests_of_linking_pass_on_windows(equipped):
     environment = {**equipped.environment, "KILN_CLI": f"'{equipped.launcher[0]}' '{equipped.program}'"}
-    output = run(
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qrs",
-        ROOT / "tests/cli",
-        "-k",
-        "link and not test_tutorials and not nvcc",
-        env=environment,
-    )
+    tests = [ROOT / "tests/cli/test_link.py", ROOT / "tests/cli/test_manifests.py"]
+    output = run(sys.executable, "-m", "pytest", "-qrs", *tests, "-k", "link and not nvcc", env=environment)
     assert re.search(r"\d\d passed", output) and "skipped" not in output, output
 
 

@@ -45,15 +45,16 @@ def test_a_link_as_pynvjitlink_makes_it(linker):
             getattr(NvJitLinker(ARCH), add)(cubin)
 
 
-def test_errors_are_those_of_pynvjitlink(linker):
+def test_errors_are_those_of_pynvjitlink(linker, capfd):
     with pytest.raises(RuntimeError, match="NVJITLINK_ERROR_MISSING_ARCH error"):
         NvJitLinker()
     with pytest.raises(TypeError, match="Expecting only strings"):
         NvJitLinker("-arch", 80)
     linker.add_ptx(CALLER)
-    with pytest.raises(NvJitLinkError, match="Undefined reference to 'helper'"):
+    with pytest.raises(NvJitLinkError, match="NVJITLINK_ERROR_"):
         linker.get_linked_cubin()
-    assert "Undefined reference to 'helper'" in linker.error_log
+    log = linker.error_log if nvjitlink_version() >= (13, 0) else linker.error_log + capfd.readouterr().err
+    assert "Undefined reference to 'helper'" in log
 
 
 def test_source_links_to_ptx(linker):
