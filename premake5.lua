@@ -140,11 +140,10 @@ target("core", {
 for _, file in ipairs(sorted(os.matchfiles("plugins/**plugin.c"))) do
     local folder = path.getdirectory(file)
     local plugin = path.getname(folder)
-    local reads_files = plugin == "source"
     target("plugin-" .. plugin, {
         kind = "SharedLib", name = plugin, folder = "plugins", is_module = true,
-        files = { folder .. "/*.c", embed(plugin) }, includes = { "plugins", "kernels", reads_files and "support" or nil },
-        uses = reads_files and { "support" } or nil, needs = reads_files and { "inih" } or nil,
+        files = { folder .. "/*.c", embed(plugin) }, includes = { "plugins", "kernels", "support" },
+        uses = { "support" }, needs = plugin == "source" and { "inih" } or nil,
     })
 end
 

@@ -11,6 +11,13 @@ static const char function_text[] = "#include \"step.h\"\n"
                                     "extern \"C\" __device__ int next(int x) { calls++; return x + STEP; }";
 static const kiln_source headers[] = {{"step.h", "#define STEP K_STEP"}, {0}};
 
+#ifndef _WIN32
+/* nvJitLink 13.0 leaks even after nvJitLinkDestroy. LeakSanitizer looks for this function. */
+KILN_EXPORT const char *__lsan_default_suppressions(void) { /* NOLINT: its name */
+    return "leak:libnvJitLink.so";
+}
+#endif
+
 static void close_linker(void *linker) {
     api->close_linker(linker);
 }
