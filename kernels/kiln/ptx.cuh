@@ -77,3 +77,22 @@ DEVICE void prefetch_to_l2(const void *global) {
 DEVICE void forget_derived(uint32_t &word) {
     asm volatile("" : "+r"(word));
 }
+
+/* Unlike fminf and fmaxf, these keep a NaN. From sm_80 they are one instruction. */
+DEVICE float least_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b || a != a ? a : b;
+#endif
+}
+
+DEVICE float greatest_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a ? a : b;
+#endif
+}

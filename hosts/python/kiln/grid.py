@@ -1,0 +1,198 @@
+"""Loops over structured grids whose bodies are strings, for arrays on a GPU. docs/grid.md is the manual."""
+
+from __future__ import annotations
+
+import importlib
+import re
+import struct
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kiln._call import call
+from kiln._errors import InvalidError
+
+__all__ = ["Box", "Field", "Loop", "Shared", "View"]
+
+_REDUCTIONS = ("sum", "min", "max", "all", "any")
+
+
+def _callers_place() -> tuple[str, int]:
+    frame = sys._getframe(2)
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _three(numbers: Sequence[int]) -> tuple[int, ...]:
+    if len(numbers) > 3:
+        raise InvalidError(f"a grid has at most 3 axes, but {tuple(numbers)} has {len(numbers)}")
+    return (*numbers, 0, 0, 0)[:3]
+
+
+@dataclass(frozen=True)
+class Box:
+    """The cells from `lo` to `hi`, both included, each given as (i), (i, j) or (i, j, k)."""
+
+    lo: Sequence[int]
+    hi: Sequence[int]
+
+
+@dataclass(frozen=True)
+class View:
+    """An array whose first cell is `lo` rather than (0, 0, 0). Its last axes are (component, k, j, i)."""
+
+    array: Any
+    lo: Sequence[int] = ()
+
+    @property
+    def box(self) -> Box:
+        lo, lengths = _three(self.lo), (*reversed(self.array.shape), 1, 1, 1)
+        return Box(lo, [first + length - 1 for first, length in zip(lo, lengths)])
+
+
+class Field:
+    """Zeros on boxes that lie in `domain` and share no cell, each with `ghosts` layers of ghost cells.
+
+    `data`, a PyTorch tensor, holds them all. `periodic` has a bool for each of the domain's axes.
+    """
+
+    def __init__(
+        self,
+        domain: Box,
+        boxes: Sequence[Box] | None = None,
+        *,
+        periodic: Sequence[bool] = (),
+        ghosts: int = 0,
+        components: int = 1,
+        dtype: Any = None,
+        device: Any = "cuda",
+    ) -> None:
+        torch = importlib.import_module("torch")
+        dtype = dtype or torch.float64
+        names = {torch.float32: "f32", torch.float64: "f64", torch.int32: "i32", torch.int64: "i64"}
+        corners = [_three(box.lo) + _three(box.hi) for box in ([domain] if boxes is None else boxes)]
+        self.domain = domain
+        self._layout, parts, elements = call(
+            "grid.layout",
+            torch.tensor(corners, dtype=torch.int64, device="cpu").reshape(-1, 6),
+            domain.lo,
+            domain.hi,
+            [int(wraps) for wraps in periodic],
+            len(domain.lo),
+            ghosts,
+            names.get(dtype, str(dtype)),
+            components,
+        )
+        self._parts = parts.tolist()
+        self._table = self._layout.to(device)
+        self.data = torch.zeros((components, int(elements)), dtype=dtype, device=device)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, number: int) -> View:
+        """One box with its ghost cells, as a view of `data`."""
+        *corners, start, stride_j, stride_k = self._parts[number]
+        lengths = [corners[3 + axis] - corners[axis] + 1 for axis in (2, 1, 0)]
+        strides = (self.data.stride(0), stride_k, stride_j, 1)
+        return View(self.data.as_strided((len(self.data), *lengths), strides, start), corners[:3])
+
+    def exchange(self) -> None:
+        """Fills each ghost cell that lies on a cell of some box, or on its periodic image."""
+        call("grid.exchange", self.data, self._layout, self._table)
+
+
+class Shared:
+    """Constants, types, functions and globals for the loops that name it."""
+
+    def __init__(self, text: str) -> None:
+        self._source = (text, *_callers_place())
+
+    def set(self, name: str, value: Any) -> None:
+        """Copies a GPU array to a global of the same size in bytes, on that GPU, and waits."""
+        call("grid.set_global", name, *self._source, value)
+
+    def get(self, name: str, out: Any) -> Any:
+        """Copies a global to the GPU array `out`, waits, and returns `out`."""
+        call("grid.get_global", name, *self._source, out)
+        return out
+
+
+class Loop:
+    """A body in CUDA C++ for each cell (i, j, k), with captures such as "out real y, value real a"."""
+
+    def __init__(
+        self, captures: str, body: str, *, shared: Shared | None = None, name: str = "unnamed"
+    ) -> None:
+        words = re.findall(r"[^\s(),;]+", captures)
+        self._kinds = list(zip(words[::3], words[1::3]))
+        if len(words) % 3:
+            raise InvalidError(f"{name}: each capture needs a kind, a type and a name, unlike {captures!r}")
+        self._given = [(kind, type_name) for kind, type_name in self._kinds if kind not in _REDUCTIONS]
+        self._op = "grid.for" if len(self._given) == len(self._kinds) else "grid.reduce"
+        self._name = name
+        self._source = (name, captures, body, *_callers_place(), *(shared._source if shared else ()))
+
+    def __call__(self, *args: Any, over: int | Box | View | Field | None = None, ghosts: int = 0) -> Any:
+        """Takes an argument for each capture but the reductions, which it returns as a GPU array of fp64.
+
+        `over` is a count, a box, a view or a field, and by default the first array. A field's boxes are
+        visited with `ghosts` layers of their ghost cells.
+        """
+        if len(args) != len(self._given):
+            raise InvalidError(f"{self._name} takes {len(self._given)} arguments, but got {len(args)}")
+        arrays: list[View | Field] = []
+        inputs: list[View | Field] = []
+        outputs: list[View | Field] = []
+        reals, integers = [], []
+        for (kind, type_name), arg in zip(self._given, args):
+            if kind == "value":
+                (integers if type_name.startswith("int") else reals).append(arg)
+            else:
+                arrays.append(arg if isinstance(arg, (View, Field)) else View(arg))
+                (inputs if kind == "in" else outputs).append(arrays[-1])
+        if not arrays:
+            raise InvalidError(f"{self._name} needs an array, to tell which GPU it runs on")
+        return call(
+            self._op,
+            *self._source,
+            inputs=[_data_of(array) for array in inputs],
+            outputs=[_data_of(array) for array in outputs],
+            reals=_doubles(self._name, reals),
+            integers=integers,
+            **_placement(inputs + outputs),
+            **_region(arrays[0] if over is None else over, ghosts),
+        )
+
+
+def _doubles(loop: str, values: list[Any]) -> bytes:
+    try:
+        return struct.pack(f"{len(values)}d", *values)
+    except struct.error:
+        raise InvalidError(f"{loop}: its floating values must be numbers, but are {values}") from None
+
+
+def _data_of(array: View | Field) -> Any:
+    return array.data if isinstance(array, Field) else array.array
+
+
+def _placement(arrays: list[View | Field]) -> dict[str, Any]:
+    corners = [index for array in arrays for index in _three(array.lo if isinstance(array, View) else ())]
+    field = next((array for array in arrays if isinstance(array, Field)), None)
+    if field is None:
+        return {"corners": corners}
+    return {
+        "corners": corners,
+        "layouts": [each._layout if isinstance(each, Field) else field._layout[:0] for each in arrays],
+        "tables": [each._table if isinstance(each, Field) else field._table[:0] for each in arrays],
+    }
+
+
+def _region(over: int | Box | View | Field, ghosts: int) -> dict[str, Any]:
+    if isinstance(over, Field):
+        lo, hi = [index - ghosts for index in over.domain.lo], [index + ghosts for index in over.domain.hi]
+        return {"lo": lo, "hi": hi, "ghosts": ghosts, "over": over._layout, "over_table": over._table}
+    if isinstance(over, View) and not hasattr(over.array, "shape"):
+        raise InvalidError(f"expected an array, but got a {type(over.array).__name__}")
+    box = over.box if isinstance(over, View) else over if isinstance(over, Box) else Box([0], [over - 1])
+    return {"lo": box.lo, "hi": box.hi, "ghosts": ghosts}

@@ -1,0 +1,80 @@
+/* What the grid kernels are given, and the tables of a field. For C and for CUDA. */
+#ifndef KILN_GRID_ARGUMENTS_H
+#define KILN_GRID_ARGUMENTS_H
+
+#include "kiln/divisor.h"
+
+#ifdef __CUDACC__
+#define TABLE_ROW alignas(16)
+#else
+#define TABLE_ROW
+#endif
+
+enum {
+    MOST_CAPTURES = 32,
+    MOST_GLOBALS = 32,
+    FINISH_THREADS = 1024,
+    EXCHANGE_THREADS = 128,
+    COPY_CELLS = 256
+};
+
+/* The reductions are numbered as kiln/grid.h numbers them. */
+enum { KIND_SUM, KIND_MIN, KIND_MAX, KIND_ALL, KIND_ANY, KIND_IN, KIND_OUT, KIND_INOUT, KIND_VALUE, KINDS };
+
+/* Where a loop's boxes come from. With CUT_BOXES, some box is in several pieces. */
+enum { ONE_BOX, WHOLE_BOXES, CUT_BOXES };
+
+/* One box of an array, with its ghost cells. Cell (i, j, k) is element origin + i + j stride_j + k stride_k.
+ */
+typedef struct TABLE_ROW array_part {
+    int64_t origin;
+    int32_t stride_j, stride_k;
+    int32_t lo[3], hi[3], unused[2];
+} array_part;
+
+/* Loops give every piece the same number of tiles, so boxes of very different sizes are cut to be alike. */
+typedef struct TABLE_ROW box_piece {
+    int32_t lo[3], box;
+    int32_t hi[3],
+        faces; /* bit `axis` is set if the piece has its box's low face, and 3 + axis the high one */
+} box_piece;
+
+/* At most COPY_CELLS ghost cells, and the cells that they mirror. Strides are along j and k. */
+typedef struct TABLE_ROW ghost_copy {
+    int64_t to, from;
+    int32_t to_strides[2], from_strides[2], size[3], unused;
+} ghost_copy;
+
+typedef struct array_argument {
+    array_part part;         /* of an array that all boxes share */
+    const array_part *parts; /* or of each box */
+    int64_t component_stride;
+    int32_t stride_i, components;
+} array_argument;
+
+typedef struct loop_arguments {
+    int32_t lo[3], hi[3], ghosts[3];
+    uint32_t threads_z, span[3]; /* a tile's cells along each axis */
+    divisor threads_x, threads_y, tiles[3];
+    uint32_t tile_count, tiles_per_block;
+    uint32_t piece_count, lead; /* how many pieces ahead the tables are fetched */
+    const box_piece *pieces;
+    double *partials; /* [reduction][block] */
+} loop_arguments;
+
+typedef struct finish_arguments {
+    const double *partials;
+    double *results;
+    int64_t result_stride;
+    uint32_t blocks;
+    uint64_t kinds[2]; /* four bits for each reduction */
+} finish_arguments;
+
+typedef struct exchange_arguments {
+    void *data;
+    const ghost_copy *copies;
+    int64_t component_stride;
+    uint32_t count;
+} exchange_arguments;
+
+#endif

@@ -1,0 +1,57 @@
+/* What users' text sees on the GPU: the counterpart of kiln/grid.h, and of the C headers that it includes.
+ * The text follows this file, in a namespace of its own, where it may reuse any name of ours. */
+#pragma once
+
+#include "kiln/prelude.cuh"
+
+template <typename T> struct kiln_view {
+    T *data; /* where cell (0, 0, 0) would be */
+    int32_t lo[3], hi[3], components, strides[3];
+    int64_t component_stride;
+    DEVICE T &operator()(int i, int j = 0, int k = 0, int component = 0) const {
+        return data[(int64_t)i * strides[0] + (int64_t)j * strides[1] + (int64_t)k * strides[2] +
+                    component * component_stride];
+    }
+};
+
+typedef kiln_view<const float> kiln_in_float;
+typedef kiln_view<const double> kiln_in_double;
+typedef kiln_view<const int> kiln_in_int;
+typedef kiln_view<const int64_t> kiln_in_int64_t;
+typedef kiln_view<float> kiln_out_float;
+typedef kiln_view<double> kiln_out_double;
+typedef kiln_view<int> kiln_out_int;
+typedef kiln_view<int64_t> kiln_out_int64_t;
+
+#define KILN_AT(array, i, j, k, component) ((array)(i, j, k, component))
+#define KILN_REDUCE(reduction, value) ((reduction).add(value))
+
+#undef DEVICE
+#undef KERNEL
+#undef TABLE_ROW
+#undef UNROLL
+#undef ROLLED
+
+#ifndef INFINITY
+#define INFINITY __int_as_float(0x7f800000)
+#endif
+#ifndef NAN
+#define NAN __int_as_float(0x7fc00000)
+#endif
+#ifndef FLT_MAX
+#define FLT_EPSILON 0x1p-23f
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define DBL_EPSILON 0x1p-52
+#define DBL_MIN 0x1p-1022
+#define DBL_MAX 0x1.fffffffffffffp1023
+#endif
+#ifndef INT_MAX
+#define INT_MAX 2147483647
+#define INT_MIN (-INT_MAX - 1)
+#endif
+#ifndef INT64_MAX
+#define INT64_MAX 9223372036854775807ll
+#define INT64_MIN (-INT64_MAX - 1)
+#endif
+#define restrict __restrict__

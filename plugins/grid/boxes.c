@@ -1,0 +1,78 @@
+#include "boxes.h"
+
+#include <stdlib.h>
+
+bool is_empty(kiln_box box) {
+    return box.hi[0] < box.lo[0] || box.hi[1] < box.lo[1] || box.hi[2] < box.lo[2];
+}
+
+kiln_status check_box(const kiln_call *call, const char *what, kiln_box box) {
+    for (int32_t axis = 0; axis < 3 && !is_empty(box); axis++)
+        if (box.lo[axis] < -FARTHEST_INDEX || box.hi[axis] > FARTHEST_INDEX ||
+            box.hi[axis] - box.lo[axis] > FARTHEST_INDEX)
+            return kiln_fail(call, KILN_UNSUPPORTED,
+                             "%s runs from %" PRId64 " to %" PRId64
+                             " along %c, but indices and lengths are limited to 2,147,000,000",
+                             what, box.lo[axis], box.hi[axis], "ijk"[axis]);
+    return KILN_OK;
+}
+
+kiln_status read_box(const kiln_call *call, int32_t lo, kiln_box *box) {
+    const kiln_value *from = &call->args[lo], *to = from + 1;
+    *box = (kiln_box){{0}, {0}};
+    if (from->count > 3 || to->count != from->count)
+        return kiln_fail(call, KILN_INVALID,
+                         "lo and hi need the same number of axes, up to 3, but have %u and %u", from->count,
+                         to->count);
+    for (uint32_t axis = 0; axis < from->count; axis++) {
+        box->lo[axis] = from->as.ints[axis];
+        box->hi[axis] = to->as.ints[axis];
+    }
+    return check_box(call, "the box from lo to hi", *box);
+}
+
+kiln_box hull_of(kiln_box box, kiln_box other) {
+    for (int32_t axis = 0; axis < 3; axis++) {
+        box.lo[axis] = least(box.lo[axis], other.lo[axis]);
+        box.hi[axis] = most(box.hi[axis], other.hi[axis]);
+    }
+    return box;
+}
+
+static int by_key(const void *a, const void *b) {
+    const tree_node *left = a, *right = b;
+    return left->key != right->key ? (left->key > right->key ? 1 : -1) : left->number - right->number;
+}
+
+void tree_build(tree_node *nodes, int32_t count) {
+    if (!count)
+        return;
+    kiln_box hull = nodes->box, corners = nodes->box;
+    memcpy(corners.hi, corners.lo, sizeof corners.hi);
+    for (int32_t n = 1; n < count; n++) {
+        const int64_t *lo = nodes[n].box.lo;
+        hull = hull_of(hull, nodes[n].box);
+        corners = hull_of(corners, (kiln_box){{lo[0], lo[1], lo[2]}, {lo[0], lo[1], lo[2]}});
+    }
+    int32_t widest = 0;
+    for (int32_t axis = 1; axis < 3; axis++)
+        widest = kiln_box_length(corners, axis) > kiln_box_length(corners, widest) ? axis : widest;
+    for (int32_t n = 0; n < count; n++)
+        nodes[n].key = nodes[n].box.lo[widest];
+    qsort(nodes, (size_t)count, sizeof *nodes, by_key);
+    nodes[count / 2].hull = hull;
+    tree_build(nodes, count / 2);
+    tree_build(nodes + count / 2 + 1, (count - 1) / 2);
+}
+
+kiln_status tree_search(const tree_node *nodes, int32_t count, kiln_box wanted, tree_visitor visit,
+                        void *user) {
+    const tree_node *root = nodes + count / 2;
+    if (!count || is_empty(kiln_box_intersect(root->hull, wanted)))
+        return KILN_OK;
+    KILN_TRY(tree_search(nodes, count / 2, wanted, visit, user));
+    const kiln_box shared = kiln_box_intersect(root->box, wanted);
+    if (!is_empty(shared))
+        KILN_TRY(visit(user, root->number, shared));
+    return tree_search(root + 1, (count - 1) / 2, wanted, visit, user);
+}

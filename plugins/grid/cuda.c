@@ -1,0 +1,209 @@
+/* Tiles a loop's boxes, and launches its kernel. */
+#include "loop.h"
+
+enum { THREADS, WIDTH, CELLS_F32, CELLS_F64, PREFETCH, BLOCKS };
+
+/* More than any GPU runs at a time. */
+enum { LEAD_TILES = 4096 };
+
+#define TILE_TUNING(width, cells_f32, cells_f64)                                                             \
+    KILN_TUNING("threads", 256, "128 256 512", "Threads in a block"),                                        \
+        KILN_TUNING("width", width, "32 64 128 256 512", "The most threads of a block along i"),             \
+        KILN_TUNING("cells_f32", cells_f32, "1 2 4 8",                                                       \
+                    "Cells of a thread, where no array has 64-bit elements"),                                \
+        KILN_TUNING("cells_f64", cells_f64, "1 2 4 8", "Cells of a thread, where one has"),                  \
+        KILN_TUNING("prefetch", 1, "0 1", "Whether a thread asks ahead for its cells of `inout` arrays")
+
+const kiln_tuning loop_tuning[] = {TILE_TUNING(64, 4, 4), {0}};
+const kiln_tuning reduce_tuning[] = {
+    TILE_TUNING(128, 8, 4),
+    KILN_TUNING("blocks", 8192, "2048 4096 8192 16384 32768", "The most blocks, and so partial results"),
+    {0}};
+
+/* As LOOP_CONSTANTS names them. */
+typedef struct loop_constants {
+    int32_t real, threads, cells, axis, boxes, overlap;
+    uint32_t fields, strided, prefetched;
+} loop_constants;
+
+/* ---- Arrays ---- */
+
+static void find_extent(const kiln_tensor *tensor, uintptr_t *low, uintptr_t *high) {
+    const int64_t bytes = kiln_dtype_bytes(tensor->dtype);
+    *low = *high = (uintptr_t)kiln_data(tensor);
+    for (int32_t axis = 0; axis < tensor->ndim; axis++) {
+        const int64_t stride = stride_or_zero(tensor, axis);
+        *(stride < 0 ? low : high) += (uintptr_t)stride * (uintptr_t)((tensor->shape[axis] - 1) * bytes);
+    }
+}
+
+static bool may_overlap(const kiln_tensor *a, const kiln_tensor *b) {
+    uintptr_t low[2], high[2];
+    find_extent(a, &low[0], &high[0]);
+    find_extent(b, &low[1], &high[1]);
+    return a->data && b->data && low[0] <= high[1] && low[1] <= high[0];
+}
+
+/* A guess that the body reads the cell that it runs on, which only speed depends on. */
+static bool is_worth_prefetching(const bound_loop *loop, int32_t number) {
+    const bound_capture *array = &loop->captures[number];
+    const kiln_box held = kiln_box_intersect(array->hull, loop->within);
+    return loop->code->captures[number].kind == KIND_INOUT && array->array.components == 1 &&
+           memcmp(&held, &loop->within, sizeof held) == 0;
+}
+
+static loop_constants constants_for(const kiln_call *call, const bound_loop *loop) {
+    const layout_head *over = loop->over.head;
+    const loop_capture *captures = loop->code->captures;
+    loop_constants chosen = {(int32_t)loop->real, call->tuning[THREADS], call->tuning[CELLS_F32],
+                             .boxes = !over                                 ? ONE_BOX
+                                      : over->piece_count > over->box_count ? CUT_BOXES
+                                                                            : WHOLE_BOXES};
+    for (int32_t n = 0; n < loop->code->capture_count; n++) {
+        const bound_capture *array = &loop->captures[n];
+        if (!array->tensor)
+            continue;
+        if (kiln_dtype_bytes(array->tensor->dtype) == 8)
+            chosen.cells = call->tuning[CELLS_F64];
+        chosen.fields |= (uint32_t)(array->parts != NULL) << n;
+        chosen.strided |= (uint32_t)(array->array.stride_i != 1) << n;
+        chosen.prefetched |= (uint32_t)(call->tuning[PREFETCH] && is_worth_prefetching(loop, n)) << n;
+        for (int32_t other = 0; other < n; other++)
+            if (loop->captures[other].tensor &&
+                (captures[n].kind != KIND_IN || captures[other].kind != KIND_IN))
+                chosen.overlap |= may_overlap(array->tensor, loop->captures[other].tensor);
+    }
+    return chosen;
+}
+
+/* ---- Tiles ---- */
+
+/* The threads along an axis: at most `room`, and no more than its tiles need to be alike. */
+static int64_t threads_along(int64_t length, int64_t room) {
+    return divide_up(length, divide_up(length, room));
+}
+
+/* Sets the axis too. Gives the number of tiles. */
+static double plan_tiles(const kiln_call *call, const bound_loop *loop, loop_constants *chosen,
+                         loop_arguments *all) {
+    const layout_head *over = loop->over.head;
+    int64_t lengths[3], threads[3] = {chosen->threads, 1, 1};
+    for (int32_t axis = 0; axis < 3; axis++) {
+        all->lo[axis] = (int32_t)loop->within.lo[axis];
+        all->hi[axis] = (int32_t)loop->within.hi[axis];
+        all->ghosts[axis] = over && axis < over->dimensions ? loop->ghosts : 0;
+        lengths[axis] = kiln_box_length(loop->within, axis);
+        if (over)
+            lengths[axis] = least(lengths[axis], over->piece_size[axis] + 2 * all->ghosts[axis]);
+        chosen->axis = lengths[axis] > 1 ? axis : chosen->axis;
+    }
+    if (chosen->axis > 0) {
+        const int64_t width = least(call->tuning[WIDTH], chosen->threads);
+        /* Rows that take several tiles keep each warp on whole lines of memory. */
+        threads[0] = lengths[0] > 2 * width ? width : threads_along(lengths[0], width);
+        threads[1] = threads_along(divide_up(lengths[1], chosen->axis == 1 ? chosen->cells : 1),
+                                   chosen->threads / threads[0]);
+        threads[2] =
+            threads_along(divide_up(lengths[2], chosen->cells), chosen->threads / (threads[0] * threads[1]));
+    }
+    all->threads_x = divisor_of(threads[0]);
+    all->threads_y = divisor_of(threads[1]);
+    all->threads_z = (uint32_t)threads[2];
+    double tiles = over ? (double)over->piece_count : 1;
+    for (int32_t axis = 0; axis < 3; axis++) {
+        all->span[axis] = (uint32_t)(threads[axis] * (axis == chosen->axis ? chosen->cells : 1));
+        all->tiles[axis] = divisor_of(divide_up(lengths[axis], all->span[axis]));
+        tiles *= all->tiles[axis].value;
+    }
+    return tiles;
+}
+
+/* ---- Launches ---- */
+
+typedef union kernel_value {
+    void *address;
+    float f32;
+    double f64;
+    int32_t i32;
+    int64_t i64;
+} kernel_value;
+
+static kernel_value value_of(const bound_loop *loop, int32_t number) {
+    const bound_capture *bound = &loop->captures[number];
+    const int32_t type = loop->code->captures[number].type;
+    if (bound->tensor)
+        return (kernel_value){.address = kiln_data(bound->tensor)};
+    if (type == TYPE_FLOAT || (type == TYPE_REAL && loop->real == KILN_F32))
+        return (kernel_value){.f32 = (float)bound->real};
+    if (type == TYPE_INT)
+        return (kernel_value){.i32 = (int32_t)bound->integer};
+    return type == TYPE_INT64 ? (kernel_value){.i64 = bound->integer} : (kernel_value){.f64 = bound->real};
+}
+
+/* The kernel's parameters are as source.c writes them. It starts no earlier than others, since the compiler
+ * could move loads from restricted arrays ahead of await_earlier_kernels(). */
+static kiln_status launch_body(const kiln_call *call, bound_loop *loop, const loop_constants *chosen,
+                               loop_arguments *all, uint32_t blocks) {
+    const program *code = loop->code, *shared = code->key.shared;
+    kernel_value values[MOST_CAPTURES];
+    void *globals[MOST_GLOBALS], *parameters[1 + 2 * MOST_CAPTURES + MOST_GLOBALS];
+    int32_t count = 0, constants[sizeof *chosen / sizeof(int32_t)];
+    parameters[count++] = all;
+    for (int32_t n = 0; n < code->capture_count; n++) {
+        values[n] = value_of(loop, n);
+        if (!is_reduction(&code->captures[n]))
+            parameters[count++] = &values[n];
+        if (is_array(&code->captures[n]))
+            parameters[count++] = &loop->captures[n].array;
+    }
+    for (int32_t n = 0; n < shared->global_count; n++) {
+        uint64_t bytes;
+        KILN_TRY(call->host->global(call, &shared->kernel, NULL, shared->globals[n], &globals[n], &bytes));
+        parameters[count++] = &globals[n];
+    }
+    memcpy(constants, chosen, sizeof constants);
+    const kiln_launch shape = KILN_LAUNCH(.grid = {blocks}, .block = {chosen->threads});
+    return call->host->launch(call, &code->kernel, constants, &shape, parameters, count);
+}
+
+static kiln_status finish(const kiln_call *call, const bound_loop *loop, const double *partials,
+                          uint32_t blocks) {
+    static const kiln_kernel kernel = KILN_KERNEL("grid_finish", "grid/finish.cu", grid_sources);
+    finish_arguments all = {partials, kiln_data(loop->results), kiln_stride(loop->results, 0), blocks, {0}};
+    int32_t count = 0;
+    for (int32_t n = 0; n < loop->code->capture_count; n++) {
+        if (is_reduction(&loop->code->captures[n])) {
+            all.kinds[count / 16] |= (uint64_t)loop->code->captures[n].kind << count % 16 * 4;
+            count++;
+        }
+    }
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {count}, {FINISH_THREADS});
+    return kiln_launch_with(call, &kernel, NULL, &shape, &all);
+}
+
+kiln_status cuda_loop(const kiln_call *call) {
+    bound_loop loop;
+    KILN_TRY(bind_loop(call, &loop));
+    const int32_t reductions = loop.code->reduction_count;
+    if (is_empty(loop.within))
+        return reductions ? finish(call, &loop, NULL, 0) : KILN_OK;
+    loop_constants chosen = constants_for(call, &loop);
+    loop_arguments all = {.pieces = loop.over.head ? loop.over.device.pieces : NULL};
+    const double tiles = plan_tiles(call, &loop, &chosen, &all);
+    if (tiles > INT32_MAX)
+        return fail_in(call, loop.code, KILN_UNSUPPORTED, "the region has over 2^31 - 1 tiles of threads");
+    all.tile_count = (uint32_t)tiles;
+    if (loop.over.head) {
+        all.piece_count = (uint32_t)loop.over.head->piece_count;
+        all.lead = (uint32_t)divide_up(LEAD_TILES, all.tile_count / all.piece_count);
+    }
+    if (!reductions)
+        return launch_body(call, &loop, &chosen, &all, all.tile_count);
+    all.tiles_per_block = (uint32_t)divide_up(all.tile_count, call->tuning[BLOCKS]);
+    const uint32_t blocks = (uint32_t)divide_up(all.tile_count, all.tiles_per_block);
+    void *partials;
+    KILN_TRY(call->host->scratch(call, (uint64_t)reductions * blocks * sizeof(double), &partials));
+    all.partials = partials;
+    KILN_TRY(launch_body(call, &loop, &chosen, &all, blocks));
+    return finish(call, &loop, partials, blocks);
+}

@@ -1,0 +1,52 @@
+/* grid.set_global and grid.get_global, on either device. */
+#include "program.h"
+
+static kiln_status locate(const kiln_call *call, const program *shared, void **address, uint64_t *bytes) {
+    const char *name = call->args[GLOBAL_NAME].as.string;
+    const kiln_tensor *variable = tensor_at(call, GLOBAL_VARIABLE);
+    int32_t number = 0;
+    while (number < shared->global_count && strcmp(global_name(shared, number), name) != 0)
+        number++;
+    if (number == shared->global_count)
+        return fail_in(call, shared, KILN_MISSING, "the text has no KILN_GLOBAL named %s", name);
+    if (call->gpu)
+        return call->host->global(call, &shared->kernel, NULL, shared->globals[number], address, bytes);
+    if (!variable || kiln_stride(variable, 0) != 1)
+        return fail_in(call, shared, KILN_UNSUPPORTED, "the globals of a string exist only on a GPU");
+    *address = kiln_data(variable);
+    *bytes = (uint64_t)variable->shape[0];
+    return KILN_OK;
+}
+
+static kiln_status copy_global(const kiln_call *call, bool sets) {
+    const kiln_tensor *on_device = tensor_at(call, GLOBAL_VALUE),
+                      *on_host = tensor_at(call, GLOBAL_HOST_VALUE);
+    const kiln_tensor *value = on_device ? on_device : on_host;
+    const program *shared;
+    void *address = NULL;
+    uint64_t bytes = 0;
+    if (!on_device == !on_host)
+        return kiln_fail(call, KILN_INVALID, "give either value or host_value");
+    int64_t dense = 1;
+    for (int32_t axis = value->ndim - 1; axis >= 0; dense *= value->shape[axis--])
+        if (value->shape[axis] > 1 && kiln_stride(value, axis) != dense)
+            return kiln_fail(call, KILN_INVALID, "the value must be row-major, without gaps");
+    KILN_TRY(find_shared(call, text_at(call, GLOBAL_SHARED), &shared));
+    KILN_TRY(locate(call, shared, &address, &bytes));
+    if (call->frame->flags & KILN_PREPARE)
+        return KILN_OK;
+    const uint64_t given = (uint64_t)(dense * kiln_dtype_bytes(value->dtype));
+    if (given != bytes)
+        return fail_in(call, shared, KILN_INVALID, "%s has %" PRIu64 " bytes, but the value has %" PRIu64,
+                       call->args[GLOBAL_NAME].as.string, bytes, given);
+    return call->host->api->copy(call->runtime, call->frame->device, call->frame->stream,
+                                 sets ? address : kiln_data(value), sets ? kiln_data(value) : address, bytes);
+}
+
+kiln_status set_global(const kiln_call *call) {
+    return copy_global(call, true);
+}
+
+kiln_status get_global(const kiln_call *call) {
+    return copy_global(call, false);
+}

@@ -1,0 +1,182 @@
+#include "loop.h"
+
+/* The lists of a call, of which each capture takes the next item. */
+enum { INPUTS, OUTPUTS, REALS, INTEGERS, RESULTS, LISTS };
+
+static int32_t list_of(const loop_capture *capture) {
+    if (is_array(capture))
+        return capture->kind == KIND_IN ? INPUTS : OUTPUTS;
+    return is_reduction(capture) ? RESULTS : is_integer(capture) ? INTEGERS : REALS;
+}
+
+static kiln_status find_code(const kiln_call *call, bound_loop *loop) {
+    const kiln_value *args = call->args;
+    const kiln_callback *callback = args[LOOP_FUNCTION].as.callback;
+    const kiln_text shared = text_at(call, LOOP_SHARED);
+    const kiln_loop given = {
+        args[LOOP_NAME].as.string, args[LOOP_CAPTURES].as.string ? args[LOOP_CAPTURES].as.string : "",
+        text_at(call, LOOP_BODY), &shared, callback ? (kiln_host_loop)callback->function : NULL};
+    const kiln_loop *chosen = args[LOOP_BODY].as.string ? &given : bundled_loop(given.name);
+    if (!chosen) {
+        kiln_fail(call, KILN_INVALID, "body is required, unless name is triad, stencil or statistics");
+        return KILN_INVALID;
+    }
+    loop->function = chosen->function;
+    loop->user = callback ? callback->user : NULL;
+    return find_loop(call, chosen, &loop->code);
+}
+
+static kiln_status check_counts(const kiln_call *call, const bound_loop *loop) {
+    static const char *const names[] = {"arrays to read", "arrays to write", "floating values",
+                                        "integer values", "reductions"};
+    const kiln_value *args = call->args;
+    const int64_t given[] = {args[LOOP_INPUTS].count, args[LOOP_OUTPUTS].count, args[LOOP_REALS].count / 8,
+                             args[LOOP_INTEGERS].count, loop->results ? loop->results->shape[0] : 0};
+    const int64_t arrays = given[INPUTS] + given[OUTPUTS];
+    int32_t wanted[LISTS] = {0};
+    for (int32_t n = 0; n < loop->code->capture_count; n++)
+        wanted[list_of(&loop->code->captures[n])]++;
+    for (int32_t list = 0; list < LISTS; list++)
+        if (given[list] != wanted[list])
+            return fail_in(call, loop->code, KILN_INVALID, "the loop's %s number %d, but the call's %" PRId64,
+                           names[list], wanted[list], given[list]);
+    if (args[LOOP_REALS].count % 8)
+        return kiln_fail(call, KILN_INVALID, "reals must hold whole doubles");
+    if ((args[LOOP_CORNERS].count && args[LOOP_CORNERS].count != 3 * arrays) ||
+        (args[LOOP_LAYOUTS].count && args[LOOP_LAYOUTS].count != arrays) ||
+        (args[LOOP_TABLES].count && args[LOOP_TABLES].count != arrays))
+        return kiln_fail(call, KILN_INVALID,
+                         "each array needs three corners, a layout and a table, if any has");
+    return KILN_OK;
+}
+
+static kiln_status bind_region(const kiln_call *call, bound_loop *loop) {
+    const kiln_tensor *over = tensor_at(call, LOOP_OVER);
+    const int64_t ghosts = call->args[LOOP_GHOSTS].as.integer;
+    loop->over.head = NULL;
+    KILN_TRY(read_box(call, LOOP_LO, &loop->within));
+    if (over)
+        KILN_TRY(read_layout(call, "over", over, tensor_at(call, LOOP_OVER_TABLE), NULL, &loop->over));
+    const layout_head *head = loop->over.head;
+    if (ghosts < 0 || ghosts > (head ? head->ghosts : 0))
+        return fail_in(call, loop->code, KILN_INVALID,
+                       "the region asks for %" PRId64 " layers of ghost cells, but its array has %" PRId64,
+                       ghosts, head ? head->ghosts : 0);
+    loop->ghosts = (int32_t)ghosts;
+    if (head)
+        loop->within =
+            kiln_box_intersect(loop->within, kiln_box_grow(head->hull, (int32_t)head->dimensions, ghosts));
+    if (head && head->box_count == 1)
+        loop->over.head = NULL;
+    return KILN_OK;
+}
+
+static kiln_status bind_view(const kiln_call *call, const bound_loop *loop, const char *name,
+                             const int64_t *corner, bound_capture *into) {
+    const kiln_tensor *tensor = into->tensor;
+    int64_t lengths[4] = {1, 1, 1, 1}, strides[4] = {1, 0, 0, 0};
+    if (tensor->ndim > 4)
+        return fail_in(call, loop->code, KILN_INVALID, "%s has %d axes, but may have 4: (component, k, j, i)",
+                       name, tensor->ndim);
+    for (int32_t axis = 0; axis < tensor->ndim; axis++) {
+        lengths[axis] = tensor->shape[tensor->ndim - 1 - axis];
+        if (lengths[axis] > 1)
+            strides[axis] = kiln_stride(tensor, tensor->ndim - 1 - axis);
+        if (lengths[axis] > FARTHEST_INDEX ||
+            (axis < 3 && (strides[axis] > INT32_MAX || strides[axis] < -INT32_MAX)))
+            return fail_in(call, loop->code, KILN_UNSUPPORTED,
+                           "%s has a length, or a stride along i, j or k, past the limit of 2,147,000,000",
+                           name);
+    }
+    array_part *part = &into->array.part;
+    *part = (array_part){.stride_j = (int32_t)strides[1], .stride_k = (int32_t)strides[2]};
+    for (int32_t axis = 0; axis < 3; axis++) {
+        const int64_t lo = corner ? corner[axis] : 0;
+        if (lo < -INT32_MAX || lo > INT32_MAX - lengths[axis])
+            return fail_in(call, loop->code, KILN_UNSUPPORTED, "%s has indices that an int cannot hold",
+                           name);
+        part->lo[axis] = (int32_t)lo;
+        part->hi[axis] = (int32_t)(lo + lengths[axis] - 1);
+        part->origin = (int64_t)((uint64_t)part->origin - (uint64_t)(lo * strides[axis]));
+    }
+    into->array.stride_i = (int32_t)strides[0];
+    into->array.components = (int32_t)lengths[3];
+    into->array.component_stride = strides[3];
+    into->hull = box_of(part);
+    return KILN_OK;
+}
+
+static kiln_status bind_field(const kiln_call *call, const bound_loop *loop, const char *name, uint32_t item,
+                              bound_capture *into) {
+    const kiln_value *tables = &call->args[LOOP_TABLES];
+    field_layout layout;
+    KILN_TRY(read_layout(call, name, &tensor_at(call, LOOP_LAYOUTS)[item],
+                         tables->count ? &tables->as.tensor[item] : NULL, into->tensor, &layout));
+    const layout_head *head = layout.head;
+    if (head->box_count > 1 && head->box_count != box_count(loop))
+        return fail_in(call, loop->code, KILN_INVALID,
+                       "%s has %" PRId64 " boxes, but the region has %" PRId64, name, head->box_count,
+                       box_count(loop));
+    into->array = (array_argument){*layout.host.parts, layout.device.parts, kiln_stride(into->tensor, 0), 1,
+                                   (int32_t)into->tensor->shape[0]};
+    into->parts = head->box_count > 1 ? layout.host.parts : NULL;
+    into->hull = kiln_box_grow(head->hull, (int32_t)head->dimensions, head->ghosts);
+    return KILN_OK;
+}
+
+/* `item` counts through the inputs, and then the outputs. */
+static kiln_status bind_array(const kiln_call *call, bound_loop *loop, const loop_capture *capture,
+                              uint32_t item, bound_capture *into) {
+    static const kiln_dtype dtypes[TYPES] = {0, KILN_F32, KILN_F64, KILN_I32, KILN_I64};
+    const kiln_value *inputs = &call->args[LOOP_INPUTS], *corners = &call->args[LOOP_CORNERS];
+    const kiln_value *layouts = &call->args[LOOP_LAYOUTS];
+    into->tensor = item < inputs->count ? &inputs->as.tensor[item]
+                                        : &tensor_at(call, LOOP_OUTPUTS)[item - inputs->count];
+    const kiln_dtype dtype = into->tensor->dtype;
+    if (capture->type == TYPE_REAL && !loop->real && (dtype == KILN_F32 || dtype == KILN_F64))
+        loop->real = dtype;
+    const kiln_dtype wanted = capture->type == TYPE_REAL ? loop->real : dtypes[capture->type];
+    if (dtype != wanted)
+        return fail_in(call, loop->code, KILN_INVALID, "%s is %s, but must be %s%s", capture->name,
+                       kiln_dtype_name(dtype), wanted ? kiln_dtype_name(wanted) : "f32 or f64",
+                       wanted && capture->type == TYPE_REAL ? ", as the first `real` array is" : "");
+    if (layouts->count && kiln_elements(&layouts->as.tensor[item]))
+        return bind_field(call, loop, capture->name, item, into);
+    return bind_view(call, loop, capture->name, corners->count ? &corners->as.ints[3 * item] : NULL, into);
+}
+
+kiln_status bind_loop(const kiln_call *call, bound_loop *loop) {
+    loop->real = 0;
+    loop->results = call->user ? tensor_at(call, LOOP_RESULTS) : NULL;
+    KILN_TRY(find_code(call, loop));
+    KILN_TRY(check_counts(call, loop));
+    KILN_TRY(bind_region(call, loop));
+    uint32_t taken[LISTS] = {[OUTPUTS] = call->args[LOOP_INPUTS].count};
+    for (int32_t n = 0; n < loop->code->capture_count; n++) {
+        const loop_capture *capture = &loop->code->captures[n];
+        bound_capture *into = memset(&loop->captures[n], 0, sizeof *into);
+        const int32_t list = list_of(capture);
+        const uint32_t item = taken[list]++;
+        if (is_array(capture))
+            KILN_TRY(bind_array(call, loop, capture, item, into));
+        else if (list == REALS)
+            memcpy(&into->real, (const char *)call->args[LOOP_REALS].as.bytes + 8 * item, 8);
+        else if (list == INTEGERS)
+            into->integer = call->args[LOOP_INTEGERS].as.ints[item];
+        if (capture->type == TYPE_INT && into->integer != (int32_t)into->integer)
+            return fail_in(call, loop->code, KILN_INVALID, "%s is %" PRId64 ", which an int cannot hold",
+                           capture->name, into->integer);
+    }
+    loop->real = loop->real ? loop->real : KILN_F64;
+    return KILN_OK;
+}
+
+kiln_status describe_results(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *described) {
+    bound_loop loop;
+    (void)param;
+    (void)item;
+    KILN_TRY(find_code(call, &loop));
+    described->ndim = 1;
+    described->shape[0] = loop.code->reduction_count;
+    return KILN_OK;
+}

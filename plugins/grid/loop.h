@@ -1,0 +1,44 @@
+/* A call of grid.for or grid.reduce, with its arguments matched to the captures. */
+#ifndef KILN_GRID_LOOP_H
+#define KILN_GRID_LOOP_H
+
+#include "layout.h"
+#include "program.h"
+
+typedef struct bound_capture {
+    const kiln_tensor *tensor;
+    array_argument array;    /* its `parts` are on the call's device */
+    const array_part *parts; /* the same on the host; NULL if all boxes share `array.part` */
+    kiln_box hull;           /* of the cells that it holds */
+    double real;
+    int64_t integer;
+} bound_capture;
+
+typedef struct bound_loop {
+    const program *code;
+    kiln_host_loop function;
+    void *user;
+    kiln_dtype real;
+    kiln_box within;
+    field_layout over; /* its head is NULL unless there are several boxes */
+    int32_t ghosts;
+    const kiln_tensor *results;
+    bound_capture captures[MOST_CAPTURES];
+} bound_loop;
+
+kiln_status bind_loop(const kiln_call *call, bound_loop *loop);
+
+static inline int64_t box_count(const bound_loop *loop) {
+    return loop->over.head ? loop->over.head->box_count : 1;
+}
+
+/* The cells to visit in one box. */
+static inline kiln_box cells_in(const bound_loop *loop, int64_t number) {
+    const field_layout *over = &loop->over;
+    if (!over->head)
+        return loop->within;
+    return kiln_box_intersect(
+        kiln_box_grow(valid_box(over, number), (int32_t)over->head->dimensions, loop->ghosts), loop->within);
+}
+
+#endif

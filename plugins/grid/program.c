@@ -1,0 +1,125 @@
+#include "program.h"
+
+#include "os.h"
+
+#include <stdlib.h>
+
+enum { BUCKETS = 1024, MOST_TEXT = 1 << 20 };
+
+/* Programs are only ever added, so finding one takes no lock. */
+typedef struct library {
+    os_mutex lock;
+    os_shared buckets[BUCKETS];
+} library;
+
+kiln_status start_programs(const kiln_host *host, kiln_runtime *runtime, void **state) {
+    (void)runtime;
+    *state = calloc(1, sizeof(library));
+    return *state ? KILN_OK : host->fail(NULL, KILN_FAILED, "out of memory");
+}
+
+static void discard(program *unwanted) {
+    free(unwanted->source);
+    free(unwanted);
+}
+
+void stop_programs(void *state) {
+    library *all = state;
+    for (int32_t bucket = 0; bucket < BUCKETS; bucket++) {
+        for (program *each = os_observe(&all->buckets[bucket]), *next; each; each = next) {
+            next = each->next;
+            discard(each);
+        }
+    }
+    free(all);
+}
+
+kiln_status fail_in(const kiln_call *call, const program *of, kiln_status status, const char *format, ...) {
+    text message = TEXT_OF(1024);
+    text_add(&message, "%s:%d: %s: ", of->key.text.file, of->key.text.line, of->key.name);
+    va_list values;
+    va_start(values, format);
+    text_add_list(&message, format, values);
+    va_end(values);
+    call->host->fail(call, status, message.start);
+    return status;
+}
+
+/* Hashing all of a text would cost more than comparing it, so this takes its length and 16 of its letters. */
+static uint32_t bucket_of(const program_key *key) {
+    const size_t length = strlen(key->text.text);
+    uint32_t hash = (uint32_t)length * 31 + (uint32_t)key->text.line;
+    for (size_t n = 0; n < 16; n++)
+        hash = hash * 33 + (uint8_t)key->text.text[n * length / 16];
+    return (hash * 0x9e3779b1u >> 16) % BUCKETS;
+}
+
+static const program *find_in(os_shared *bucket, const program_key *key) {
+    const program *each = os_observe(bucket);
+    while (each &&
+           (each->key.text.line != key->text.line || each->key.shared != key->shared ||
+            strcmp(each->key.text.text, key->text.text) != 0 || strcmp(each->key.name, key->name) != 0 ||
+            strcmp(each->key.captures, key->captures) != 0 ||
+            strcmp(each->key.text.file, key->text.file) != 0))
+        each = each->next;
+    return each;
+}
+
+static kiln_status add_to(const kiln_call *call, os_shared *bucket, program_key key, const program **found) {
+    const char **strings[] = {&key.name, &key.captures, &key.text.text, &key.text.file};
+    size_t bytes = 0;
+    for (int32_t n = 0; n < COUNT_OF(strings); n++)
+        bytes += strlen(*strings[n]) + 1;
+    if (bytes > MOST_TEXT)
+        return kiln_fail(call, KILN_UNSUPPORTED, "a body or a shared text may have at most 1 MiB");
+    program *added = calloc(1, sizeof *added + bytes);
+    if (!added)
+        return kiln_fail(call, KILN_FAILED, "out of memory");
+    char *kept = added->strings;
+    for (int32_t n = 0; n < COUNT_OF(strings); n++) {
+        const size_t size = strlen(*strings[n]) + 1;
+        *strings[n] = memcpy(kept, *strings[n], size);
+        kept += size;
+    }
+    added->key = key;
+    kiln_status status = parse_program(call, added);
+    if (status == KILN_OK)
+        status = write_program(call, added);
+    if (status != KILN_OK) {
+        discard(added);
+        return status;
+    }
+    added->next = os_observe(bucket);
+    os_publish(bucket, added);
+    *found = added;
+    return KILN_OK;
+}
+
+static kiln_status find_or_add(const kiln_call *call, program_key key, const program **found) {
+    library *all = call->state;
+    key.text.file = key.text.file && key.text.file[0] ? key.text.file : "string";
+    key.text.line = key.text.line > 0 ? key.text.line : 1;
+    os_shared *bucket = &all->buckets[bucket_of(&key)];
+    if ((*found = find_in(bucket, &key)) != NULL)
+        return KILN_OK;
+    os_lock(&all->lock);
+    const kiln_status status = (*found = find_in(bucket, &key)) ? KILN_OK : add_to(call, bucket, key, found);
+    os_unlock(&all->lock);
+    return status;
+}
+
+kiln_status find_shared(const kiln_call *call, kiln_text shared, const program **found) {
+    return find_or_add(call, (program_key){"shared", "", shared, NULL}, found);
+}
+
+kiln_status find_loop(const kiln_call *call, const kiln_loop *loop, const program **found) {
+    const program *shared;
+    KILN_TRY(find_shared(call, *loop->shared, &shared));
+    return find_or_add(call, (program_key){loop->name, loop->captures, loop->body, shared}, found);
+}
+
+kiln_text text_at(const kiln_call *call, int32_t first) {
+    const kiln_value *args = &call->args[first];
+    return (kiln_text){args[0].as.string ? args[0].as.string : "", args[1].as.string,
+                       (int32_t)clamped(args[2].as.integer, 1, INT32_MAX - 2 * MOST_TEXT)};
+}

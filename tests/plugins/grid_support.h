@@ -1,0 +1,28 @@
+/* What the tests of grids share. */
+#ifndef KILN_TESTS_GRID_SUPPORT_H
+#define KILN_TESTS_GRID_SUPPORT_H
+
+#define KILN_CHECK_BOUNDS
+#include <kiln/grid.h>
+
+#include "harness.h"
+
+/* All of these belong to test_device, and last until the test ends. */
+
+const kiln_grid *test_grid(void);
+/* A view in the usual order. `values` may be NULL, for zeros. */
+const kiln_array *test_view(const kiln_grid *grid, kiln_dtype dtype, kiln_box box, int32_t components,
+                            const double *values);
+const kiln_array *test_field(const kiln_grid *grid, const kiln_mesh *mesh, kiln_dtype dtype,
+                             int32_t components, int32_t ghosts);
+/* Every element of a view, with i the fastest. It reads the memory itself, with no loop. */
+const double *view_values(const kiln_grid *grid, const kiln_array *view);
+/* A copy of the grid whose calls compile for an architecture, and run nothing. It skips the test, and gives
+ * NULL, without NVRTC. */
+const kiln_grid *preparing_grid(const kiln_grid *grid, int32_t architecture);
+
+static inline kiln_box box_from(int64_t i, int64_t j, int64_t k, int64_t nx, int64_t ny, int64_t nz) {
+    return (kiln_box){{i, j, k}, {i + nx - 1, j + ny - 1, k + nz - 1}};
+}
+
+#endif
