@@ -5,9 +5,9 @@ import itertools
 import sys
 
 import pytest
-import torch
 
 import kiln
+import torch
 from kiln.grid import Box, Field, Loop, Shared, View
 
 gpu = pytest.mark.gpu
