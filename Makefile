@@ -59,4 +59,4 @@ include $(wildcard tools/*.mk)
 
 # What the tests would otherwise fetch one by one.
 .PHONY: downloads
-downloads: venv $(REAL_NVRTCS) $(DEPS)/pytest $(filter $(DEPS)/%,$(FOR_WHEEL_CHECKS)) $(DEPS)/actionlint/bin/actionlint
+downloads: $(DEPS)/nvjitlink-windows venv $(REAL_NVRTCS) $(DEPS)/pytest $(filter $(DEPS)/%,$(FOR_WHEEL_CHECKS)) $(DEPS)/actionlint/bin/actionlint
