@@ -47,7 +47,7 @@ test-kernels: all $(NVRTC_WHEEL)
 
 lint: lint-c lint-python
 
-lint-c: all
+lint-c:
 	@tools/need clang-format:clang-format clang-tidy:clang-tidy
 	@tools/format --dry-run -Werror
 	@JOBS=$(JOBS) tools/tidy
