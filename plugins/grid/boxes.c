@@ -39,6 +39,70 @@ kiln_box hull_of(kiln_box box, kiln_box other) {
     return box;
 }
 
+/* ---- Pieces ---- */
+
+static int64_t pieces_along(kiln_box box, const int64_t *size, int32_t axis) {
+    return (box.hi[axis] - box.lo[axis]) / most(size[axis], 1) + 1;
+}
+
+int64_t count_pieces(kiln_box box, const int64_t *size) {
+    int64_t count = 1;
+    for (int32_t axis = 0; axis < 3; axis++)
+        count *= pieces_along(box, size, axis);
+    return count;
+}
+
+/* The cells that a loop's threads would stand on, and a block's worth for starting on each piece. */
+static double cost_of(const kiln_box *boxes, int32_t count, const int64_t *size) {
+    int64_t pieces = 0;
+    for (int32_t n = 0; n < count; n++)
+        pieces += count_pieces(boxes[n], size);
+    return (double)pieces * ((double)size[0] * (double)size[1] * (double)size[2] + 1024);
+}
+
+/* Halves the size again and again, along the best axis, and takes the first that is near the best of all. */
+void choose_piece_size(const kiln_box *boxes, int32_t count, int64_t *size) {
+    enum { STEPS = 3 * 31 + 1 };
+    int64_t sizes[STEPS][3] = {{1, 1, 1}};
+    double costs[STEPS] = {0};
+    for (int32_t n = 0; n < count; n++)
+        for (int32_t axis = 0; axis < 3; axis++)
+            sizes[0][axis] = most(sizes[0][axis], kiln_box_length(boxes[n], axis));
+    double best = costs[0] = cost_of(boxes, count, sizes[0]);
+    for (int32_t step = 1; step < STEPS; step++) {
+        costs[step] = INFINITY;
+        for (int32_t axis = 2; axis >= 0; axis--) {
+            int64_t halved[3];
+            memcpy(halved, sizes[step - 1], sizeof halved);
+            halved[axis] = divide_up(halved[axis], 2);
+            const double cost = sizes[step - 1][axis] > 1 ? cost_of(boxes, count, halved) : INFINITY;
+            if (cost < costs[step]) {
+                costs[step] = cost;
+                memcpy(sizes[step], halved, sizeof halved);
+            }
+        }
+        if (costs[step] > 4 * best)
+            break;
+        best = fmin(best, costs[step]);
+    }
+    int32_t chosen = 0;
+    while (costs[chosen] > 1.25 * best)
+        chosen++;
+    memcpy(size, sizes[chosen], sizeof *sizes);
+}
+
+kiln_box piece_of(kiln_box box, const int64_t *size, int64_t number) {
+    for (int32_t axis = 0; axis < 3; axis++) {
+        const int64_t along = pieces_along(box, size, axis);
+        box.lo[axis] += number % along * size[axis];
+        box.hi[axis] = least(box.hi[axis], box.lo[axis] + size[axis] - 1);
+        number /= along;
+    }
+    return box;
+}
+
+/* ---- Trees ---- */
+
 static int by_key(const void *a, const void *b) {
     const tree_node *left = a, *right = b;
     return left->key != right->key ? (left->key > right->key ? 1 : -1) : left->number - right->number;

@@ -37,7 +37,7 @@ static kiln_status read_mesh(const kiln_call *call, plan *made) {
     const kiln_value *periodic = &call->args[MESH_PERIODIC];
     const char *name = call->args[MESH_DTYPE].as.string;
     const kiln_dtype dtype = kiln_dtype_named(name, strlen(name));
-    const int64_t count = tensor_at(call, MESH_BOXES)->shape[0];
+    const int64_t count = call->args[MESH_BOXES].count / 6;
     KILN_TRY(read_box(call, MESH_LO, &made->domain));
     KILN_TRY(check_range(call, MESH_DIMENSIONS, "dimensions", 1, 3));
     KILN_TRY(check_range(call, MESH_GHOSTS, "ghosts", 0, MOST_GHOSTS));
@@ -46,11 +46,11 @@ static kiln_status read_mesh(const kiln_call *call, plan *made) {
         return kiln_fail(call, KILN_INVALID, "dtype must be f32, f64, i32 or i64, but is %s", name);
     if (periodic->count > 3)
         return kiln_fail(call, KILN_INVALID, "periodic has %u axes, but may have 3", periodic->count);
+    if (call->args[MESH_BOXES].count % 6)
+        return kiln_fail(call, KILN_INVALID, "boxes needs six numbers for each box");
     if (count < 1 || count > MOST_BOXES)
         return kiln_fail(call, count ? KILN_UNSUPPORTED : KILN_INVALID,
                          "a mesh needs from 1 to %d boxes, but has %" PRId64, MOST_BOXES, count);
-    if (!tensor_at(call, MESH_BOXES)->data)
-        return kiln_fail(call, KILN_INVALID, "boxes has no data");
     for (uint32_t axis = 0; axis < periodic->count; axis++)
         made->periodic[axis] = periodic->as.ints[axis] != 0;
     made->head = (layout_head){.signature = LAYOUT_SIGNATURE,
@@ -62,12 +62,9 @@ static kiln_status read_mesh(const kiln_call *call, plan *made) {
 }
 
 static kiln_status read_boxes(plan *made) {
-    const kiln_tensor *given = tensor_at(made->call, MESH_BOXES);
+    const int64_t *given = made->call->args[MESH_BOXES].as.ints;
     for (int32_t n = 0; n < made->head.box_count; n++) {
-        kiln_box *box = &made->boxes[n];
-        for (int32_t at = 0; at < 6; at++)
-            (at < 3 ? box->lo : box->hi)[at % 3] =
-                ((int64_t *)kiln_data(given))[kiln_offset(given, 6 * n + at)];
+        const kiln_box *box = memcpy(&made->boxes[n], given + 6 * n, sizeof *box);
         const kiln_box inside = kiln_box_intersect(*box, made->domain);
         if (is_empty(*box) || memcmp(&inside, box, sizeof inside) != 0)
             return kiln_fail(made->call, KILN_INVALID, "box %d %s", n,
@@ -105,63 +102,6 @@ static kiln_status place_parts(plan *made) {
 }
 
 /* ---- Pieces ---- */
-
-static int64_t count_pieces(kiln_box box, const int64_t *size) {
-    int64_t count = 1;
-    for (int32_t axis = 0; axis < 3; axis++)
-        count *= divide_up(kiln_box_length(box, axis), size[axis]);
-    return count;
-}
-
-/* The cells that a loop's threads would stand on, and a block's worth for starting on each piece. */
-static double cost_of(const plan *made, const int64_t *size) {
-    int64_t pieces = 0;
-    for (int32_t n = 0; n < made->head.box_count; n++)
-        pieces += count_pieces(made->boxes[n], size);
-    return (double)pieces * ((double)size[0] * (double)size[1] * (double)size[2] + 1024);
-}
-
-/* Halves the size again and again, along the best axis, and takes the first that is near the best of all. */
-static void choose_piece_size(plan *made) {
-    enum { STEPS = 3 * 31 + 1 };
-    int64_t sizes[STEPS][3] = {{0}};
-    double costs[STEPS];
-    for (int32_t n = 0; n < made->head.box_count; n++)
-        for (int32_t axis = 0; axis < 3; axis++)
-            sizes[0][axis] = most(sizes[0][axis], kiln_box_length(made->boxes[n], axis));
-    double best = costs[0] = cost_of(made, sizes[0]);
-    for (int32_t step = 1; step < STEPS; step++) {
-        costs[step] = INFINITY;
-        for (int32_t axis = 2; axis >= 0; axis--) {
-            int64_t halved[3];
-            memcpy(halved, sizes[step - 1], sizeof halved);
-            halved[axis] = divide_up(halved[axis], 2);
-            const double cost = sizes[step - 1][axis] > 1 ? cost_of(made, halved) : INFINITY;
-            if (cost < costs[step]) {
-                costs[step] = cost;
-                memcpy(sizes[step], halved, sizeof halved);
-            }
-        }
-        if (costs[step] > 4 * best)
-            break;
-        best = fmin(best, costs[step]);
-    }
-    int32_t chosen = 0;
-    while (costs[chosen] > 1.25 * best)
-        chosen++;
-    memcpy(made->head.piece_size, sizes[chosen], sizeof *sizes);
-}
-
-/* Piece `number` of a box that is cut after every `size` cells. */
-static kiln_box piece_of(kiln_box box, const int64_t *size, int64_t number) {
-    for (int32_t axis = 0; axis < 3; axis++) {
-        const int64_t along = (box.hi[axis] - box.lo[axis]) / size[axis] + 1;
-        box.lo[axis] += number % along * size[axis];
-        box.hi[axis] = least(box.hi[axis], box.lo[axis] + size[axis] - 1);
-        number /= along;
-    }
-    return box;
-}
 
 static kiln_status take_rows(const plan *made, int64_t *count, int64_t rows) {
     *count += rows;
@@ -257,7 +197,9 @@ static kiln_status survey(const kiln_call *call, plan *made) {
     tree_build(made->tree, count);
     for (made->receiver = 0; made->receiver < count; made->receiver++)
         KILN_TRY(tree_search(made->tree, count, made->boxes[made->receiver], refuse_overlap, made));
-    choose_piece_size(made);
+    int64_t size[3];
+    choose_piece_size(made->boxes, count, size);
+    memcpy(made->head.piece_size, size, sizeof size);
     return KILN_OK;
 }
 
@@ -289,6 +231,11 @@ static kiln_status count_rows(const kiln_call *call, plan *made) {
 kiln_status describe_layout(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *described) {
     plan made;
     (void)item;
+    if (param == MESH_PARTS) {
+        described->ndim = 2;
+        described->shape[0] = call->args[MESH_BOXES].count / 6;
+        described->shape[1] = 9;
+    }
     if (param != MESH_LAYOUT)
         return KILN_OK;
     const kiln_status status = count_rows(call, &made);

@@ -41,8 +41,7 @@ static const kiln_param reduce_params[] = {
     LOOP_PARAMS, KILN_PARAM("results", KILN_TENSOR, KILN_OUT, "f64", NULL, "One for each reduction"), {0}};
 
 static const kiln_param layout_params[] = {
-    KILN_PARAM("boxes", KILN_TENSOR, KILN_ON_HOST, "i64", "boxes 6",
-               "The first and the last (i, j, k) of each. `describe` reads them too"),
+    KILN_PARAM("boxes", KILN_INTS, 0, NULL, NULL, "The first and the last (i, j, k) of each"),
     CORNER_PARAMS("the domain"),
     OPTION("periodic", KILN_INTS, "For each axis, 1 if it wraps around", NULL),
     OPTION("dimensions", KILN_INT, "The axes that have ghost cells", "3"),
@@ -51,8 +50,9 @@ static const kiln_param layout_params[] = {
     OPTION("components", KILN_INT, "The field's", "1"),
     KILN_PARAM("layout", KILN_TENSOR, KILN_OUT | KILN_ON_HOST, "i64", NULL,
                "Opaque, and for this release alone"),
-    KILN_PARAM("parts", KILN_TENSOR, KILN_OUT | KILN_ON_HOST, "i64", "boxes 9",
-               "Each box with its ghost cells, then its first element, and its strides along j and k"),
+    KILN_PARAM(
+        "parts", KILN_TENSOR, KILN_OUT | KILN_ON_HOST, "i64", NULL,
+        "A row for each box: its corners with the ghost cells, first element, and strides along j and k"),
     KILN_PARAM("elements", KILN_TENSOR, KILN_OUT | KILN_ON_HOST, "i64", "", "Of each component of the data"),
     {0}};
 

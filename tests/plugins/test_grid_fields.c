@@ -82,7 +82,7 @@ static bool holds(kiln_box box, kiln_box cell) {
 /* -1 for a cell that lies on no box. */
 static double expected_name(const kiln_mesh *mesh, kiln_box cell, int component) {
     for (int32_t axis = 0; axis < 3; axis++) {
-        const int64_t period = kiln_box_length(mesh->domain, axis), lo = mesh->domain.lo[axis];
+        const int64_t lo = mesh->domain.lo[axis], period = mesh->domain.hi[axis] - lo + 1;
         if (mesh->periodic[axis])
             cell.hi[axis] = cell.lo[axis] = lo + ((cell.lo[axis] - lo) % period + period) % period;
     }

@@ -200,12 +200,13 @@ static inline kiln_status kiln_field_allocate(const kiln_grid *grid, kiln_array 
                                               int32_t ghosts) {
     const kiln_api *api = grid->api;
     const kiln_device host = kiln_grid_host();
-    const int64_t boxes_shape[] = {field->count, 6}, parts_shape[] = {field->count, 9};
+    const int64_t parts_shape[] = {field->count, 9};
+    const kiln_box *boxes = mesh->boxes ? mesh->boxes : &mesh->domain;
+    /* A count that does not fit becomes one that the op refuses before it reads a box. */
+    const int64_t count = field->count < 0 ? 0 : field->count > 1 << 28 ? 1 << 28 : field->count;
     const int64_t periodic[] = {mesh->periodic[0], mesh->periodic[1], mesh->periodic[2]};
-    const kiln_tensor boxes =
-        kiln_grid_tensor(mesh->boxes ? mesh->boxes : &mesh->domain, host, KILN_I64, 2, boxes_shape);
     kiln_value args[] = {
-        kiln_one(&boxes),
+        kiln_ints((const int64_t *)boxes, 6 * (uint32_t)count),
         kiln_ints(mesh->domain.lo, 3),
         kiln_ints(mesh->domain.hi, 3),
         kiln_ints(periodic, 3),

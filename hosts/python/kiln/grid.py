@@ -72,9 +72,8 @@ class Field:
         names = {torch.float32: "f32", torch.float64: "f64", torch.int32: "i32", torch.int64: "i64"}
         corners = [_three(box.lo) + _three(box.hi) for box in ([domain] if boxes is None else boxes)]
         self.domain = domain
-        self._layout, parts, elements = call(
-            "grid.layout",
-            torch.tensor(corners, dtype=torch.int64, device="cpu").reshape(-1, 6),
+        self._layout, parts, elements = importlib.import_module("kiln.torch").bind("grid.layout")(
+            [index for corner in corners for index in corner],
             domain.lo,
             domain.hi,
             [int(wraps) for wraps in periodic],
@@ -144,7 +143,8 @@ class Loop:
         arrays: list[View | Field] = []
         inputs: list[View | Field] = []
         outputs: list[View | Field] = []
-        reals, integers = [], []
+        reals: list[float] = []
+        integers: list[int] = []
         for (kind, type_name), arg in zip(self._given, args):
             if kind == "value":
                 (integers if type_name.startswith("int") else reals).append(arg)
