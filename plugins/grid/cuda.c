@@ -1,7 +1,7 @@
 /* Tiles a loop's boxes, and launches its kernel. */
 #include "loop.h"
 
-enum { THREADS, WIDTH, CELLS_F32, CELLS_F64, PREFETCH, BLOCKS };
+enum { THREADS, WIDTH, CELLS_F32, CELLS_F64, CELLS_MANY, PREFETCH, BLOCKS };
 
 /* More than any GPU runs at a time. */
 enum { LEAD_TILES = 4096 };
@@ -10,11 +10,13 @@ enum { LEAD_TILES = 4096 };
     KILN_TUNING("threads", 256, "128 256 512", "Threads in a block"),                                        \
         KILN_TUNING("width", width, "32 64 128 256 512", "The most threads of a block along i"),             \
         KILN_TUNING("cells_f32", cells_f32, "1 2 4 8",                                                       \
-                    "Cells of a thread, where no array has 64-bit elements"),                                \
-        KILN_TUNING("cells_f64", cells_f64, "1 2 4 8", "Cells of a thread, where one has"),                  \
+                    "Cells of a thread in one box, with no 64-bit array"),                                   \
+        KILN_TUNING("cells_f64", cells_f64, "1 2 4 8", "The same, with one"),                                \
+        KILN_TUNING("cells_many", 8, "1 2 4 8",                                                              \
+                    "Cells of a thread in several boxes, whose tables it reads first"),                      \
         KILN_TUNING("prefetch", 1, "0 1", "Whether a thread asks ahead for its cells of `inout` arrays")
 
-const kiln_tuning loop_tuning[] = {TILE_TUNING(64, 4, 4), {0}};
+const kiln_tuning loop_tuning[] = {TILE_TUNING(64, 4, 2), {0}};
 const kiln_tuning reduce_tuning[] = {
     TILE_TUNING(128, 8, 4),
     KILN_TUNING("blocks", 8192, "2048 4096 8192 16384 32768", "The most blocks, and so partial results"),
@@ -73,6 +75,7 @@ static loop_constants constants_for(const kiln_call *call, const bound_loop *loo
                 (captures[n].kind != KIND_IN || captures[other].kind != KIND_IN))
                 chosen.overlap |= may_overlap(array->tensor, loop->captures[other].tensor);
     }
+    chosen.cells = over ? call->tuning[CELLS_MANY] : chosen.cells;
     return chosen;
 }
 
