@@ -123,7 +123,7 @@ def test_either_result_alone_and_second_derivatives(device, rms):
         out, total = add_norm(x, residual, weight, bias, rms)
         return normalize(out, (3,), weight, bias, rms=rms), total
 
-    assert torch.autograd.gradcheck(twice, inputs, check_forward_ad=True)
+    assert torch.autograd.gradcheck(twice, inputs, check_forward_ad=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(twice, inputs)
 
 
@@ -152,6 +152,29 @@ def test_wrong_shapes_are_refused(device):
     for wrong in (x, x[0], (4,)), (x, x, (3,)), (x, x, (4,), x[0, :1]):
         with pytest.raises(kiln.InvalidError, match="has shape"):
             add_rms_norm(*wrong)
+
+
+@pytest.mark.parametrize("dtype", [F64, F32, BF16], ids=str)
+def test_an_eps_of_none_is_pytorchs_or_refused(dtype):
+    x = torch.randn(2, 8, dtype=dtype) * (1e-8 if dtype == F64 else 1e-3)
+    out, total = AddRMSNorm(8, eps=None, dtype=dtype)(x, x)
+    assert_near(out, torch.nn.RMSNorm(8, dtype=dtype)(total))
+    for call in lambda: normalize(x, 8, eps=None), lambda: add_layer_norm(x, x, 8, eps=None):
+        with pytest.raises(kiln.InvalidError, match="eps must be a number"):
+            call()
+
+
+def test_an_int_is_a_shape():
+    x = torch.randn(8, 3).T
+    assert_near(add_rms_norm(x, x, 8)[0], norm(2 * x.double(), (8,), rms=True))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_nested_tensors():
+    parts = [torch.randn(2, 8), torch.randn(3, 8)]
+    out = normalize(torch.nested.nested_tensor(parts), 8, torch.ones(8), torch.zeros(8))
+    for got, part in zip(out.unbind(), parts):
+        assert_near(got, norm(part.double(), (8,)))
 
 
 def test_too_many_rows_are_refused():

@@ -8,6 +8,7 @@ from kiln import NEW
 from kiln.torch import bind
 from torch import Tensor
 
+# Calls pass float(eps), since the ops would take None for their own default.
 _forward = bind("norm.forward")
 _backward = bind("norm.backward")
 
@@ -18,19 +19,19 @@ def _like_weight(x: Tensor, weight: Tensor) -> Tensor:
 
 def forward(x: Tensor, shape: Sequence[int], eps: float) -> list[Tensor]:
     """out, mean, invvar"""
-    return list(_forward(x, None, None, shape, eps, False, None, None, NEW, NEW))
+    return list(_forward(x, None, None, shape, float(eps), False, None, None, NEW, NEW))
 
 
 def forward_affine(x: Tensor, shape: Sequence[int], weight: Tensor, bias: Tensor, eps: float) -> list[Tensor]:
     """out, mean, invvar"""
-    return list(_forward(x, weight, bias, shape, eps, False, None, None, NEW, NEW))
+    return list(_forward(x, weight, bias, shape, float(eps), False, None, None, NEW, NEW))
 
 
 def forward_affine_mixed_dtypes(
     x: Tensor, shape: Sequence[int], weight: Tensor, bias: Tensor, eps: float
 ) -> list[Tensor]:
     """out in the weight's dtype, mean, invvar"""
-    return list(_forward(x, weight, bias, shape, eps, False, None, _like_weight(x, weight), NEW, NEW))
+    return list(_forward(x, weight, bias, shape, float(eps), False, None, _like_weight(x, weight), NEW, NEW))
 
 
 def backward(
@@ -43,7 +44,7 @@ def backward(
     memory_efficient: bool,
 ) -> Tensor:
     """dx. With `memory_efficient`, here and below, pass out for x."""
-    dx: Tensor = _backward(x, None, None, shape, eps, False, dout, mean, invvar, memory_efficient)
+    dx: Tensor = _backward(x, None, None, shape, float(eps), False, dout, mean, invvar, memory_efficient)
     return dx
 
 
@@ -61,33 +62,46 @@ def backward_affine(
     """dx, dweight, dbias"""
     return list(
         _backward(
-            x, weight, bias, shape, eps, False, dout, mean, invvar, memory_efficient, None, None, NEW, NEW
+            x,
+            weight,
+            bias,
+            shape,
+            float(eps),
+            False,
+            dout,
+            mean,
+            invvar,
+            memory_efficient,
+            None,
+            None,
+            NEW,
+            NEW,
         )
     )
 
 
 def rms_forward(x: Tensor, shape: Sequence[int], eps: float) -> list[Tensor]:
     """out, invvar"""
-    return list(_forward(x, None, None, shape, eps, True, None, None, None, NEW))
+    return list(_forward(x, None, None, shape, float(eps), True, None, None, None, NEW))
 
 
 def rms_forward_affine(x: Tensor, shape: Sequence[int], weight: Tensor, eps: float) -> list[Tensor]:
     """out, invvar"""
-    return list(_forward(x, weight, None, shape, eps, True, None, None, None, NEW))
+    return list(_forward(x, weight, None, shape, float(eps), True, None, None, None, NEW))
 
 
 def rms_forward_affine_mixed_dtypes(
     x: Tensor, shape: Sequence[int], weight: Tensor, eps: float
 ) -> list[Tensor]:
     """out in the weight's dtype, invvar"""
-    return list(_forward(x, weight, None, shape, eps, True, None, _like_weight(x, weight), None, NEW))
+    return list(_forward(x, weight, None, shape, float(eps), True, None, _like_weight(x, weight), None, NEW))
 
 
 def rms_backward(
     dout: Tensor, invvar: Tensor, x: Tensor, shape: Sequence[int], eps: float, memory_efficient: bool
 ) -> Tensor:
     """dx"""
-    dx: Tensor = _backward(x, None, None, shape, eps, True, dout, None, invvar, memory_efficient)
+    dx: Tensor = _backward(x, None, None, shape, float(eps), True, dout, None, invvar, memory_efficient)
     return dx
 
 
@@ -102,5 +116,7 @@ def rms_backward_affine(
 ) -> list[Tensor]:
     """dx, dweight"""
     return list(
-        _backward(x, weight, None, shape, eps, True, dout, None, invvar, memory_efficient, None, None, NEW)
+        _backward(
+            x, weight, None, shape, float(eps), True, dout, None, invvar, memory_efficient, None, None, NEW
+        )
     )

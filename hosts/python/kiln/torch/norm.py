@@ -8,9 +8,10 @@ from typing import Any
 from torch.autograd import forward_ad
 
 import torch
-from kiln import NEW, UnsupportedError
+from kiln import NEW, InvalidError, UnsupportedError
 from kiln.torch import DISPATCHER, bind, is_compiling, quick_apply, route
 from kiln.torch import _norm_formulas as formulas
+from kiln.torch._framework import internals
 from torch import Tensor
 
 __all__ = ["AddLayerNorm", "AddRMSNorm", "NormFunction", "add_layer_norm", "add_rms_norm", "normalize"]
@@ -30,7 +31,19 @@ def _output(like: Tensor, dtype: torch.dtype | None) -> Tensor | None:
 
 
 def _needs_formulas(way: int, x: Tensor) -> bool:
-    return way == DISPATCHER or not (x.is_cuda or x.is_cpu) or forward_ad._current_level >= 0
+    return way == DISPATCHER or not (x.is_cuda or x.is_cpu) or x.is_nested or forward_ad._current_level >= 0
+
+
+def _is_wrapped(gradient: Tensor) -> bool:
+    """`is_grads_batched` has a vmap of its own, which `route` does not see."""
+    return route(gradient) == DISPATCHER or internals._functorch.is_legacy_batchedtensor(gradient)
+
+
+def _checked(normalized_shape: int | Sequence[int], eps: float | None) -> Sequence[int]:
+    """The shape as a sequence. The op would take an eps of None for its own default."""
+    if eps is None:
+        raise InvalidError("norm: eps must be a number, but is None")
+    return (normalized_shape,) if isinstance(normalized_shape, int) else normalized_shape
 
 
 def _differentiate(
@@ -40,9 +53,11 @@ def _differentiate(
     x, weight, bias, mean, rstd = ctx.saved_tensors
     shape, eps, rms, from_output, x_dtype = ctx.options
     _, wants_dweight, wants_dbias = ctx.needs_input_grad[:3]
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled() or _is_wrapped(dout) or (dsum is not None and _is_wrapped(dsum)):
         if from_output:
-            raise UnsupportedError("norm: create_graph=True needs memory_efficient=False")
+            raise UnsupportedError(
+                "norm: second derivatives and batched gradients need memory_efficient=False"
+            )
         dx, dweight, dbias = formulas.gradients(x, weight, dout, shape, eps, rms)
         dx = dx if dsum is None else dx + dsum
         return dx, dweight if wants_dweight else None, dbias if wants_dbias else None, dx
@@ -72,6 +87,7 @@ class NormFunction(torch.autograd.Function):
         dtype: torch.dtype | None,
         memory_efficient: bool,
     ) -> Tensor:
+        shape = _checked(shape, eps)
         wanted_mean = None if rms or memory_efficient else NEW
         out, mean, rstd, _ = _run_forward(
             _dense(x, shape), weight, bias, shape, eps, rms, None, _output(x, dtype), wanted_mean, NEW
@@ -119,7 +135,7 @@ _add_norm_with_autograd = quick_apply(_AddNormFunction)
 
 def normalize(
     x: Tensor,
-    normalized_shape: Sequence[int],
+    normalized_shape: int | Sequence[int],
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
@@ -132,7 +148,7 @@ def normalize(
     With `memory_efficient`, the backward pass works from the result, so x is not kept. It divides by the
     weight, which should therefore stay clear of zero.
     """
-    shape = normalized_shape
+    shape = _checked(normalized_shape, eps)
     way = DISPATCHER if is_compiling() else route(x, weight, bias)
     if _needs_formulas(way, x):
         return formulas.normalize(x, weight, bias, shape, eps, rms).to(dtype or x.dtype)
@@ -174,24 +190,30 @@ def _add_and_normalize(
 def add_layer_norm(
     x: Tensor,
     residual: Tensor | None,
-    normalized_shape: Sequence[int],
+    normalized_shape: int | Sequence[int],
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> tuple[Tensor, Tensor]:
     """The LayerNorm of x + residual, in x's dtype, and x + residual itself. None adds nothing."""
-    return _add_and_normalize(x, residual, normalized_shape, weight, bias, eps, False)
+    return _add_and_normalize(x, residual, _checked(normalized_shape, eps), weight, bias, eps, False)
 
 
 def add_rms_norm(
     x: Tensor,
     residual: Tensor | None,
-    normalized_shape: Sequence[int],
+    normalized_shape: int | Sequence[int],
     weight: Tensor | None = None,
-    eps: float = 1e-5,
+    eps: float | None = 1e-5,
 ) -> tuple[Tensor, Tensor]:
-    """The RMSNorm of x + residual, in x's dtype, and x + residual itself. None adds nothing."""
-    return _add_and_normalize(x, residual, normalized_shape, weight, None, eps, True)
+    """The RMSNorm of x + residual, in x's dtype, and x + residual itself. None adds nothing.
+
+    An eps of None is the machine epsilon of the arithmetic, as in torch.nn.RMSNorm.
+    """
+    if eps is None:
+        is_double = x.dtype is torch.float64 or (residual is not None and residual.dtype is torch.float64)
+        eps = torch.finfo(torch.float64 if is_double else torch.float32).eps
+    return _add_and_normalize(x, residual, _checked(normalized_shape, eps), weight, None, eps, True)
 
 
 class AddLayerNorm(torch.nn.LayerNorm):
@@ -204,12 +226,10 @@ class AddLayerNorm(torch.nn.LayerNorm):
 class AddRMSNorm(torch.nn.RMSNorm):
     """torch.nn.RMSNorm, called as `out, residual = norm(x, residual)`. `eps` is 1e-5 by default."""
 
-    eps: float
-
     def __init__(
         self,
         normalized_shape: int | list[int] | torch.Size,
-        eps: float = 1e-5,
+        eps: float | None = 1e-5,
         elementwise_affine: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
