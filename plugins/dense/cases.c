@@ -74,6 +74,8 @@ const kiln_case dense_cases[] = {
 
     MLP("relu", "x=f16[130,48] weights={f16[72,48]" SCALED ",f16[40,72]" SCALED ",f16[1,40]} activation=1",
         "{f16[72],f16[40],f16[1]:values(6)}", "f16[130,1]", "f16[14560]", CHAINED_F16, 0),
+    KILN_CASE("dense.mlp_forward", "head", "x=f16[130,40] weights={f16[1,40]} biases={f16[1]} activation=1",
+              ONE_ROUNDING),
     KILN_CASE("dense.mlp_forward", "nan",
               "x=f16[24,16]:values(1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,nan) weights={f16[32,16]} "
               "activation=1",

@@ -157,14 +157,14 @@ static table linear_backward(tables *all, table x, const kiln_tensor *weight, ta
 kiln_status cpu_gemm(const kiln_call *call) {
     const kiln_tensor *a = tensor_at(call, GEMM_A), *b = tensor_at(call, GEMM_B);
     const kiln_tensor *c = tensor_at(call, GEMM_C), *out = tensor_at(call, GEMM_OUT);
-    const double alpha = call->args[GEMM_ALPHA].as.real, beta = c ? call->args[GEMM_BETA].as.real : 0;
+    const double alpha = call->args[GEMM_ALPHA].as.real, beta = call->args[GEMM_BETA].as.real;
     const int64_t m = a->shape[a->ndim - 2], k = alpha != 0 ? columns_of(a) : 0, n = columns_of(b);
     for (int64_t batch = 0; batch * m * n < kiln_elements(out); batch++) {
         tables all = {0};
         const table left = read_part(&all, a, batch * m * k, m, k);
         const table result = product(&all, left, read_part(&all, b, batch * k * n, k, n));
         for (int64_t i = 0; i < count_of(result); i++) {
-            const double added = beta != 0 ? beta * kiln_get(c, kiln_offset(c, batch * m * n + i)) : 0;
+            const double added = c && beta != 0 ? beta * kiln_get(c, kiln_offset(c, batch * m * n + i)) : 0;
             result.values[i] = (k ? alpha * result.values[i] : 0) + added;
         }
         write_part(out, batch * m * n, result);

@@ -103,6 +103,55 @@ def test_second_derivatives(name, module, x):
     torch.testing.assert_close(penalty(module), penalty(lambda x: MODULES[name][1](x, *module.parameters())))
 
 
+def gradients_of(loss):
+    return lambda out, inputs: torch.autograd.grad(loss(out), inputs)
+
+
+UNUSUAL_BACKWARDS = {
+    "known_zero": gradients_of(lambda y: y.sgn().sum()),
+    "negated_view": gradients_of(lambda y: torch.complex(torch.ones_like(y), y).conj().mul(1j).real.sum()),
+    "batched": lambda y, inputs: torch.autograd.grad(
+        y, inputs, torch.stack([y, -y]).detach(), is_grads_batched=True
+    ),
+    "vmap": lambda y, inputs: torch.vmap(lambda dy: torch.autograd.grad(y, inputs, dy))(
+        torch.stack([y, -y]).detach()
+    ),
+}
+
+
+@pytest.mark.parametrize("backward", UNUSUAL_BACKWARDS)
+def test_gradients_that_are_not_plain_storage(name, module, x, backward):
+    inputs = [x.double(), *module.double().parameters()]
+    got = UNUSUAL_BACKWARDS[backward](module(inputs[0]), inputs)
+    expected = UNUSUAL_BACKWARDS[backward](MODULES[name][1](*inputs), inputs)
+    torch.testing.assert_close(got, expected)
+
+
+def test_plain_gradients_run_in_the_plugin(module, x, providers):
+    module(x).sum().backward()
+    assert any(row.get("op", "").endswith("backward") for row in providers.rows if row.get("chosen"))
+
+
+def test_the_last_bias_may_change_before_the_backward_pass(x, device):
+    for module in (FusedDense(24, 3).to(device), FusedDenseGeluDense(24, 8, 3).to(device)):
+        *_, bias = module.parameters()
+        out = module(x)
+        bias.detach().add_(1)
+        out.sum().backward()
+        assert bias.grad.tolist() == [15, 15, 15]
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_function_without_a_bias_follows_autocast(device, create_graph):
+    x = torch.ones(3, 4, device=device, dtype=torch.bfloat16, requires_grad=True)
+    weight = torch.ones(2, 4, device=device, requires_grad=True)
+    with torch.autocast(device, torch.bfloat16):
+        out = DenseNoBiasFunc.apply(x, weight)
+    assert_identical(out, torch.full_like(x[:, :2], 4))
+    gradients = torch.autograd.grad(out.sum(), [x, weight], create_graph=create_graph)
+    assert_identical(gradients, [2 * x, 3 * weight])
+
+
 def test_a_weight_used_twice_under_create_graph(device):
     x, weight = torch.randn(2, 4, 4, device=device, requires_grad=True)
     twice = DenseNoBiasFunc.apply(DenseNoBiasFunc.apply(x, weight), weight)

@@ -47,6 +47,11 @@ def _lowered(tensor: Tensor | None) -> Tensor | None:
     return tensor.to(torch.get_autocast_dtype(tensor.device.type))
 
 
+def autocast(tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+    is_enabled = torch.is_autocast_enabled("cuda" if tensors[0].is_cuda else "cpu")
+    return tuple(map(_lowered, tensors)) if is_enabled else tensors
+
+
 def layer_function(
     function: type[torch.autograd.Function], direct: Callable[..., Tensor], plain: Callable[..., Tensor]
 ) -> Callable[..., Tensor]:
@@ -60,21 +65,36 @@ def layer_function(
         way = DISPATCHER if is_compiling() else route(*tensors)
         if way == DISPATCHER:
             return plain(*options, *tensors)
-        if torch.is_autocast_enabled("cuda" if tensors[0].is_cuda else "cpu"):
-            tensors = tuple(map(_lowered, tensors))
-        result: Tensor = (with_autograd if way == AUTOGRAD else direct)(*options, *tensors)
+        result: Tensor = (with_autograd if way == AUTOGRAD else direct)(*options, *autocast(tensors))
         return result
 
     return run
 
 
-def differentiable_gradients(
+def try_backward(op: Callable[..., Any], dout: Tensor, *args: object) -> Any:
+    """op(*args), or None if the backward pass must run in plain PyTorch.
+
+    That is so under create_graph and transforms, and for what autograd may send in place of plain storage:
+    a batch of gradients, a tensor that is known to be zero, or a negated view.
+    """
+    if is_compiling() or torch.is_grad_enabled() or route(dout):
+        return None
+    try:
+        return op(*args)
+    except InvalidError:
+        return None
+
+
+def plain_gradients(
     plain: Callable[..., Tensor], inputs: Sequence[Tensor | None], dout: Tensor
 ) -> tuple[Tensor | None, ...]:
-    """The backward pass under create_graph, which must itself have gradients."""
-    # Through aliases, each gradient is that of one argument, even if one input was computed from another.
-    aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-    wanted = {i: alias for i, alias in enumerate(aliases) if alias is not None and alias.requires_grad}
-    with torch.autocast(dout.device.type, enabled=False):
-        found = torch.autograd.grad(plain(*aliases), list(wanted.values()), dout, create_graph=True)
+    """The gradients of plain(*inputs), which it computes again."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast(dout.device.type, enabled=False):
+        # Through aliases, each gradient is that of one argument, even if one input was computed from another.
+        aliases = [None if tensor is None else tensor.view_as(tensor).to(dout.dtype) for tensor in inputs]
+        wanted = {i: alias for i, alias in enumerate(aliases) if alias is not None and alias.requires_grad}
+        if not wanted:
+            return (None,) * len(inputs)
+        found = torch.autograd.grad(plain(*aliases), list(wanted.values()), dout, create_graph=create_graph)
     return tuple(map(dict(zip(wanted, found)).get, range(len(inputs))))

@@ -14,31 +14,41 @@ from kiln import NEW
 from torch import Tensor, nn
 
 
+def _plain_dbias(is_needed: bool, dout: Tensor) -> Tensor | None:
+    """No gradient depends on the value of the last bias, so that is not saved."""
+    return dout.sum_to_size(dout.shape[-1]) if is_needed else None
+
+
+def _linear_gradients(ctx: Any, dout: Tensor, needs: Sequence[bool]) -> tuple[Tensor | None, ...]:
+    input, weight = saved = ctx.saved_tensors
+    if input.dtype != dout.dtype or weight.dtype != dout.dtype:  # the forward pass ran under autocast
+        input, weight = input.to(dout.dtype), weight.to(dout.dtype)
+    found = _dense.try_backward(_dense.linear_backward, dout, input, weight, dout, *map(_dense.new_if, needs))
+    return found or (*_dense.plain_gradients(linear, saved, dout), _plain_dbias(needs[2], dout))
+
+
 class FusedDenseFunc(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(input, weight, bias)
+        ctx.save_for_backward(input, weight)
         out: Tensor = _dense.linear_forward(input, weight, bias)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        input, weight, _ = saved = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            return _dense.differentiable_gradients(linear, saved, grad_output)
-        return tuple(
-            _dense.linear_backward(input, weight, grad_output, *map(_dense.new_if, ctx.needs_input_grad))
-        )
+        return _linear_gradients(ctx, grad_output, ctx.needs_input_grad)
 
 
 class DenseNoBiasFunc(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor) -> Tensor:
-        return FusedDenseFunc.forward(ctx, input, weight, None)
+        ctx.save_for_backward(input, weight)
+        out: Tensor = _dense.linear_forward(*_dense.autocast((input, weight)))
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        return FusedDenseFunc.backward(ctx, grad_output)[:2]
+        return _linear_gradients(ctx, grad_output, (*ctx.needs_input_grad, False))[:2]
 
 
 def _plain_gelu(
@@ -61,30 +71,20 @@ class FusedDenseGeluDenseFunc(torch.autograd.Function):
     ) -> Tensor:
         results: Sequence[Tensor] = _dense.gelu_forward(input, weight1, weight2, bias1, bias2, NEW, NEW, NEW)
         hidden, out, gelu_input = results
-        ctx.save_for_backward(input, weight1, bias1, weight2, bias2, hidden, gelu_input)
+        ctx.save_for_backward(input, weight1, bias1, weight2, hidden, gelu_input)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, hidden, gelu_input = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            return _dense.differentiable_gradients(_plain_gelu, inputs, grad_output)
-        input, weight1, _, weight2, _ = inputs
+        input, weight1, bias1, weight2, hidden, gelu_input = ctx.saved_tensors
         dx, dweight1, dbias1, dweight2, dbias2 = map(_dense.new_if, ctx.needs_input_grad)
-        return tuple(
-            _dense.gelu_backward(
-                input,
-                weight1,
-                weight2,
-                hidden,
-                gelu_input,
-                grad_output,
-                dx,
-                dweight1,
-                dweight2,
-                dbias1,
-                dbias2,
-            )
+        given = input, weight1, weight2, hidden, gelu_input, grad_output
+        found = _dense.try_backward(
+            _dense.gelu_backward, grad_output, *given, dx, dweight1, dweight2, dbias1, dbias2
+        )
+        return found or (
+            *_dense.plain_gradients(_plain_gelu, (input, weight1, bias1, weight2, None), grad_output)[:4],
+            _plain_dbias(ctx.needs_input_grad[4], grad_output),
         )
 
 

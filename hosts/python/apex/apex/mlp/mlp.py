@@ -46,15 +46,15 @@ class MlpFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_o: Tensor) -> tuple[Tensor | None, ...]:
         out, hidden, x, *parameters = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            plain = functools.partial(_plain, ctx.bias, ctx.activation)
-            return None, None, *_dense.differentiable_gradients(plain, (x, *parameters), grad_o)
         weights, _ = _dense.split_layers(ctx.bias, parameters)
         needs, layers = ctx.needs_input_grad[2:], len(weights)
         wanted = map(_dense.new_if, (needs[0], any(needs[1 : 1 + layers]), any(needs[1 + layers :])))
-        dx, dweights, dbiases = _dense.mlp_backward(
-            x, weights, ctx.activation, grad_o if out is None else out, hidden, grad_o, *wanted
-        )
+        given = x, weights, ctx.activation, grad_o if out is None else out, hidden, grad_o
+        found = _dense.try_backward(_dense.mlp_backward, grad_o, *given, *wanted)
+        if found is None:
+            plain = functools.partial(_plain, ctx.bias, ctx.activation)
+            return None, None, *_dense.plain_gradients(plain, (x, *parameters), grad_o)
+        dx, dweights, dbiases = found
         return (
             None,
             None,
