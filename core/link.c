@@ -260,6 +260,17 @@ static bool would_be_dropped(const linker *of, const kiln_part *part) {
     return size && size == size_alone(of, NULL);
 }
 
+/* nvJitLink's own words for the commonest mistake are "bad input". */
+static kiln_status hand_over(linker *of, const kiln_part *part) {
+    const nvjitlink_result result = of->api.nvJitLinkAddData(of->handle, (unsigned)part->format, part->data,
+                                                             (size_t)part->bytes, part->name);
+    text what = TEXT_OF(PATH_BYTES + 128);
+    text_add(&what, "%s", part->name);
+    if (part->format != KILN_PTX && part->format != KILN_LTOIR)
+        text_add(&what, " (does it hold code for %s?)", strchr(of->architecture_option, '=') + 1);
+    return check(of, "add ", what.start, result);
+}
+
 static kiln_status add(linker *of, const kiln_part *given) {
     text warning = TEXT_OF(2048);
     kiln_part part;
@@ -277,9 +288,7 @@ static kiln_status add(linker *of, const kiln_part *given) {
     of->own_info = joined(of, of->own_info, kept);
     of->adding = part.name;
     KILN_TRY(part_definitions(&part, refuse_redefinition, of));
-    KILN_TRY(check(of, "add ", part.name,
-                   of->api.nvJitLinkAddData(of->handle, (unsigned)part.format, part.data, (size_t)part.bytes,
-                                            part.name)));
+    KILN_TRY(hand_over(of, &part));
     return part_definitions(&part, record_definition, of);
 }
 

@@ -185,6 +185,8 @@ typedef struct loader {
 static kiln_status add_line(void *user, const ini_line *source) {
     loader *into = user;
     setting *line;
+    if (source->file && !source->key)
+        return KILN_OK;
     if (++into->lines > MOST_LINES)
         return FAIL(KILN_INVALID, "%s: there may be at most %d settings", source->origin, MOST_LINES);
     KILN_TRY(make_line(into->runtime, into->layer, source, &line));

@@ -14,15 +14,27 @@ void text_add_literal(text *to, const char *string) {
     text_add(to, "\"");
 }
 
-/* The name between the quotes, if this line is an #include with them. */
-static bool included_by(const char *line, word *name) {
-    const char *end = line + strcspn(line, "\n"), *at = skip_comments(line, end);
-    if (at == end || *at != '#' || !starts_with(at = skip_comments(at + 1, end), "include"))
+/* The next file that a directive names, after `include` or `__has_include(`. The cursor starts at the line's
+ * start, which is `line`. */
+static bool next_named(const char *line, const char **cursor, word *name) {
+    const char *end = line + strcspn(line, "\n"), *first = skip_comments(line, end);
+    if (first == end || *first != '#')
         return false;
-    at = skip_comments(at + strlen("include"), end);
-    const char *close = *at == '"' ? memchr(at + 1, '"', (size_t)(end - at - 1)) : NULL;
-    *name = (word){at + 1, close ? (int)(close - at - 1) : 0};
-    return name->length > 0 && name->length < PATH_BYTES;
+    for (; *cursor < end; ++*cursor) {
+        if (!starts_with(*cursor, "include"))
+            continue;
+        const char *open = skip_comments(*cursor + strlen("include"), end);
+        open = *open == '(' ? skip_comments(open + 1, end) : open;
+        const char *close = *open == '"' || *open == '<'
+                                ? memchr(open + 1, *open == '<' ? '>' : '"', (size_t)(end - open - 1))
+                                : NULL;
+        if (close && close > open + 1 && close - open < PATH_BYTES) {
+            *name = (word){open + 1, (int)(close - open - 1)};
+            *cursor = close;
+            return true;
+        }
+    }
+    return false;
 }
 
 static const char *next_line(const char *line) {
@@ -30,18 +42,26 @@ static const char *next_line(const char *line) {
     return line + (*line != '\0');
 }
 
-/* With forward slashes, so that the text is the same on every system. */
-static path beside(const char *file, word name) {
+/* `start` ends with its separator, if it has one. The name is kept as written, so that the text is the same
+ * on every system. Empty if there is no such file. */
+static path file_under(const source_set *set, word start, word name) {
     path found;
     text into = {found.text, sizeof found.text, 0, false};
-    text_add(&into, "%.*s%.*s", os_is_absolute(name.start) ? 0 : (int)(path_name(file) - file), file,
-             name.length, name.start);
-    return into.cut ? path_of("") : found;
+    os_file_info info;
+    text_add(&into, "%.*s%.*s", os_is_absolute(name.start) ? 0 : start.length, start.start, name.length,
+             name.start);
+    return !into.cut && os_file_info_of(path_join(set->folder, found.text).text, &info) && !info.is_folder
+               ? found
+               : path_of("");
 }
 
-static bool is_file(const char *folder, const char *name) {
-    os_file_info info;
-    return name[0] && os_file_info_of(path_join(folder, name).text, &info) && !info.is_folder;
+static path find_included(const source_set *set, const char *includer, word name) {
+    path found = name.start[-1] == '"'
+                     ? file_under(set, (word){includer, (int)(path_name(includer) - includer)}, name)
+                     : path_of("");
+    for (int32_t i = 0; !found.text[0] && i < set->search_count; i++)
+        found = file_under(set, whole(set->search[i]), name);
+    return found;
 }
 
 /* A new entry has no text yet. */
@@ -70,7 +90,8 @@ static bool rewrite(source_set *set, const char *name, const char *content, kiln
     size_t room = strlen(content) + MOST_ADDED;
     word included;
     for (const char *line = content; *line; line = next_line(line))
-        room += included_by(line, &included) ? NAME_BYTES : 0;
+        for (const char *cursor = line; next_named(line, &cursor, &included);)
+            room += NAME_BYTES;
     text made = {arena_take(set->memory, room), room, 0, false};
     if ((into->text = made.start) == NULL) {
         text_add(why, "out of memory");
@@ -81,16 +102,16 @@ static bool rewrite(source_set *set, const char *name, const char *content, kiln
     text_add(&made, "\n");
     const char *copied = content;
     for (const char *line = content; *line; line = next_line(line)) {
-        if (!included_by(line, &included))
-            continue;
-        const path other = beside(name, included);
-        if (!is_file(set->folder, other.text))
-            continue;
-        const kiln_source *header = enlist(set, other.text, why);
-        if (!header)
-            return false;
-        text_add(&made, "%.*s%s", (int)(included.start - copied), copied, header->name);
-        copied = included.start + included.length;
+        for (const char *cursor = line; next_named(line, &cursor, &included);) {
+            const path other = find_included(set, name, included);
+            if (!other.text[0])
+                continue;
+            const kiln_source *header = enlist(set, other.text, why);
+            if (!header)
+                return false;
+            text_add(&made, "%.*s%s", (int)(included.start - copied), copied, header->name);
+            copied = included.start + included.length;
+        }
     }
     text_add(&made, "%s\n", copied);
     return true;

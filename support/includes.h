@@ -1,4 +1,4 @@
-/* Reads CUDA source from disk with all that it includes in quotes, so that the compiler opens no file, and
+/* Reads CUDA source from disk with all that it includes, so that the compiler opens no file, and
  * a cache key covers every line. */
 #ifndef KILN_SUPPORT_INCLUDES_H
 #define KILN_SUPPORT_INCLUDES_H
@@ -6,12 +6,14 @@
 #include "arena.h"
 #include "files.h"
 
-enum { MOST_INCLUDED = 200, LARGEST_SOURCE = 16 << 20 };
+enum { MOST_INCLUDED = 200, MOST_SEARCHED = 16, LARGEST_SOURCE = 16 << 20 };
 
-/* Set the first two members, and zero the rest. */
+/* Set the members before `count`, and zero the rest. */
 typedef struct source_set {
     arena *memory;
-    const char *folder; /* where relative names start */
+    const char *folder;                /* where relative names start */
+    const char *search[MOST_SEARCHED]; /* folders of headers, each with a slash at its end */
+    int32_t search_count;
     int32_t count;
     /* Each has a name of its own making, which the include lines now use. Its first line restores the
      * user's name for it, so that errors point there. One place is spare, and one ends the array. */
@@ -19,8 +21,8 @@ typedef struct source_set {
     const char *names[MOST_INCLUDED], *real_paths[MOST_INCLUDED];
 } source_set;
 
-/* An included file is looked for beside the one that includes it. One that is not there is left to the
- * compiler. Gives NULL, with the reason in `why`, if a file cannot be read. */
+/* A file in quotes is looked for beside the one that includes it, then any in `search`. One that is not found
+ * is left to the compiler. Gives NULL, with the reason in `why`, if a file cannot be read. */
 kiln_source *sources_add(source_set *set, const char *name, text *why);
 /* Adds a C string literal. It takes at most 4 bytes for each, and 2 more. */
 void text_add_literal(text *to, const char *string);

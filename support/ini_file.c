@@ -73,6 +73,20 @@ static bool is_blank_or_comment(const char *rest) {
     return strchr(";#", rest[strspn(rest, BLANKS)]) != NULL;
 }
 
+static bool pass_on(parser *state, const char *section, const char *key, const char *value) {
+    text origin = TEXT_OF(PATH_BYTES + 16);
+    text_add(&origin, "%s:%d", state->file, state->number);
+    state->status = state->visit(state->user, &(ini_line){state->file, origin.start, section, key, value});
+    return state->status == KILN_OK;
+}
+
+/* inih says nothing of a section until it has a key. */
+static void pass_on_section(parser *state, const char *close) {
+    text name = TEXT_OF(LONGEST_SECTION + 1);
+    text_add(&name, "%.*s", (int)(close - state->line - 1), state->line + 1);
+    pass_on(state, name.start, NULL, NULL);
+}
+
 /* inih would cut a long line in two, and join an indented one to the line before. So it gets each line's
  * start, without indentation, and the value is then taken from the whole line. */
 static char *next_line(char *buffer, int capacity, void *user) {
@@ -90,6 +104,8 @@ static char *next_line(char *buffer, int capacity, void *user) {
         refuse(state, "a section's name may have at most 49 characters");
     else if (close && !is_blank_or_comment(close + 1))
         refuse(state, "a [section] must be alone on its line");
+    else if (close)
+        pass_on_section(state, close);
     snprintf(buffer, (size_t)capacity, "%.*s\n", capacity - 4, state->line);
     return state->status == KILN_OK ? buffer : NULL;
 }
@@ -147,10 +163,7 @@ static int take_line(void *user, const char *section, const char *key, const cha
         return refuse(state, "use straight quotes, not curly ones");
     if (starts_with(value, NO_BREAK_SPACE) || ends_with(value, NO_BREAK_SPACE) || strstr(key, NO_BREAK_SPACE))
         return refuse(state, "use plain spaces, not no-break ones");
-    text origin = TEXT_OF(PATH_BYTES + 16);
-    text_add(&origin, "%s:%d", state->file, state->number);
-    state->status = state->visit(state->user, &(ini_line){state->file, origin.start, section, key, value});
-    return state->status == KILN_OK;
+    return pass_on(state, section, key, value);
 }
 
 kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, const ini_line *line),

@@ -7,8 +7,8 @@
 enum { INI_FILE_BYTES = 1 << 20 };
 
 typedef struct ini_line {
-    const char *file, *origin; /* the origin is "FILE:LINE" */
-    const char *section, *key, *value;
+    const char *file, *origin;         /* the origin is "FILE:LINE" */
+    const char *section, *key, *value; /* the last two are NULL for the line that starts a section */
 } ini_line;
 
 /* Stops at the first line that `visit` refuses, or that is malformed. Only the latter replaces `why`. */

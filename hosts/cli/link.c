@@ -44,13 +44,19 @@ static const char *architecture_of(engine kiln, strings names) {
 }
 
 static int32_t format_wanted(const options *given) {
-    if (given->ptx || ends_with(given->out, ".ptx"))
-        return KILN_PTX;
-    if (given->compile_only && ends_with(given->out, ".ltoir"))
+    static const char *const other_endings[] = {".ltoir", ".fatbin", ".o", ".obj", ".a", ".lib", ".cu"};
+    bool wants_ptx = given->ptx || ends_with(given->out, ".ptx");
+    for (int32_t i = 0; i < given->nvjitlink.count; i++)
+        wants_ptx |= strcmp(given->nvjitlink.items[i], "-ptx") == 0;
+    if (given->compile_only && !wants_ptx && ends_with(given->out, ".ltoir"))
         return KILN_LTOIR;
-    if (given->compile_only && !ends_with(given->out, ".cubin"))
+    if (given->compile_only && !wants_ptx && !ends_with(given->out, ".cubin"))
         fail_usage("with -c, the output's name must end in .ltoir, .ptx or .cubin");
-    return KILN_CUBIN;
+    for (int32_t i = 0; i < COUNT_OF(other_endings); i++)
+        if (ends_with(given->out, other_endings[i]))
+            fail_usage("this would write %s, which %s is no name for. For a part of a later link, use -c",
+                       wants_ptx ? "PTX" : "a cubin", given->out);
+    return wants_ptx ? KILN_PTX : KILN_CUBIN;
 }
 
 static void require_spared(const char *input, const char *out) {
@@ -140,6 +146,8 @@ int run_link(const options *given) {
         fail_usage("--no-lto cannot go with --lto, or with linking to PTX");
     job.kiln = open_session(given);
     job.architecture = architecture_of(job.kiln, given->architectures);
+    if (starts_with(job.architecture, "compute_") && job.format == KILN_CUBIN)
+        fail_usage("%s has no machine code. Add --ptx, or name an sm_ architecture", job.architecture);
     job.parts = lasting((size_t)given->words.count, sizeof *job.parts);
     job.uses_lto = needs_lto;
     for (int32_t i = 0; i < given->words.count; i++) {

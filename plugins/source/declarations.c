@@ -6,8 +6,13 @@
 enum { MOST_DTYPES = 12 };
 
 static kiln_status require_unused(const reader *line, word name) {
-    return is_known_name(line->op, name) ? REFUSE(line, "the name %.*s is taken", name.length, name.start)
-                                         : KILN_OK;
+    const source_op *op = line->op;
+    for (int32_t i = 0; i < op->param_count; i++)
+        if (op->details[i].constant && word_is(name, op->details[i].constant))
+            return REFUSE(line, "the name %s is taken by the constant that holds the dtype of %s",
+                          op->details[i].constant, op->params[i].name);
+    return is_known_name(op, name) ? REFUSE(line, "the name %.*s is taken", name.length, name.start)
+                                   : KILN_OK;
 }
 
 static kiln_status require_lower_case(const reader *line, word name) {
@@ -48,6 +53,9 @@ static kiln_status declare_dtype_constant(const reader *line, const char *tensor
     for (const char *letter = tensor; *letter; letter++)
         text_add(&name, "%c", *letter >= 'a' && *letter <= 'z' ? *letter - 'a' + 'A' : *letter);
     text_add(&value, "dtype(%s)", tensor);
+    if (is_known_name(line->op, whole(name.start)))
+        return REFUSE(line, "the name %s is taken, but the constant that holds the dtype of %s needs it",
+                      name.start, tensor);
     implied.at = value.start;
     KILN_TRY(declare_constant(&implied, whole(name.start)));
     into->constant = line->op->constants[line->op->constant_count - 1];

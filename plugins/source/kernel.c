@@ -22,6 +22,27 @@ kiln_status read_source(reader *line) {
     return add_source(line, &line->op->source);
 }
 
+kiln_status read_search_folder(reader *line) {
+    source_set *files = &line->op->files;
+    reader rest = *line;
+    if (!(accept(&rest, "-I") || accept(&rest, "--include-path")) || (accept(&rest, "="), is_at_end(&rest)) ||
+        os_is_absolute(rest.at))
+        return KILN_OK;
+    if (files->count)
+        return REFUSE(line, "-I must come above source and link");
+    if (files->search_count == MOST_SEARCHED)
+        return REFUSE(line, "an op may have at most %d such folders", MOST_SEARCHED);
+    text folder = TEXT_OF(PATH_BYTES);
+    os_file_info info;
+    text_add(&folder, "%s/", rest.at);
+    if (!os_file_info_of(path_join(line->folder, rest.at).text, &info) || !info.is_folder)
+        return REFUSE(line, "there is no folder %s in %s", rest.at, line->folder);
+    line->at += strlen(line->at);
+    return (files->search[files->search_count++] = arena_copy(line->memory, folder.start)) != NULL
+               ? KILN_OK
+               : OUT_OF_MEMORY(line);
+}
+
 kiln_status read_part(reader *line) {
     source_op *op = line->op;
     const path file = path_join(line->folder, line->at);
@@ -140,7 +161,7 @@ static const char *type_wanted(kiln_dtype type) {
 static void add_argument_check(text *to, const source_op *op, int32_t index) {
     const argument *passed = &op->arguments[index];
     add_place(to, op);
-    text_add(to, "static_assert(kiln_kernel::count != %d || kiln_signature::is_%s<kiln_kernel::at<%d>, ",
+    text_add(to, "static_assert(kiln_kernel::kiln_count != %d || kiln_is_%s<kiln_kernel::kiln_at<%d>, ",
              op->argument_count, passed->type ? "number" : "tensor", index);
     if (passed->type)
         text_add(to, "%u>, \"parameter %d of %s must be %s\");\n", passed->type, index + 1, op->kernel.entry,
@@ -164,10 +185,10 @@ static kiln_status add_checked_source(const reader *line) {
         return OUT_OF_MEMORY(line);
     text_add(&made, "#include \"%s\"\n%s", op->source->name, templates->text);
     add_place(&made, op);
-    text_add(&made, "typedef kiln_signature::of<decltype(%s)> kiln_kernel;\n", op->kernel.entry);
+    text_add(&made, "typedef kiln_signature<decltype(%s)> kiln_kernel;\n", op->kernel.entry);
     add_place(&made, op);
     text_add(&made,
-             "static_assert(kiln_kernel::count == %d, \"%s must have the %d parameters that this line "
+             "static_assert(kiln_kernel::kiln_count == %d, \"%s must have the %d parameters that this line "
              "passes\");\n",
              op->argument_count, op->kernel.entry, op->argument_count);
     for (int32_t i = 0; i < op->argument_count; i++)

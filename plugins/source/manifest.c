@@ -125,7 +125,8 @@ static kiln_status read_op_key(reader *line, word key, word name) {
     case EARLY_KEY:
         return read_truth(line, &op->is_early);
     case NVRTC_KEY:
-        return read_option(line, op->options, &op->option_count);
+        KILN_TRY(read_search_folder(line));
+        return is_at_end(line) ? KILN_OK : read_option(line, op->options, &op->option_count);
     default:
         return read_option(line, op->link_options, &op->link_option_count);
     }
@@ -235,10 +236,10 @@ static kiln_status read_line(void *user, const ini_line *given) {
         line->origin = given->file;
         return OUT_OF_MEMORY(line);
     }
-    if (!given->section[0])
+    if (!given->key)
+        return begin_section(into, given->section);
+    if (!line->op)
         return REFUSE(line, "\"%s\" must come after a section such as [family.op]", given->key);
-    if (strcmp(given->section, into->section) != 0)
-        KILN_TRY(begin_section(into, given->section));
     line->at = given->key;
     if (!into->is_in_case &&
         (!accept_name(line, &key) || (!is_at_end(line) && (!accept_name(line, &name) || !is_at_end(line)))))

@@ -130,6 +130,8 @@ kiln_status declare_requirement(reader *line);
 
 kiln_status read_source(reader *line);
 kiln_status read_part(reader *line);
+/* Takes an option for NVRTC if it is -I with a relative folder, and otherwise leaves the line as it is. */
+kiln_status read_search_folder(reader *line);
 kiln_status read_kernel(reader *line);
 /* Completes op->kernel, once all of the op's lines are read. */
 kiln_status finish_kernel(reader *line);

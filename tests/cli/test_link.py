@@ -79,6 +79,10 @@ def test_lto_inlines_a_function_and_keeps_its_global(sources):
     assert {"apply", "gain"} <= symbols("a.cubin") and "square" not in symbols("a.cubin")
 
     sources("link", *ARCH, "kernel.ltoir", "function.cu", "-o", "a.ptx")
+    assert (
+        sources.json("link", *ARCH, "kernel.ltoir", "function.cu", "-o", "b", "--nvjitlink=-ptx")["format"]
+        == "ptx"
+    )
     ptx = Path("a.ptx").read_text()
     assert ".entry apply" in ptx and "[gain]" in ptx and "call" not in ptx and "\0" not in ptx
 
@@ -144,6 +148,12 @@ def test_what_nvjitlink_would_drop_or_crash_on_is_refused(sources, object_of):
     assert "mixed(bad) is not relocatable" in done.stderr
 
 
+def test_a_part_for_another_gpu_is_named(sources):
+    sources("link", "-c", "--arch", "sm_90", "function.cu", "-o", "other.cubin")
+    done = sources("link", *ARCH, "kernel.cu", "other.cubin", "-o", "a", status=1)
+    assert "other.cubin (does it hold code for sm_86?)" in done.stderr
+
+
 def test_a_second_definition_is_refused(sources, nvjitlink):
     for suffix in ("ptx", "cubin"):
         sources("link", "-c", *ARCH, "function.cu", "-o", f"function.{suffix}")
@@ -202,6 +212,8 @@ def test_failures_come_with_the_log(sources, nvjitlink):
         "kernel.cu",
         "--arch 86 kernel.cu -o a",
         "-c kernel.cu -o a.o",
+        "--arch sm_86 kernel.cu -o a.ltoir",
+        "--arch compute_86 kernel.cu -o a.cubin",
         "-c kernel.cu function.cu -o a.ptx",
         "--no-lto kernel.cu -o a.ptx",
     ],

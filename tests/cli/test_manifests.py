@@ -40,7 +40,12 @@ FAULTS = [
     ("input Y = f32 []", 4, "must be a lower-case letter"),
     ("input x = f32 []", 4, "the name x is taken"),
     ("float rows = 1", 4, "the name rows is taken"),
-    ("constant X = 1", 4, "the name X is taken"),
+    ("constant X = 1", 4, "the name X is taken by the constant that holds the dtype of x"),
+    ("input k = f32 [M, K]", 4, "the constant that holds the dtype of k needs it"),
+    (BODY + "nvrtc = -I.", 8, "-I must come above source"),
+    ("nvrtc = -Iabsent", 4, "there is no folder absent"),
+    (BODY + "[case empty]", 8, "[case empty] has no arguments"),
+    (BODY + "[mine.empty]", 8, "[mine.empty] has no source"),
     ("input y = float [rows]", 4, '"float" is neither an earlier tensor nor one of f32'),
     ("input y = [rows]", 4, "expected dtypes"),
     ("input y = f32", 4, "expected a shape"),
@@ -77,13 +82,13 @@ FAULTS = [
     ("link = absent.ptx", 4, "cannot read"),
     ("".join(f"int n{i} = 0\n" for i in range(31)), 34, "at most 32 parameters"),
     ("".join(f"constant N{i} = 0\n" for i in range(31)), 34, "at most 32 tensors and constants"),
-    (BODY.replace("block = 32", ""), 2, "[mine.op] has no block"),
-    (BODY + "[case one]\ntolerance = 1", 9, "[case one] has no arguments"),
+    (BODY.replace("block = 32", ""), 1, "[mine.op] has no block"),
+    (BODY + "[case one]\ntolerance = 1", 8, "[case one] has no arguments"),
     (BODY + CASE + "tolerance = -1", 10, "a number of 0 or more"),
     (BODY + CASE + "expected = out=out.npy", 10, 'Did you mean "expect"?'),
-    (BODY + CASE + CASE.replace("one", "two") + CASE, 13, "a case named one already"),
-    (BODY + CASE + HEAD, 11, "[mine.op] is given twice"),
-    (BODY + "[Other]\ndoc = text", 9, "expected [family.op]"),
+    (BODY + CASE + CASE.replace("one", "two") + CASE, 12, "a case named one already"),
+    (BODY + CASE + HEAD, 10, "[mine.op] is given twice"),
+    (BODY + "[Other]\ndoc = text", 8, "expected [family.op]"),
 ]
 
 
@@ -250,6 +255,24 @@ def test_an_edit_to_any_file_takes_effect_and_a_move_keeps_the_cache(mine, nvrtc
     assert "0 compiled, 1 already" in done.stdout and not done.stderr
 
 
+def test_header_folders_start_at_the_manifest_and_count_for_the_cache(mine, nvrtc):
+    Path("窑 plugins/mine/inc").mkdir()
+    mine.write("mine.plugin.ini", HEAD + "nvrtc = -Iinc\n" + BODY + CASE)
+    mine.write("beside.h", "")
+    probes = '#if !__has_include("beside.h") || !__has_include(<a.h>) || __has_include("absent.h")'
+    mine.write("work.cu", probes + "\n#error\n#endif\n#include <a.h>\n" + SOURCE)
+    mine.write("inc/a.h", "")
+    assert mine.compile()["kernels"]
+    mine.write("inc/a.h", "wrong;")
+    assert "inc/a.h(1): error" in mine.failure()
+
+
+def test_the_users_macros_do_not_reach_the_check_of_the_signature(mine, nvrtc):
+    names = "T DTYPE FLOAT BOOL INDEX SIGNED ANY CODE BITS code bits count type at of scalar"
+    mine.write("work.cu", SOURCE + "".join(f"#define {name} 1 2\n" for name in names.split()))
+    assert mine.compile()["kernels"]
+
+
 def test_includes_have_a_limit(mine):
     for number in range(200):
         mine.write(f"{number}.h", f'#include "{number + 1}.h"')
@@ -286,4 +309,4 @@ def test_a_case_with_nothing_to_compare_is_unchecked_and_a_wrong_one_fails(mine)
     report = mine.json("selftest", "mine", "--device", "cpu", status=1)
     assert [case["result"] for case in report["cases"]] == ["unchecked", "skipped", "failed"]
     assert (report["passed"], report["unchecked"]) == (0, 1)
-    assert "mine.plugin.ini:14: cannot read" in report["cases"][2]["reason"]
+    assert "mine.plugin.ini:13: cannot read" in report["cases"][2]["reason"]

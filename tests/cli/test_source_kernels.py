@@ -19,13 +19,13 @@ KERNEL(64) swap(const T *x, T *state, T *out, int64_t count) {
 """
 ECHO = """
 KERNEL(32) echo(double *out, const float *absent, int64_t a, int b, float c, double d, bool e, float f) {
-    DYNAMIC_SHARED(double, all);
+    DYNAMIC_SHARED(double, tile);
     if (blockIdx.y + blockIdx.z + threadIdx.y)
         return;
     const double values[] = {(double)!absent, (double)a, (double)b, c, d, (double)e, f,
                              HUNDRED * gridDim.y + 10 * gridDim.z + blockDim.y};
     for (int i = 0; i < 8; i++)
-        out[i] = all[i] = values[i];
+        out[i] = tile[i] = values[i];
 }
 """
 PAIRS = """
