@@ -100,6 +100,15 @@ def test_takes_the_gradient_of_a_sum(device):
     assert_rounded(x.grad, torch.tensor([1.0, -1, 1, 1]).double().expand(x.shape))
 
 
+def test_an_images_result_can_be_changed_in_place(device):
+    tables = image_tables(torch.float32, device)
+    x = torch.randn(2, 15, 3, 32, device=device, requires_grad=True)
+    scaled = functional.fused_apply_rotary_pos_emb_2d(x, 3, 5, *tables).mul_(2)
+    plain = functional.fused_apply_rotary_pos_emb_2d(x, 3, 5, *tables)
+    dy = torch.randn_like(x)
+    assert torch.equal(*torch.autograd.grad(scaled, x, dy), *torch.autograd.grad(plain, x, 2 * dy))
+
+
 def test_compiles_to_one_graph(device):
     angles, tables = torch.randn(30, 1, 1, 16, device=device), image_tables(torch.float32, device)
     bounds = torch.tensor([0, 11, 30], dtype=torch.int32, device=device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from kiln.torch import DISPATCHER, bind, define_op, is_compiling, route
 from torch import Tensor
 
@@ -56,6 +57,13 @@ def _rotate(op: str, x: Tensor, *tables: Tensor | None, batch_major: bool = Fals
     return _run(op, x, batch_major, *tables)
 
 
+def _as_tokens(image: Tensor) -> Tensor:
+    """Joins height and width. Autograd would forbid changing an ordinary view of the result in place."""
+    batch, height, width, heads, dim = image.shape
+    tokens: Tensor = torch.ops.aten._unsafe_view.default(image, (batch, height * width, heads, dim))
+    return tokens
+
+
 def forward(input: Tensor, freqs: Tensor, transpose_output: bool) -> Tensor:
     """`input` is (length, batch, heads, dim). `transpose_output` makes the result batch-major in memory."""
     return _rotate("forward", input, freqs, None, None, batch_major=transpose_output)
@@ -84,8 +92,8 @@ def backward_thd(output_grads: Tensor, cu_seqlens: Tensor, freqs: Tensor) -> Ten
 
 def forward_2d(input: Tensor, cos_h: Tensor, sin_h: Tensor, cos_w: Tensor, sin_w: Tensor) -> Tensor:
     """From (batch, height, width, heads, dim) to (batch, height * width, heads, dim)."""
-    return _rotate("forward_2d", input, cos_h, sin_h, cos_w, sin_w).flatten(1, 2)
+    return _as_tokens(_rotate("forward_2d", input, cos_h, sin_h, cos_w, sin_w))
 
 
 def backward_2d(output_grads: Tensor, cos_h: Tensor, sin_h: Tensor, cos_w: Tensor, sin_w: Tensor) -> Tensor:
-    return _rotate("backward_2d", output_grads, cos_h, sin_h, cos_w, sin_w).flatten(1, 2)
+    return _as_tokens(_rotate("backward_2d", output_grads, cos_h, sin_h, cos_w, sin_w))
