@@ -105,6 +105,31 @@ def test_causal_layer_uses_the_mask_when_decoding(device):
     assert_rounded(layer(AttnMaskType.causal)(x, mask), exact(in_fp64(x), mask, 0.5))
 
 
+@pytest.mark.parametrize(
+    ("heads", "size", "counts"),
+    [(8, 16, True), (8, 21, True), (4, 128, True), (3, 132, True), (8, 20, False), (4, 132, False)],
+)
+def test_causal_layer_sees_padding_where_apex_does(device, heads, size, counts, providers):
+    x = torch.randn(1, heads, size, size).to(device, torch.bfloat16)
+    padded = above_diagonal(size, device)
+    padded[1:, 0] = True
+    expected = exact(in_fp64(x), padded if counts else above_diagonal(size, device), 0.5)
+    assert_rounded(layer(AttnMaskType.causal)(x, padded), expected)
+    assert providers.of("softmax.forward") == {f"softmax.{device}"}
+
+
+@pytest.mark.parametrize("mask_type", AttnMaskType)
+def test_layer_leaves_other_masks_to_mask_func(device, mask_type):
+    x = torch.randn(1, 3, 5, 5).to(device, torch.bfloat16)
+    mask = above_diagonal(5, device)
+    for given, mask_func in [
+        (-1e4 * mask, torch.add),
+        (above_diagonal(9, device), lambda scores, longer: scores.masked_fill(longer[:5, :5], -1e4)),
+    ]:
+        softmax = FusedScaleMaskSoftmax(False, True, mask_type, True, mask_func, True, 0.5)
+        assert_rounded(softmax(x, given), exact(in_fp64(x), mask, 0.5))
+
+
 def test_follows_autocast(device):
     x = torch.randn(1, 2, 4, 4, device=device, requires_grad=True)
     with torch.autocast(device, torch.bfloat16):

@@ -77,10 +77,17 @@ GenericScaledMaskedSoftmax = ScaledMaskedSoftmax
 generic_scaled_masked_softmax = scaled_masked_softmax
 
 
+def _fits_kernel(mask: Tensor | None, shape: tuple[int, ...]) -> bool:
+    if mask is None:
+        return True
+    broadcasts = all(own == size or own == 1 for own, size in zip(mask.shape[::-1], shape[::-1]))
+    return broadcasts and mask.dtype in (torch.bool, torch.uint8)
+
+
 class FusedScaleMaskSoftmax(torch.nn.Module):
     """Scales, masks and takes the softmax: in one kernel if fusion is asked for and the input is 16-bit.
 
-    The kernel ignores `mask_func`, and the causal kernel ignores the mask too.
+    The kernel ignores `mask_func`. A causal layer ignores the mask too, for the shapes where Apex's does.
     """
 
     def __init__(
@@ -112,10 +119,21 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
 
     get_batch_per_block = staticmethod(scaled_masked_softmax_cuda.get_batch_per_block)
 
+    def _takes_causal_kernel(self, mask: Tensor | None, b: int, np: int, sq: int, sk: int) -> bool:
+        """For the shapes that Apex leaves to PyTorch, the mask counts, and it may hide padding as well."""
+        if self.attn_mask_type != AttnMaskType.causal or sq != sk:
+            return False
+        if mask is None:
+            return True
+        return 16 < sk <= 16384 and sk % 4 == 0 and b * np % (8 if sk <= 128 else 4) == 0
+
     def is_kernel_available(self, mask: Tensor | None, b: int, np: int, sq: int, sk: int) -> bool:
+        if not (self.scaled_masked_softmax_fusion and self.input_in_float16):
+            return False
         if self.attn_mask_type == AttnMaskType.causal and sq != sk:
             return False
-        return self.scaled_masked_softmax_fusion and self.input_in_float16
+        # Only `mask_func` knows what any other mask means: it may add it, or cut it to size.
+        return _fits_kernel(mask, (b, np, sq, sk)) or self._takes_causal_kernel(mask, b, np, sq, sk)
 
     def forward(self, input: Tensor, mask: Tensor | None) -> Tensor:
         if input.dim() != 4:
@@ -126,7 +144,7 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
         return (self.forward_fused_softmax if fuses else self.forward_torch_softmax)(input, mask)
 
     def forward_fused_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
-        is_causal = self.attn_mask_type == AttnMaskType.causal
+        is_causal = self._takes_causal_kernel(mask, *input.shape)
         softmax = scaled_upper_triang_masked_softmax if is_causal else scaled_masked_softmax
         return softmax(input, mask, 1.0 if self.scale is None else self.scale)
 
