@@ -101,7 +101,7 @@ static bool passes(engine kiln, const char *x, double first, double tolerance, t
 }
 
 static void the_bound_is_a_unit_plus_the_tolerance(void) {
-    static const struct {
+    const struct { /* not static: in some Windows SDKs, NAN is no constant */
         const char *x;
         double tolerance, within, beyond;
     } rows[] = {{"bf16[1]:values(1)", 1e-9, 1 + 0x1p-7, 1 + 0x1p-6},
