@@ -79,6 +79,7 @@ workspace "kiln"
         architecture "x86_64"
         cdialect "C11"
         optimize "Speed"
+        symbols "Off" -- the core and the command would share kiln.pdb
         staticruntime "On" -- so that the result needs no redistributable
         defines { "_CRT_SECURE_NO_WARNINGS" }
         buildoptions { "/W3", "/utf-8" }
