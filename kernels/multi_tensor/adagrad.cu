@@ -9,10 +9,10 @@ struct adagrad : plain_rule {
     DEVICE adagrad(const settings &options, uint32_t) : options(options), lr(current<scalar>(options.lr)) {}
 
     DEVICE void operator()(elements &one) {
-        const scalar grad = one.grad + known<scalar>(options.early_decay) * one.param;
+        const scalar grad = with_decay(one.grad, known<scalar>(options.early_decay), one.param);
         one.second += grad * grad;
-        one.param -= lr * (grad / (root(one.second) + known<scalar>(options.eps)) +
-                           known<scalar>(options.late_decay) * one.param);
+        one.param -= lr * with_decay(grad / (root(one.second) + known<scalar>(options.eps)),
+                                     known<scalar>(options.late_decay), one.param);
     }
 };
 

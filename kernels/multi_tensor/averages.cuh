@@ -37,9 +37,9 @@ struct adam_moments {
 
     /* Advances both moments, and gives the update. */
     DEVICE scalar add(elements &one, scalar grad) const {
-        grad += early_decay * one.param;
+        grad = with_decay(grad, early_decay, one.param);
         const scalar mean = first.add(one.first, grad);
         one.second = second.keep * one.second + second.gain * grad * grad;
-        return mean / (root(one.second * second.correction) + eps) + late_decay * one.param;
+        return with_decay(mean / (root(one.second * second.correction) + eps), late_decay, one.param);
     }
 };

@@ -16,9 +16,10 @@ struct novograd : plain_rule {
     }
 
     DEVICE void operator()(elements &one) {
-        const scalar grad = one.grad / early_divisor + known<scalar>(options.early_decay) * one.param;
-        one.param -=
-            lr * (first.add(one.first, grad) / late_divisor + known<scalar>(options.late_decay) * one.param);
+        const scalar grad =
+            with_decay(one.grad / early_divisor, known<scalar>(options.early_decay), one.param);
+        one.param -= lr * with_decay(first.add(one.first, grad) / late_divisor,
+                                     known<scalar>(options.late_decay), one.param);
     }
 };
 

@@ -12,13 +12,13 @@ struct sgd : plain_rule {
 
     DEVICE void operator()(elements &one) {
         const scalar keep = known<scalar>(options.first.keep), gain = known<scalar>(options.first.gain);
-        scalar update = scale * one.grad + known<scalar>(options.early_decay) * one.param;
+        scalar update = with_decay(scale * one.grad, known<scalar>(options.early_decay), one.param);
         if constexpr (HAS<FIRST>) {
             /* The step follows the momentum as it is stored, as PyTorch's does. */
             one.first = as_stored<FIRST>(options.first_step ? update : keep * one.first + gain * update);
             update = options.nesterov ? update + keep * one.first : one.first;
         }
-        one.param -= lr * (update + known<scalar>(options.late_decay) * one.param);
+        one.param -= lr * with_decay(update, known<scalar>(options.late_decay), one.param);
     }
 };
 

@@ -27,6 +27,11 @@ template <int LIST> DEVICE scalar as_stored(scalar value) {
     return widen(narrow<stored<LIST>>(value));
 }
 
+/* No decay means none for an infinite parameter too, where the product would be NaN. */
+DEVICE scalar with_decay(scalar value, scalar decay, scalar param) {
+    return decay == 0 ? value : value + decay * param;
+}
+
 /* An absent list reads as zero. */
 struct elements {
     scalar grad, param, first, second, result;

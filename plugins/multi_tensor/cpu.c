@@ -30,6 +30,11 @@ static double blend(const averaging *of, double average, double sample) {
     return of->keep.value * average + of->gain.value * sample;
 }
 
+/* 0 without decay, even for an infinite parameter. */
+static double decay_of(double rate, const double *x) {
+    return rate == 0 ? 0 : rate * x[PARAM];
+}
+
 static double larger(double a, double b) {
     return a > b || isnan(a) ? a : b;
 }
@@ -63,11 +68,11 @@ static void largest(visit *at, const settings *o, double *x) {
 }
 
 static void descend(const settings *o, double *x, double update) {
-    x[PARAM] -= o->lr.value * (update + o->late_decay.value * x[PARAM]);
+    x[PARAM] -= o->lr.value * (update + decay_of(o->late_decay.value, x));
 }
 
 static void sgd(visit *at, const settings *o, double *x) {
-    double update = o->scale.value * x[GRAD] + o->early_decay.value * x[PARAM];
+    double update = o->scale.value * x[GRAD] + decay_of(o->early_decay.value, x);
     if (at->work->lists[FIRST]) {
         x[FIRST] = as_stored(at, FIRST, o->first_step ? update : blend(&o->first, x[FIRST], update));
         update = o->nesterov ? update + o->first.keep.value * x[FIRST] : x[FIRST];
@@ -76,7 +81,7 @@ static void sgd(visit *at, const settings *o, double *x) {
 }
 
 static double adam_update(const visit *at, const settings *o, double *x, double grad) {
-    grad += o->early_decay.value * x[PARAM];
+    grad += decay_of(o->early_decay.value, x);
     x[FIRST] = blend(&o->first, x[FIRST], grad);
     x[SECOND] = blend(&o->second, x[SECOND], grad * grad);
     return x[FIRST] / at->first_bias / (sqrt(x[SECOND] / at->second_bias) + o->eps.value);
@@ -88,7 +93,7 @@ static void adam(visit *at, const settings *o, double *x) {
 }
 
 static void adagrad(visit *at, const settings *o, double *x) {
-    const double grad = x[GRAD] + o->early_decay.value * x[PARAM];
+    const double grad = x[GRAD] + decay_of(o->early_decay.value, x);
     (void)at;
     x[SECOND] += grad * grad;
     descend(o, x, grad / (sqrt(x[SECOND]) + o->eps.value));
@@ -96,7 +101,7 @@ static void adagrad(visit *at, const settings *o, double *x) {
 
 static void novograd(visit *at, const settings *o, double *x) {
     const double q = entry(o->norms[0], at->item) / sqrt(at->second_bias) + o->eps.value;
-    const double grad = o->normalizes_early ? x[GRAD] / q + o->early_decay.value * x[PARAM] : x[GRAD];
+    const double grad = o->normalizes_early ? x[GRAD] / q + decay_of(o->early_decay.value, x) : x[GRAD];
     x[FIRST] = blend(&o->first, x[FIRST], grad);
     descend(o, x, x[FIRST] / at->first_bias / (o->normalizes_early ? 1 : q));
 }
@@ -105,7 +110,7 @@ static void lamb_update(visit *at, const settings *o, double *x) {
     const double norm = o->grad_norm.value, limit = o->max_grad_norm.value;
     const double decay = o->decays.data ? entry(o->decays, at->item) : o->late_decay.value;
     const double grad = o->scale.value * x[GRAD] / (norm > limit ? norm / limit : 1);
-    x[RESULT] = as_stored(at, RESULT, adam_update(at, o, x, grad) + decay * x[PARAM]);
+    x[RESULT] = as_stored(at, RESULT, adam_update(at, o, x, grad) + decay_of(decay, x));
     at->sums[0] += x[PARAM] * x[PARAM];
     at->sums[1] += x[RESULT] * x[RESULT];
 }
