@@ -431,3 +431,48 @@ def test_the_order_of_the_state_does_not_matter(make):
         train(optimizers[1], shuffled, [step])
         optimizers[1].state[shuffled[2]] = optimizers[1].state.pop(shuffled[2])
     assert_same(shuffled, params)
+
+
+@pytest.mark.parametrize("name", sorted(set(OPTIMIZERS) - {"lamb_master"}))
+def test_without_decay_an_infinite_parameter_stays_infinite(device, name):
+    """Masks are often -inf. FusedMixedPrecisionLamb takes that for an overflow, as in Apex."""
+    param = torch.tensor([1, -math.inf], device=device, requires_grad=True)
+    param.grad = torch.tensor([1.0, 0], device=device)
+    OPTIMIZERS[name]([param], lr=0.1, weight_decay=0).step()
+    assert 0 < param[0] < 1 and param[1] == -math.inf
+
+
+def test_a_checkpoint_with_the_other_kind_of_decay_is_refused():
+    params = parameters("cpu")
+    saved = torch.optim.Adam(params, weight_decay=0.5).state_dict()
+    saved["param_groups"][0].setdefault("decoupled_weight_decay", False)  # older releases do not say
+    with pytest.raises(ValueError, match="adam_w_mode=False"):
+        FusedAdam(params).load_state_dict(saved)
+
+
+def test_master_weights_can_be_replaced_as_in_apex(device):
+    param = torch.ones(1, dtype=BF16, device=device, requires_grad=True)
+    param.grad = torch.ones_like(param)
+    optimizer = OPTIMIZERS["adam_master"]([param], lr=0.5)
+    optimizer.param_groups_master[0]["params"][0] = torch.full([1], 4.0, device=device)
+    optimizer.step()
+    assert param.item() == 3.5
+    saved = saved_and_loaded(optimizer)
+    optimizer.param_groups_master = [{"params": [torch.full([1], 8.0, device=device)]}]
+    assert optimizer.state_dict()["state"][0]["master_param"].item() == 8
+    optimizer.load_state_dict(saved)
+    optimizer.step()
+    assert param.item() == 3
+
+
+@pytest.mark.parametrize("dtype", [F16, F32], ids=str)
+def test_a_subclass_can_step_the_master_weights_itself(device, dtype):
+    param = torch.ones(2, dtype=dtype, device=device, requires_grad=True)
+    optimizer = OPTIMIZERS["adam_master"]([param])
+    (master,), state = optimizer.param_groups_master[0]["params"], optimizer.state[param]
+    if not state:
+        state.update(exp_avg=torch.zeros_like(master), exp_avg_sq=torch.zeros_like(master))
+    lists = [torch.ones_like(param)], [param.data], [state["exp_avg"]], [state["exp_avg_sq"]], [master.data]
+    rule = 0.5, 0.9, 0.999, 0, 1, 1, 1, 0, 1.0
+    optimizer.multi_tensor_adam_capturable_master(0, optimizer._dummy_overflow_buf, lists, *rule)
+    assert [*param.tolist(), *master.tolist()] == pytest.approx([0.5] * 4)

@@ -164,6 +164,14 @@ def multi_tensor_adam(
     ops.adam(*tensor_lists, _real(lr), *averages, weight_decay, _is_decoupled(mode))
 
 
+def _are_aliases(masters: Sequence[Tensor], params: Sequence[Tensor]) -> bool:
+    """FusedAdam.param_groups_master gives an fp32 parameter as its own master."""
+    return len(masters) == len(params) and all(
+        isinstance(master, Tensor) and master.dtype == param.dtype and master.is_set_to(param)
+        for master, param in zip(masters, params)
+    )
+
+
 def _adam_on_device(
     chunk_size: int,
     noop_flag: Tensor,
@@ -179,7 +187,9 @@ def _adam_on_device(
     inv_scale: Real,
 ) -> None:
     grads, params, exp_avg, exp_avg_sq, *masters = tensor_lists
-    stepped, copies = (masters[0], params) if masters else (params, None)
+    stepped, copies = (
+        (masters[0], params) if masters and not _are_aliases(masters[0], params) else (params, None)
+    )
     rule = _real(lr), beta1, beta2, epsilon, step, bias_correction, weight_decay, _is_decoupled(mode)
     ops.adam(grads, stepped, exp_avg, exp_avg_sq, *rule, _real(inv_scale), noop_flag, copies, grads)
 

@@ -38,6 +38,7 @@ class FusedOptimizer(torch.optim.Optimizer):
     _attributes: ClassVar[tuple[str, ...]]  # what a copy or a pickle needs beside the groups and the state
     _counts_steps: ClassVar[bool] = True
     _is_elementwise: ClassVar[bool] = True  # so a shard can be stepped alone
+    _shown_masters: list[Group] | None = None
     set_grad_none = True
 
     def _state_dtype(self, param: Tensor) -> torch.dtype:
@@ -63,6 +64,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         super().zero_grad(self.set_grad_none if set_to_none is None else set_to_none)
 
     def __getstate__(self) -> dict[str, Any]:
+        self._adopt_shown_masters()
         return {**super().__getstate__(), **{name: getattr(self, name) for name in self._attributes}}
 
     # ---- Steps ----
@@ -126,6 +128,7 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def _batches(self, may_have_masters: bool = False) -> list[tuple[Group, list[Batch]]]:
         """Each group, with the calls that step it."""
+        self._adopt_shown_masters()
         finder, found = StateFinder(self.state), []
         for group in self.param_groups:
             params, grads = with_grads(group)
@@ -138,16 +141,35 @@ class FusedOptimizer(torch.optim.Optimizer):
             found.append((group, batches))
         return found
 
-    def _masters(self) -> list[Group]:
-        """Each group's master weights, with None for a parameter that needs none."""
-        for group in self.param_groups:
-            self._start_state([param for param in group["params"] if self._has_master(param)], (MASTER,))
-        return [
-            {"params": [self.state[p][MASTER] if self._has_master(p) else None for p in group["params"]]}
-            for group in self.param_groups
-        ]
+    # ---- Master weights as Apex shows them: lists that users read, and edit to restore a checkpoint ----
+
+    def _shown_master(self, param: Tensor) -> Tensor | None:
+        if not self._has_master(param):
+            return None
+        # Subclasses take state that is not empty to be complete.
+        self._start_state([param], (MASTER, *self._state_keys))
+        master: Tensor = self.state[param][MASTER]
+        return master
+
+    def _show_masters(self) -> list[Group]:
+        if self._shown_masters is None:
+            self._shown_masters = []
+        for group in self.param_groups[len(self._shown_masters) :]:
+            self._shown_masters.append({"params": list(map(self._shown_master, group["params"]))})
+        return self._shown_masters
+
+    def _adopt_shown_masters(self) -> None:
+        for group, shown in zip(self.param_groups, self._shown_masters or ()):
+            for param, master in zip(group["params"], shown["params"]):
+                if master is not None and self._has_master(param):
+                    self.state[param][MASTER] = master
 
     # ---- Checkpoints ----
+
+    def state_dict(self) -> dict[str, Any]:
+        self._adopt_shown_masters()
+        saved: dict[str, Any] = super().state_dict()
+        return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Loads a checkpoint of this class, of Apex's, or of its counterpart in torch.optim."""
@@ -170,6 +192,7 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     @torch.no_grad()
     def _restore(self, saved: dict[str, Any]) -> None:
+        self._shown_masters = None
         for group, saved_group in zip(self.param_groups, saved["param_groups"]):
             steps = []
             for param, index in zip(group["params"], saved_group["params"]):

@@ -65,7 +65,11 @@ class FusedAdam(FusedOptimizer):
 
     @property
     def param_groups_master(self) -> list[Group]:
-        return self._masters()
+        return self._show_masters()
+
+    @param_groups_master.setter
+    def param_groups_master(self, groups: list[Group]) -> None:
+        self._shown_masters = groups
 
     def _state_dtype(self, param: Tensor) -> torch.dtype:
         return torch.float64 if param.dtype == torch.float64 else torch.float32
@@ -73,7 +77,22 @@ class FusedAdam(FusedOptimizer):
     def _has_master(self, param: Tensor) -> bool:
         return self.master_weights and param.element_size() < 4
 
+    def _shown_master(self, param: Tensor) -> Tensor | None:
+        is_its_own = self.master_weights and not self._has_master(param)
+        return param.detach() if is_its_own else super()._shown_master(param)
+
+    def _accept(self, saved: dict[str, Any]) -> dict[str, Any]:
+        for group in saved["param_groups"]:
+            decoupled = bool(group.get("decoupled_weight_decay", self.adam_w_mode))
+            if group.get("weight_decay") and decoupled != bool(self.adam_w_mode):
+                raise ValueError(
+                    f"the checkpoint has decoupled_weight_decay={decoupled}, so FusedAdam needs "
+                    f"adam_w_mode={decoupled} to continue it"
+                )
+        return super()._accept(saved)
+
     def _settle(self, group: Group) -> None:
+        group.pop("decoupled_weight_decay", None)
         if self.capturable:
             move_to_device(group)
         else:

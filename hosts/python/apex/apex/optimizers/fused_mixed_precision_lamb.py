@@ -57,7 +57,11 @@ class FusedMixedPrecisionLamb(Lamb):
 
     @property
     def param_groups_full_precision(self) -> list[Group]:
-        return self._masters()
+        return self._show_masters()
+
+    @param_groups_full_precision.setter
+    def param_groups_full_precision(self, groups: list[Group]) -> None:
+        self._shown_masters = groups
 
     def _state_dtype(self, param: Tensor) -> torch.dtype:
         return torch.float32 if self._has_master(param) else param.dtype
