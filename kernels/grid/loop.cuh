@@ -7,11 +7,12 @@
  * together. */
 #pragma once
 
-#include "grid/combine.cuh"
+#include "grid/body.cuh"
 
-template <typename T> struct kiln_view;
-
+/* Users' text comes next, and must not find our names where it forgot to share its own. */
 namespace kiln_loop {
+
+#include "grid/combine.cuh"
 
 constexpr int STEP = K_AXIS == 0 ? K_THREADS : 1;
 
@@ -180,17 +181,22 @@ DEVICE bool kiln_is_first() {
 
 } // namespace kiln_loop
 
-typedef element<K_REAL> kiln_real;
-typedef loop_arguments kiln_arguments;
-typedef array_argument kiln_array;
+#undef DEVICE
+#undef KERNEL
+#undef UNROLL
+#undef ROLLED
+#undef DYNAMIC_SHARED
+#undef TABLE_ROW
+
+typedef kiln_loop::element<K_REAL> kiln_real;
+typedef kiln_loop::loop_arguments kiln_arguments;
+typedef kiln_loop::array_argument kiln_array;
 
 #if K_OVERLAP
 #define KILN_APART
 #else
 #define KILN_APART __restrict__
 #endif
-
-#include "grid/body.cuh"
 
 /* Each loop is a module of its own, so it is given the addresses of the globals: see globals.cuh. */
 #define KILN_GLOBAL(type, name) __shared__ type *kiln_global_##name

@@ -31,7 +31,8 @@ static kiln_status copy_global(const kiln_call *call, bool sets) {
     for (int32_t axis = value->ndim - 1; axis >= 0; dense *= value->shape[axis--])
         if (value->shape[axis] > 1 && kiln_stride(value, axis) != dense)
             return kiln_fail(call, KILN_INVALID, "the value must be row-major, without gaps");
-    KILN_TRY(find_shared(call, text_at(call, GLOBAL_SHARED), &shared));
+    KILN_TRY(
+        find_shared(call, text_at(call, GLOBAL_SHARED), tensor_at(call, GLOBAL_VARIABLE) != NULL, &shared));
     KILN_TRY(locate(call, shared, &address, &bytes));
     if (call->frame->flags & KILN_PREPARE)
         return KILN_OK;

@@ -61,6 +61,14 @@ static kiln_status read_mesh(const kiln_call *call, plan *made) {
     return KILN_OK;
 }
 
+static uint64_t hash_with(uint64_t hash, const kiln_box *box) {
+    for (int32_t at = 0; at < 6; at++) {
+        hash = (hash + (uint64_t)(at < 3 ? box->lo : box->hi)[at % 3] + 1) * 0x9e3779b97f4a7c15u;
+        hash ^= hash >> 29;
+    }
+    return hash;
+}
+
 static kiln_status read_boxes(plan *made) {
     const int64_t *given = made->call->args[MESH_BOXES].as.ints;
     for (int32_t n = 0; n < made->head.box_count; n++) {
@@ -71,7 +79,9 @@ static kiln_status read_boxes(plan *made) {
                              is_empty(*box) ? "has no cells" : "reaches outside the domain");
         made->tree[n] = (tree_node){.box = *box, .number = n};
         made->head.hull = n ? hull_of(made->head.hull, *box) : *box;
+        made->head.boxes_hash = hash_with(made->head.boxes_hash, box);
     }
+    made->head.domain_hash = hash_with(0, &made->domain);
     return KILN_OK;
 }
 

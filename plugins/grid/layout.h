@@ -10,6 +10,7 @@ typedef struct layout_head {
     int64_t signature, elements, element_bytes, ghosts, dimensions;
     int64_t box_count, piece_count, copy_count;
     int64_t piece_size[3], unused;
+    uint64_t domain_hash, boxes_hash;
     kiln_box hull;
 } layout_head;
 

@@ -106,6 +106,22 @@ static kiln_status bind_view(const kiln_call *call, const bound_loop *loop, cons
     return KILN_OK;
 }
 
+/* On another domain, such as a coarser one, only the body knows how the boxes should correspond. */
+static kiln_status check_same_boxes(const kiln_call *call, const bound_loop *loop, const char *name,
+                                    const layout_head *head) {
+    const layout_head *over = loop->over.head;
+    if (!over || head->box_count != over->box_count)
+        return fail_in(call, loop->code, KILN_INVALID,
+                       "%s has %" PRId64 " boxes, but the region has %" PRId64
+                       ". Loop over the field, and for a part of it use kiln_within",
+                       name, head->box_count, box_count(loop));
+    if (head->domain_hash == over->domain_hash && head->boxes_hash != over->boxes_hash)
+        return fail_in(call, loop->code, KILN_INVALID,
+                       "%s has the domain of the region's field, but other boxes, or another order of them",
+                       name);
+    return KILN_OK;
+}
+
 static kiln_status bind_field(const kiln_call *call, const bound_loop *loop, const char *name, uint32_t item,
                               bound_capture *into) {
     const kiln_value *tables = &call->args[LOOP_TABLES];
@@ -113,10 +129,8 @@ static kiln_status bind_field(const kiln_call *call, const bound_loop *loop, con
     KILN_TRY(read_layout(call, name, &tensor_at(call, LOOP_LAYOUTS)[item],
                          tables->count ? &tables->as.tensor[item] : NULL, into->tensor, &layout));
     const layout_head *head = layout.head;
-    if (head->box_count > 1 && head->box_count != box_count(loop))
-        return fail_in(call, loop->code, KILN_INVALID,
-                       "%s has %" PRId64 " boxes, but the region has %" PRId64, name, head->box_count,
-                       box_count(loop));
+    if (head->box_count > 1)
+        KILN_TRY(check_same_boxes(call, loop, name, head));
     into->array = (array_argument){*layout.host.parts, layout.device.parts, kiln_stride(into->tensor, 0), 1,
                                    (int32_t)into->tensor->shape[0]};
     into->parts = head->box_count > 1 ? layout.host.parts : NULL;

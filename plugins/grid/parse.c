@@ -1,6 +1,7 @@
 /* The little that the plugin must understand of users' text: the captures, and the names of the globals. */
 #include "program.h"
 
+#include "formats.h"
 #include "text.h"
 
 const char *const type_names[TYPES] = {"real", "float", "double", "int", "int64_t"};
@@ -8,32 +9,20 @@ static const char *const kind_names[KINDS] = {"sum", "min", "max",   "all",  "an
                                               "in",  "out", "inout", "value"};
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
-#define BLANKS " \t\r\n"
-
-static const char *past_comments(const char *at) {
-    for (;;) {
-        at += strspn(at, BLANKS);
-        if (starts_with(at, "//"))
-            at += strcspn(at, "\n");
-        else if (starts_with(at, "/*") && strstr(at + 2, "*/"))
-            at = strstr(at + 2, "*/") + 2;
-        else
-            return at;
-    }
-}
 
 /* A name, a number or one other character. It is empty at the end. */
-static word next_token(const char **cursor) {
-    const char *start = past_comments(*cursor);
+static word next_token(word *rest) {
+    const char *end = rest->start + rest->length, *start = skip_comments(rest->start, end);
     const size_t length = strspn(start, LETTERS);
-    *cursor = start + (length ? length : *start != '\0');
-    return (word){start, (int)(*cursor - start)};
+    const word token = {start, length ? (int)length : start < end};
+    *rest = (word){start + token.length, (int)(end - start) - token.length};
+    return token;
 }
 
-static word next_past_punctuation(const char **cursor) {
-    word token = next_token(cursor);
+static word next_past_punctuation(word *rest) {
+    word token = next_token(rest);
     while (token.length && strchr("(),;", *token.start))
-        token = next_token(cursor);
+        token = next_token(rest);
     return token;
 }
 
@@ -54,9 +43,9 @@ static kiln_status expected(const kiln_call *call, const program *in, const char
 }
 
 static kiln_status parse_captures(const kiln_call *call, program *into) {
-    const char *cursor = into->key.captures;
-    for (word kind; (kind = next_past_punctuation(&cursor)).length;) {
-        const word type = next_past_punctuation(&cursor), name = next_past_punctuation(&cursor);
+    word rest = whole(into->key.captures);
+    for (word kind; (kind = next_past_punctuation(&rest)).length;) {
+        const word type = next_past_punctuation(&rest), name = next_past_punctuation(&rest);
         loop_capture capture = {place_among(kind_names, KINDS, kind), place_among(type_names, TYPES, type),
                                 ""};
         if (capture.kind < 0)
@@ -77,13 +66,13 @@ static kiln_status parse_captures(const kiln_call *call, program *into) {
 }
 
 static kiln_status parse_globals(const kiln_call *call, program *into) {
-    const char *cursor = into->key.text.text;
-    for (word token; (token = next_token(&cursor)).length;) {
+    word rest = whole(into->key.text.text);
+    for (word token; (token = next_token(&rest)).length;) {
         if (!word_is(token, "KILN_GLOBAL") && !word_is(token, "KILN_GLOBAL_ARRAY"))
             continue;
         while (token.length && !word_is(token, ","))
-            token = next_token(&cursor);
-        const word name = next_token(&cursor);
+            token = next_token(&rest);
+        const word name = next_token(&rest);
         if (!is_name(name))
             return expected(call, into, "a global's name, of at most 63 letters", name);
         if (into->global_count == MOST_GLOBALS)

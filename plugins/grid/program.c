@@ -1,7 +1,5 @@
 #include "program.h"
 
-#include "os.h"
-
 #include <stdlib.h>
 
 enum { BUCKETS = 1024, MOST_TEXT = 1 << 20 };
@@ -10,6 +8,7 @@ enum { BUCKETS = 1024, MOST_TEXT = 1 << 20 };
 typedef struct library {
     os_mutex lock;
     os_shared buckets[BUCKETS];
+    const program *linked; /* the shared texts that the host has compiled too; under the lock */
 } library;
 
 kiln_status start_programs(const kiln_host *host, kiln_runtime *runtime, void **state) {
@@ -48,19 +47,23 @@ kiln_status fail_in(const kiln_call *call, const program *of, kiln_status status
 /* Hashing all of a text would cost more than comparing it, so this takes its length and 16 of its letters. */
 static uint32_t bucket_of(const program_key *key) {
     const size_t length = strlen(key->text.text);
-    uint32_t hash = (uint32_t)length * 31 + (uint32_t)key->text.line;
+    uint32_t hash = (uint32_t)length * 31 + (key->shared ? (uint32_t)key->text.line : 0);
     for (size_t n = 0; n < 16; n++)
         hash = hash * 33 + (uint8_t)key->text.text[n * length / 16];
     return (hash * 0x9e3779b1u >> 16) % BUCKETS;
 }
 
+/* A shared text is the same wherever it comes from, so that all who include it have the same globals. */
+static bool is_same(const program_key *a, const program_key *b) {
+    if (a->shared != b->shared || strcmp(a->text.text, b->text.text) != 0)
+        return false;
+    return !a->shared || (a->text.line == b->text.line && strcmp(a->text.file, b->text.file) == 0 &&
+                          strcmp(a->name, b->name) == 0 && strcmp(a->captures, b->captures) == 0);
+}
+
 static const program *find_in(os_shared *bucket, const program_key *key) {
     const program *each = os_observe(bucket);
-    while (each &&
-           (each->key.text.line != key->text.line || each->key.shared != key->shared ||
-            strcmp(each->key.text.text, key->text.text) != 0 || strcmp(each->key.name, key->name) != 0 ||
-            strcmp(each->key.captures, key->captures) != 0 ||
-            strcmp(each->key.text.file, key->text.file) != 0))
+    while (each && !is_same(&each->key, key))
         each = each->next;
     return each;
 }
@@ -108,13 +111,44 @@ static kiln_status find_or_add(const kiln_call *call, program_key key, const pro
     return status;
 }
 
-kiln_status find_shared(const kiln_call *call, kiln_text shared, const program **found) {
-    return find_or_add(call, (program_key){"shared", "", shared, NULL}, found);
+static kiln_status check_names(const kiln_call *call, const program *shared, const program *other) {
+    for (int32_t n = 0; n < shared->global_count; n++)
+        for (int32_t m = 0; m < other->global_count; m++)
+            if (strcmp(shared->globals[n], other->globals[m]) == 0)
+                return fail_in(call, shared, KILN_INVALID,
+                               "another text, at %s:%d, has a global named %s too", other->key.text.file,
+                               other->key.text.line, global_name(shared, n));
+    return KILN_OK;
+}
+
+/* The host's linker merges globals by name, and a GPU keeps those of each text apart. They would disagree. */
+static kiln_status note_as_linked(const kiln_call *call, program *shared) {
+    library *all = call->state;
+    if (os_observe(&shared->is_linked))
+        return KILN_OK;
+    for (const program *other = all->linked; other; other = other->next_linked)
+        KILN_TRY(check_names(call, shared, other));
+    shared->next_linked = all->linked;
+    all->linked = shared;
+    os_publish(&shared->is_linked, shared);
+    return KILN_OK;
+}
+
+kiln_status find_shared(const kiln_call *call, kiln_text shared, bool is_linked, const program **found) {
+    library *all = call->state;
+    KILN_TRY(find_or_add(call, (program_key){"shared", "", shared, NULL}, found));
+    program *ours = (program *)*found;
+    if (!is_linked || os_observe(&ours->is_linked))
+        return KILN_OK;
+    os_lock(&all->lock);
+    const kiln_status status = note_as_linked(call, ours);
+    os_unlock(&all->lock);
+    return status;
 }
 
 kiln_status find_loop(const kiln_call *call, const kiln_loop *loop, const program **found) {
     const program *shared;
-    KILN_TRY(find_shared(call, *loop->shared, &shared));
+    KILN_TRY(find_shared(call, *loop->shared, loop->function != NULL, &shared));
     return find_or_add(call, (program_key){loop->name, loop->captures, loop->body, shared}, found);
 }
 

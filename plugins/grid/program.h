@@ -4,6 +4,8 @@
 
 #include "grid.h"
 
+#include "os.h"
+
 #define GLOBAL_PREFIX "kiln_global_"
 enum { NAME_BYTES = 64, MOST_SOURCES = 16 };
 enum { TYPE_REAL, TYPE_FLOAT, TYPE_DOUBLE, TYPE_INT, TYPE_INT64, TYPES };
@@ -36,6 +38,8 @@ typedef struct program_key {
 /* A loop, or a shared text, whose module holds its globals. */
 typedef struct program {
     struct program *next;
+    const struct program *next_linked;
+    os_shared is_linked;
     program_key key;
     int32_t capture_count, reduction_count, global_count;
     loop_capture captures[MOST_CAPTURES];
@@ -55,7 +59,8 @@ static inline const char *global_name(const program *shared, int32_t number) {
 
 kiln_status start_programs(const kiln_host *host, kiln_runtime *runtime, void **state);
 void stop_programs(void *state);
-kiln_status find_shared(const kiln_call *call, kiln_text text, const program **found);
+/* `is_linked` says that the text is part of the host program too. */
+kiln_status find_shared(const kiln_call *call, kiln_text shared, bool is_linked, const program **found);
 kiln_status find_loop(const kiln_call *call, const kiln_loop *loop, const program **found);
 /* From the parameter `first` and the two after it: the text, its file and its line. */
 kiln_text text_at(const kiln_call *call, int32_t first);

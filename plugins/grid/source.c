@@ -2,7 +2,7 @@
  * kiln_, since a string may define macros. */
 #include "program.h"
 
-#include "text.h"
+#include "includes.h"
 
 #include <stdlib.h>
 
@@ -13,10 +13,9 @@
 static const char *const options[] = {"--device-as-default-execution-space", "--fmad=false", NULL};
 
 static void add_place(text *to, const kiln_text *of) {
-    text_add(to, "#line %d \"", of->line);
-    for (const char *at = of->file; *at; at++)
-        text_add(to, *at == '"' || *at == '\\' ? "\\%c" : "%c", (uint8_t)*at < ' ' ? '?' : *at);
-    text_add(to, "\"\n");
+    text_add(to, "#line %d ", of->line);
+    text_add_literal(to, of->file);
+    text_add(to, "\n");
 }
 
 static void add_shared(text *to, const program *shared) {

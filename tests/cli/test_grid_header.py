@@ -15,13 +15,13 @@ PROGRAM = r"""
 #include <kiln/load.h>
 #include <stdio.h>
 
-KILN_SHARE(powers, template <typename T, int N> T power(T x) {
+KILN_SHARE(powers, KILN_GLOBAL(int, zero); template <typename T, int N> T power(T x) {
     T result = 1;
     for (int n = 0; n < N; n++) result *= x;
     return result;
 });
 KILN_LOOP(cube, powers, (out, real, y)(value, int, first)(sum, real, total),
-          y(i) = power<real, 3>(real(i + first));
+          y(i) = power<real, 3>(real(i + first + zero));
           KILN_REDUCE(total, y(i)););
 
 static kiln_status run(const kiln_api *kiln, double *total) {

@@ -66,6 +66,14 @@ const double *view_values(const kiln_grid *grid, const kiln_array *view) {
     return values;
 }
 
+KILN_LOOP(read_global, everywhere, (sum, double, total), KILN_REDUCE(total, global_of_all_files););
+
+double read_in_another_file(const kiln_grid *grid) {
+    double total = 0;
+    REQUIRE_OK(read_global(grid, &total, kiln_over_range(1)));
+    return total;
+}
+
 const kiln_grid *preparing_grid(const kiln_grid *grid, int32_t architecture) {
     static const kiln_loop nothing = {.body.text = ""};
     kiln_grid *copy = memcpy(test_memory(sizeof *copy), grid, sizeof *copy);

@@ -21,6 +21,11 @@ const double *view_values(const kiln_grid *grid, const kiln_array *view);
  * NULL, without NVRTC. */
 const kiln_grid *preparing_grid(const kiln_grid *grid, int32_t architecture);
 
+/* Several source files have this text, and must have one variable between them. */
+KILN_SHARE(everywhere, KILN_GLOBAL(double, global_of_all_files););
+/* Reads it with a loop of grid_support.c. */
+double read_in_another_file(const kiln_grid *grid);
+
 static inline kiln_box box_from(int64_t i, int64_t j, int64_t k, int64_t nx, int64_t ny, int64_t nz) {
     return (kiln_box){{i, j, k}, {i + nx - 1, j + ny - 1, k + nz - 1}};
 }

@@ -67,6 +67,9 @@ KILN_LOOP(show_limits, kiln_unshared, (out, double, to),
     KILN_AT(to, i, 0, 0, 0) = limits[i];
 );
 
+KILN_SHARE(rival, KILN_GLOBAL_ARRAY(int, unique, 2););
+KILN_LOOP(read_unique, rival, (sum, int, total), KILN_REDUCE(total, unique[i]););
+
 #define UNSHARED_MACRO 1
 enum { BEFORE_FAULTY = __LINE__ };
 KILN_LOOP(faulty, kiln_unshared, (out, double, to), KILN_AT(to, i, j, k, 0) = UNSHARED_MACRO;);
@@ -217,6 +220,22 @@ static void loops_share_functions_and_globals(void) {
                 "no KILN_GLOBAL named gravity");
 }
 
+static void source_files_share_a_global(void) {
+    const kiln_grid *grid = test_grid();
+    const kiln_text moved = {everywhere.text, "../another/spelling.h", 1};
+    REQUIRE_OK(KILN_SET_GLOBAL(grid, moved, global_of_all_files, &(double){9.8}, sizeof(double)));
+    CHECK(read_in_another_file(grid) == 9.8);
+}
+
+static void two_texts_cannot_name_one_global(void) {
+    const kiln_grid *grid = test_grid();
+    const kiln_text other = {"KILN_GLOBAL(double, unique);", "other.c", 3};
+    double total;
+    REQUIRE_OK(read_unique(grid, &total, kiln_over_range(2)));
+    CHECK_FAILS(kiln_copy_global(grid, grid->get_global, &other, "unique", unique, 8, &total, 8),
+                KILN_INVALID, "has a global named unique too");
+}
+
 static void bodies_see_the_limits_of_c(void) {
     const kiln_grid *grid = test_grid();
     const kiln_array *to = row_of(grid, KILN_F64, 11, NULL);
@@ -290,6 +309,25 @@ static void an_error_names_the_file_and_line(void) {
     CHECK_CONTAINS(api->error(), "shared.c(8)");
 }
 
+/* A body that forgets to share such a name must not be given ours. */
+static void bodies_see_no_name_of_the_kernels(void) {
+    static const char *const names[] = {"WARP", "KINDS",  "sigmoid",       "f16",
+                                        "STEP", "UNROLL", "loop_arguments"};
+    const kiln_grid *preparing = preparing_grid(test_grid(), 90);
+    text body = TEXT_OF(256), expected = TEXT_OF(64);
+    if (!preparing)
+        return;
+    for (int32_t n = 0; n < COUNT_OF(names); n++)
+        text_add(&body, "(void)sizeof(%s);\n", names[n]);
+    CHECK(kiln_parallel_for(preparing, &(kiln_loop){.body.text = body.start}, &(kiln_arguments){0},
+                            kiln_over_range(1)));
+    for (int32_t n = 0; n < COUNT_OF(names); n++) {
+        expected.length = 0;
+        text_add(&expected, "\"%s\" is undefined", names[n]);
+        CHECK_CONTAINS(api->error(), expected.start);
+    }
+}
+
 static void compiles_with_no_gpu(void) {
     const kiln_grid *grid = test_grid(), *preparing = preparing_grid(grid, 75);
     const kiln_array *x = row_of(grid, KILN_F64, 1, NULL), *to = row_of(grid, KILN_F64, 1, NULL);
@@ -310,9 +348,12 @@ const test grid_tests[] = {DEVICE_TEST(visits_each_cell_of_any_box),
                            DEVICE_TEST(reduces_several_things_in_one_pass),
                            DEVICE_TEST(reductions_repeat_bit_for_bit),
                            DEVICE_TEST(loops_share_functions_and_globals),
+                           DEVICE_TEST(source_files_share_a_global),
+                           DEVICE_TEST(two_texts_cannot_name_one_global),
                            DEVICE_TEST(bodies_see_the_limits_of_c),
                            DEVICE_TEST(a_string_runs_on_a_gpu_alone),
                            DEVICE_TEST(refuses_wrong_calls),
                            TEST(an_error_names_the_file_and_line),
+                           TEST(bodies_see_no_name_of_the_kernels),
                            TEST(compiles_with_no_gpu),
                            {0}};

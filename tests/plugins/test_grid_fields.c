@@ -215,6 +215,11 @@ static void refuses_wrong_meshes(void) {
                 "2 layers of ghost cells, but its array has 1");
     CHECK_FAILS(mark(grid, u, 0, kiln_over(test_field(grid, &one, KILN_F32, 1, 0), 0)), KILN_INVALID,
                 "u has 2 boxes, but the region has 1");
+    const kiln_box swapped[] = {boxes[1], boxes[0]};
+    CHECK_FAILS(mark(grid, test_field(grid, &(kiln_mesh){2, domain, {0}, swapped, 2}, KILN_F32, 1, 0), 0,
+                     kiln_over(u, 0)),
+                KILN_INVALID, "other boxes, or another order");
+    CHECK_FAILS(mark(grid, NULL, 0, kiln_over(u, 0)), KILN_INVALID, "outputs[0] has no data");
     CHECK(kiln_box_cells(kiln_field_part(grid, u, 2).box) == 0);
 }
 

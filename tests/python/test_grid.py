@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import math
 import sys
 
 import pytest
@@ -129,6 +130,30 @@ def test_globals_and_templates_are_shared():
     Loop("inout real x, value int n", "x(i) = scaled(x(i), i); table[i] += n;", shared=shared)(x, 10)
     assert x.tolist() == [1, 2, 3]
     assert shared.get("table", x).tolist() == [11, 12, 13]
+
+
+@gpu
+def test_the_constants_of_math_h():
+    root2, ln2, ln10, pi = math.sqrt(2), math.log(2), math.log(10), math.pi
+    names = "E LOG2E LOG10E LN2 LN10 PI PI_2 PI_4 1_PI 2_PI 2_SQRTPI SQRT2 SQRT1_2"
+    values = [
+        math.e,
+        1 / ln2,
+        1 / ln10,
+        ln2,
+        ln10,
+        pi,
+        pi / 2,
+        pi / 4,
+        1 / pi,
+        2 / pi,
+        2 / pi**0.5,
+        root2,
+        1 / root2,
+    ]
+    x = torch.zeros(len(values), dtype=torch.float64, device="cuda")
+    Loop("out real x", f"const double all[] = {{M_{names.replace(' ', ', M_')}}}; x(i) = all[i];")(x)
+    assert x.tolist() == pytest.approx(values, rel=3e-16, abs=0)
 
 
 @gpu

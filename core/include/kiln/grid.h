@@ -263,7 +263,12 @@ static inline kiln_status kiln_field_create(const kiln_grid *grid, kiln_array *f
 /* An array as the ops take it. A view's `layout` and `table` are empty. */
 static inline void kiln_array_tensors(const kiln_grid *grid, const kiln_array *array, kiln_tensor *data,
                                       kiln_tensor *layout, kiln_tensor *table) {
-    const kiln_device device = grid->frame.flags & KILN_PREPARE ? grid->frame.device : array->device;
+    /* NULL stands for an array that has no data, which the ops refuse. */
+    static const kiln_array absent = {
+        NULL, {0, 0}, KILN_F64, {{0, 0, 0}, {0, 0, 0}}, {1, 1, 1, 1}, {1, 1, 1, 1}, 0, 0, NULL, NULL, NULL};
+    const kiln_device device =
+        !array || grid->frame.flags & KILN_PREPARE ? grid->frame.device : array->device;
+    array = array ? array : &absent;
     *data = kiln_grid_tensor(array->data, device, array->dtype, array->layout ? 2 : 4, array->shape);
     data->strides = array->strides;
     *layout = kiln_grid_tensor(array->layout, kiln_grid_host(), KILN_I64, 1, &array->layout_length);
@@ -327,6 +332,7 @@ typedef struct kiln_binding {
     int64_t strides[4], integer;
     double real;
     int32_t lo[3], hi[3], components;
+    int64_t reserved[6]; /* zero: host functions step through an array of these, so the size is fixed */
 } kiln_binding;
 
 /* Runs a body on the cells of one box. `real` is KILN_F32 or KILN_F64. */
@@ -380,7 +386,8 @@ static inline kiln_status kiln_parallel_for(const kiln_grid *grid, const kiln_lo
     for (uint32_t n = 0; n < count; n++) {
         const kiln_array *array = n < inputs ? with->inputs[n] : with->outputs[n - inputs];
         kiln_array_tensors(grid, array, &arrays[n], &layouts[n], &tables[n]);
-        memcpy(&corners[3 * n], array->box.lo, sizeof array->box.lo);
+        for (uint32_t axis = 0; axis < 3; axis++)
+            corners[3 * n + axis] = array ? array->box.lo[axis] : 0;
     }
     if (region.field)
         kiln_array_tensors(grid, region.field, &arrays[count], &layouts[count], &tables[count]);
@@ -483,9 +490,24 @@ static inline kiln_status kiln_parallel_for(const kiln_grid *grid, const kiln_lo
 /* ---- Globals ---- */
 
 /* In shared text: a variable on the device, zero at first, for all loops and functions that share the text.
+ * On the host it has external linkage, and the linker merges the copies of the files that include the text.
  */
-#define KILN_GLOBAL(type, name) static type name
-#define KILN_GLOBAL_ARRAY(type, name, count) static type name[count]
+#define KILN_GLOBAL(type, name) KILN_MERGED(name) type name = KILN_ZEROS
+#define KILN_GLOBAL_ARRAY(type, name, count) KILN_MERGED(name) type name[count] = KILN_ZEROS
+
+#ifdef _WIN32
+#define KILN_MERGED(name) __declspec(selectany)
+#else
+#define KILN_MERGED(name) KILN_PRAGMA(weak name)
+#define KILN_PRAGMA(text) _Pragma(#text)
+#endif
+/* clang-format off */
+#ifdef __cplusplus
+#define KILN_ZEROS {}
+#else
+#define KILN_ZEROS {0}
+#endif
+/* clang-format on */
 
 /* These copy all of a global after the grid's earlier loops, and wait. `shared` is as KILN_SHARE named it. */
 #define KILN_SET_GLOBAL(grid, shared, name, from, bytes)                                                     \
