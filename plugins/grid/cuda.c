@@ -18,7 +18,7 @@ enum { LEAD_TILES = 4096 };
 
 const kiln_tuning loop_tuning[] = {TILE_TUNING(64, 4, 2), {0}};
 const kiln_tuning reduce_tuning[] = {
-    TILE_TUNING(128, 8, 4),
+    TILE_TUNING(128, 8, 8),
     KILN_TUNING("blocks", 8192, "2048 4096 8192 16384 32768", "The most blocks, and so partial results"),
     {0}};
 

@@ -48,8 +48,13 @@ int main(int, char **argv) {
 def test_a_loop_in_cxx(kiln, posix):
     compiler = shutil.which("c++") or shutil.which("clang++") or pytest.skip("no C++ compiler")
     Path("cube.cpp").write_text(PROGRAM)
+    Path("other.cpp").write_text(
+        PROGRAM[: PROGRAM.index("KILN_LOOP")]
+    )  # its global must merge with the first
     strict = ["-std=c++11", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
-    subprocess.run([compiler, *strict, f"-I{INCLUDE}", "cube.cpp", "-o", "cube", "-ldl"], check=True)
+    subprocess.run(
+        [compiler, *strict, f"-I{INCLUDE}", "cube.cpp", "other.cpp", "-o", "cube", "-ldl"], check=True
+    )
     core, kiln.program = kiln.program.parent / "libkiln.so", Path("cube").resolve()
     assert kiln(core).stdout == str(55**2)
 

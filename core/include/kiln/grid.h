@@ -497,6 +497,8 @@ static inline kiln_status kiln_parallel_for(const kiln_grid *grid, const kiln_lo
 
 #ifdef _WIN32
 #define KILN_MERGED(name) __declspec(selectany)
+#elif defined(__cplusplus)
+#define KILN_MERGED(name) [[gnu::weak]]
 #else
 #define KILN_MERGED(name) KILN_PRAGMA(weak name)
 #define KILN_PRAGMA(text) _Pragma(#text)
