@@ -6,6 +6,7 @@ One case a kernel is compiled. With KILN_ALL_CASES=1 in the environment, every c
 import collections
 import os
 import re
+import shutil
 
 import pytest
 
@@ -27,11 +28,20 @@ def cases_that_cover(rows):
     return sorted({found[0] for found in cases.values()})
 
 
+def add_source_plugin(system):
+    """The loader of source plugins runs its own kernel only for a strided call, and has no op of its own."""
+    folder = shutil.copytree(ROOT / "examples/swiglu/kiln_swiglu", system.folder / "swiglu")
+    with (folder / "swiglu.plugin.ini").open("a") as manifest:
+        manifest.write("[case strided]\narguments = gate=f32[4,8]:order(1,0) up=f32[4,8] dout=f32[4,8]\n")
+    system.settings["plugins.path"] = system.path(folder)
+
+
 @pytest.mark.parametrize("kind, version, architecture", COMPILERS, ids=lambda x: getattr(x, "name", x))
 def test_every_kernel_compiles(tmp_path, kind, version, architecture):
     system = kind(tmp_path)
     command = ("compile", "--arch", architecture, "--jobs", JOBS)
     system.settings = {"libraries.driver": "none", "kiln.cache": "none"}
+    add_source_plugin(system)
 
     # The stand-in shows at once which kernels the plugins' cases reach.
     system.set(VIRTUAL_ENV=system.install_stand_in("nvrtc", version, "stand-in"))
@@ -48,6 +58,7 @@ def test_every_kernel_compiles(tmp_path, kind, version, architecture):
 
 def test_the_cases_reach_every_kernel_file_even_without_cublas(windows):
     windows.settings = {"kiln.cache": "none"}
+    add_source_plugin(windows)
     windows.set(VIRTUAL_ENV=windows.install_stand_in("nvrtc", "13.0", "stand-in"))
     reached = {row["kernel"] for row in windows.json("compile", "--arch", "sm_75,sm_90,sm_120")["kernels"]}
     for file in ROOT.glob("kernels/*/*.cu"):
