@@ -96,3 +96,17 @@ DEVICE float greatest_or_nan(float a, float b) {
     return a > b || a != a ? a : b;
 #endif
 }
+
+/* A load that also brings the rest of its 256 bytes into L2, from sm_80. */
+DEVICE uint4 load_with_neighbours(const uint4 *global) {
+#if __CUDA_ARCH__ >= 800
+    uint4 bits;
+    asm volatile("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(global)
+                 : "memory");
+    return bits;
+#else
+    return *global;
+#endif
+}

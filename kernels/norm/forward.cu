@@ -8,14 +8,25 @@
 typedef real<element<K_X>> number;
 typedef vector_of<K_RESIDUAL ? K_RESIDUAL : K_X> input;
 
+/* A small team asks for scraps of a row at a time, but memory is faster when asked for all at once. */
+template <typename T> DEVICE packed<T, K_VECTOR> load_of_row(const T *from) {
+    if constexpr (K_LANES < 16 && sizeof(T) * K_VECTOR == 16 && STEP_WIDTH * K_STEPS * sizeof(T) >= 256) {
+        packed_accesses<T, K_VECTOR> both;
+        both.pieces[0] = load_with_neighbours((const uint4 *)from);
+        return both.vector;
+    } else {
+        return load<K_VECTOR>(from);
+    }
+}
+
 struct operands {
     vector_of<K_X> x;
     vector_of<K_RESIDUAL> residual;
 
     DEVICE void read(const forward_arguments &a, uint32_t row, int64_t column) {
-        x = load<K_VECTOR>(at<K_X>(a.shape, a.x, row, column));
+        x = load_of_row(at<K_X>(a.shape, a.x, row, column));
         if constexpr (K_RESIDUAL != 0)
-            residual = load<K_VECTOR>(at<K_RESIDUAL>(a.shape, a.residual, row, column));
+            residual = load_of_row(at<K_RESIDUAL>(a.shape, a.residual, row, column));
     }
 
     DEVICE input sum() const {
@@ -29,11 +40,13 @@ struct operands {
     }
 };
 
-/* The block's first threads write for all its teams, since a few bytes from each warp cost up to 3%. */
+/* Writing less than a 32-byte sector from each warp costs up to 3%. So unless a warp has eight rows, the
+ * block's first threads write for all its teams. */
 DEVICE void save_statistics(const forward_arguments &a, number mean, number rstd) {
     if (!a.mean.data && !a.rstd.data)
         return;
-    if constexpr (K_TEAMS > 1) {
+    constexpr bool GATHERS = K_TEAMS > 1 && K_LANES > 4;
+    if constexpr (GATHERS) {
         __shared__ number means[K_TEAMS], rstds[K_TEAMS];
         if (my_lane() == 0) {
             means[my_team()] = mean;
@@ -43,8 +56,8 @@ DEVICE void save_statistics(const forward_arguments &a, number mean, number rstd
         mean = means[threadIdx.x % K_TEAMS];
         rstd = rstds[threadIdx.x % K_TEAMS];
     }
-    const uint32_t row = blockIdx.x * K_TEAMS + threadIdx.x;
-    if (threadIdx.x >= K_TEAMS || row >= a.shape.rows)
+    const uint32_t row = blockIdx.x * K_TEAMS + (GATHERS ? threadIdx.x : my_team());
+    if ((GATHERS ? threadIdx.x >= K_TEAMS : my_lane() != 0) || row >= a.shape.rows)
         return;
     if (a.mean.data)
         ((number *)a.mean.data)[row * a.mean.stride] = mean;
