@@ -3,6 +3,7 @@
 #include "device.h"
 #include "image.h"
 #include "link.h"
+#include "record.h"
 #include "route.h"
 #include "runtime.h"
 
@@ -26,10 +27,8 @@ static kiln_status start_runtime(kiln_runtime *runtime, const kiln_options *opti
     const bool is_ptx = starts_with(forced, "compute_");
     runtime->forced_target = (target){architecture_named(forced, is_ptx ? "compute_" : "sm_"), is_ptx};
     KILN_TRY(registry_load(runtime));
-    for (const setting *line = runtime->settings; line; line = line->next)
-        if (setting_is_for_op(line))
-            KILN_TRY(route_check_setting(runtime, line));
-    return KILN_OK;
+    KILN_TRY(route_check_settings(runtime));
+    return record_start(runtime);
 }
 
 static kiln_status open_runtime(const kiln_options *given, kiln_runtime **opened) {

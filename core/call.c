@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include "arguments.h"
+#include "record.h"
 #include "route.h"
 #include "runtime.h"
 
@@ -14,9 +15,13 @@ int32_t call_driver_version(const kiln_call *call) {
     return 0;
 }
 
+static bool error_names(const char *op) {
+    return starts_with(error_text(), op) && error_text()[strlen(op)] == ':';
+}
+
 kiln_status call_result(const kiln_call *call, kiln_status status) {
     const char *name = active(call)->op->schema.name;
-    if (status != KILN_OK && !(starts_with(error_text(), name) && error_text()[strlen(name)] == ':'))
+    if (status != KILN_OK && !error_names(name))
         error_set("%s: %s", name, error_text());
     return status;
 }
@@ -54,8 +59,11 @@ static const char *device_kind(const route *way) {
 
 static kiln_status none_accepts(const route *way, const char *const *reasons, int32_t count) {
     text message = TEXT_OF(2048);
-    for (int32_t i = 0; i < count; i++)
-        text_add(&message, "%s %s: %s", i ? ";" : ":", way->choices[i].provider->about.name, reasons[i]);
+    for (int32_t i = 0; i < count; i++) {
+        text_add(&message, "%s %s: ", i ? ";" : ":", way->choices[i].provider->about.name);
+        text_add_tuning(&message, &way->choices[i]);
+        text_add(&message, "%s", reasons[i]);
+    }
     return FAIL(KILN_UNSUPPORTED, "no %s provider takes this call%s", device_kind(way), message.start);
 }
 
@@ -83,29 +91,41 @@ static kiln_status choose(active_call *offered, const route *way, const choice *
                  : none_accepts(way, reasons, declined);
 }
 
-static kiln_status run(kiln_op *op, active_call *running) {
+/* A setting may ask for more than the device has, and only the compiler, the launch or the driver finds out.
+ */
+static kiln_status name_settings(const kiln_op *op, const choice *chosen, kiln_status status) {
+    const char *name = op->schema.name, *cause = error_text() + (error_names(name) ? strlen(name) + 1 : 0);
+    text tuning = TEXT_OF(2048);
+    text_add_tuning(&tuning, chosen);
+    return tuning.length ? FAIL(status, "%s%s", tuning.start, cause + strspn(cause, " ")) : status;
+}
+
+static kiln_status run(kiln_op *op, active_call *running, uint32_t errors) {
     const kiln_call *call = &running->call;
     const route *way;
     const choice *chosen;
-    KILN_TRY(route_find(op, call->frame->device.type, call->gpu ? call->gpu->architecture : 0, &way));
+    KILN_TRY(route_find(op, call->gpu, &way));
     kiln_status status = choose(running, way, &chosen);
-    if (status == KILN_OK && (call->gpu || !is_preparing(call)))
+    if (status == KILN_OK && (call->gpu || !is_preparing(call))) {
         status = chosen->provider->about.run(call);
+        if (status != KILN_OK && status != KILN_INVALID)
+            status = name_settings(op, chosen, error_explained(status, errors));
+    }
     return_loans(running);
     return status;
 }
 
-static kiln_status run_on_device(kiln_op *op, active_call *running) {
+static kiln_status run_on_device(kiln_op *op, active_call *running, uint32_t errors) {
     const kiln_frame *frame = running->call.frame;
     if (frame->device.type == KILN_CPU)
-        return run(op, running);
+        return run(op, running, errors);
     if (frame->device.type != KILN_CUDA)
         return FAIL(KILN_UNSUPPORTED, "Kiln runs on the CPU and on CUDA, not on DLPack device type %d",
                     frame->device.type);
     if (frame->architecture) {
         const kiln_gpu imagined = driver_imagine_gpu(op->runtime, frame->architecture);
         running->call.gpu = &imagined;
-        const kiln_status status = run(op, running);
+        const kiln_status status = run(op, running, errors);
         running->call.gpu = NULL;
         return status;
     }
@@ -113,7 +133,7 @@ static kiln_status run_on_device(kiln_op *op, active_call *running) {
     KILN_TRY(context_enter(op->runtime, frame->device, &entered));
     running->context = entered.context;
     running->call.gpu = &entered.context->gpu->properties;
-    const kiln_status status = run(op, running);
+    const kiln_status status = run(op, running, errors);
     context_leave(&entered);
     return status;
 }
@@ -146,14 +166,18 @@ static kiln_status complete_frame(kiln_frame *frame, const arguments *matched) {
     return frame->device.type ? KILN_OK : driver_default_device(matched->op->runtime, &frame->device);
 }
 
-static kiln_status check_and_run(kiln_op *op, arguments *matched, kiln_frame *frame, active_call *running) {
+static kiln_status check_and_run(kiln_op *op, arguments *matched, kiln_frame *frame, active_call *running,
+                                 uint32_t errors) {
     KILN_TRY(complete_frame(frame, matched));
     KILN_TRY(arguments_place(matched, frame->device, !(frame->flags & KILN_PREPARE)));
     kiln_status status = op->schema.check ? op->schema.check(&running->call) : KILN_OK;
     if (status == KILN_OK)
         status = arguments_check_described(matched, &running->call);
     return_loans(running);
-    return status == KILN_OK ? run_on_device(op, running) : status;
+    KILN_TRY(status);
+    if (op->runtime->recorder && !is_preparing(&running->call))
+        record_call(op, matched->values);
+    return run_on_device(op, running, errors);
 }
 
 kiln_status call_op(kiln_op *op, const kiln_value *args, int32_t count, const kiln_frame *given) {
@@ -166,7 +190,7 @@ kiln_status call_op(kiln_op *op, const kiln_value *args, int32_t count, const ki
     KILN_TRY(arguments_match(&matched, op, args, count, true));
     begin(&running, &matched, &frame);
     const uint32_t errors = error_count();
-    const kiln_status status = check_and_run(op, &matched, &frame, &running);
+    const kiln_status status = check_and_run(op, &matched, &frame, &running, errors);
     return status == KILN_OK ? status : call_result(&running.call, error_explained(status, errors));
 }
 

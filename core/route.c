@@ -1,6 +1,7 @@
 #include "route.h"
 
 #include "runtime.h"
+#include "tuned.h"
 
 static const provider *next_provider(const provider *from, const char *op) {
     while (from && strcmp(from->about.op, op) != 0)
@@ -78,7 +79,7 @@ static kiln_status check_absent_op(kiln_runtime *runtime, const setting *line) {
     for (const kiln_op *op = runtime->registry.ops; op; op = op->next)
         if (strncmp(op->schema.name, line->section, family) == 0)
             return FAIL(KILN_INVALID, "%s: unknown op \"%s\".%s", line->origin, line->section, hint.start);
-    if (line->layer != LAYER_SHIPPED)
+    if (line->layer != LAYER_SHIPPED && line->layer != LAYER_TUNED)
         tell(runtime, KILN_WARNING, "%s: [%s] is ignored, as no loaded plugin has that op.%s", line->origin,
              line->section, hint.start);
     return KILN_OK;
@@ -88,6 +89,23 @@ kiln_status route_check_setting(kiln_runtime *runtime, const setting *line) {
     if (!registry_op_named(&runtime->registry, line->section))
         return check_absent_op(runtime, line);
     return chooses_provider(line) ? check_provider(runtime, line) : check_tuning(runtime, line);
+}
+
+/* What `kiln tune` chose may have gone with a plugin or a release, which must not stop the host. */
+kiln_status route_check_settings(kiln_runtime *runtime) {
+    for (setting **at = &runtime->settings; *at;) {
+        const setting *line = *at;
+        const kiln_status status = setting_is_for_op(line) ? route_check_setting(runtime, line) : KILN_OK;
+        if (status == KILN_OK) {
+            at = &(*at)->next;
+        } else if (line->layer == LAYER_TUNED) {
+            tell(runtime, KILN_WARNING, "ignored until `kiln tune` runs again: %s", error_text());
+            *at = line->next;
+        } else {
+            return status;
+        }
+    }
+    return KILN_OK;
 }
 
 bool route_replaces(const kiln_runtime *runtime, const setting *later, const setting *earlier) {
@@ -101,38 +119,54 @@ void route_forget(kiln_runtime *runtime) {
         os_publish(&op->routes, NULL);
 }
 
-static bool applies(const setting *line, const kiln_op *op, int32_t architecture) {
-    return strcmp(line->section, op->schema.name) == 0 &&
-           (!line->architecture || line->architecture == architecture);
+static bool is_for_model(const setting *line, const route *way) {
+    text model = TEXT_OF(256);
+    text_add_tuned_name(&model, way->gpu_name);
+    return strcmp(line->model, model.start) == 0;
 }
 
-static choice tuned(const kiln_op *op, const provider *of, int32_t architecture) {
+static bool applies(const setting *line, const kiln_op *op, const route *way) {
+    return strcmp(line->section, op->schema.name) == 0 &&
+           (!line->architecture || line->architecture == way->architecture) &&
+           (!line->model || is_for_model(line, way));
+}
+
+static choice tuned(const kiln_op *op, const provider *of, const route *way) {
     choice result = {.provider = of};
-    const setting *winners[KILN_MAX_TUNING] = {0};
     for (int32_t i = 0; i < of->tuning_count; i++)
         result.tuning[i] = of->tuning[i].fallback;
     for (const setting *line = op->runtime->settings; line; line = line->next) {
-        const kiln_tuning *key = applies(line, op, architecture) ? key_in(line, of) : NULL;
+        const kiln_tuning *key = applies(line, op, way) ? key_in(line, of) : NULL;
         int64_t value;
-        if (value_in(line, key, &value) && setting_overrides(line, winners[key - of->tuning])) {
-            winners[key - of->tuning] = line;
+        if (value_in(line, key, &value) && setting_overrides(line, result.lines[key - of->tuning])) {
+            result.lines[key - of->tuning] = line;
             result.tuning[key - of->tuning] = (int32_t)value;
         }
     }
     return result;
 }
 
+void text_add_tuning(text *to, const choice *chosen) {
+    const size_t start = to->length;
+    for (int32_t i = 0; i < chosen->provider->tuning_count; i++)
+        if (chosen->tuning[i] != chosen->provider->tuning[i].fallback)
+            text_add(to, "%s %s = %s (%s)", to->length > start ? "," : "with", chosen->lines[i]->key,
+                     chosen->lines[i]->value, chosen->lines[i]->origin);
+    if (to->length > start)
+        text_add(to, ": ");
+}
+
 /* For an op whose plugin came after its lines were read. */
-static kiln_status check_lines(const kiln_op *op, int32_t architecture) {
+static kiln_status check_lines(const kiln_op *op, const route *way) {
     for (const setting *line = op->runtime->settings; line; line = line->next)
-        if (applies(line, op, architecture))
+        if (line->layer != LAYER_TUNED && applies(line, op, way))
             KILN_TRY(route_check_setting(op->runtime, line));
     return KILN_OK;
 }
 
 static void bind_provider(const kiln_op *op, route *made) {
     for (const setting *line = op->runtime->settings; line; line = line->next) {
-        if (!applies(line, op, made->architecture) || !chooses_provider(line))
+        if (!applies(line, op, made) || !chooses_provider(line))
             continue;
         const provider *named = provider_in(op->runtime, line);
         if ((named && named->about.device_type != made->device_type) ||
@@ -146,37 +180,51 @@ static void bind_provider(const kiln_op *op, route *made) {
     }
 }
 
-static kiln_status make_route(kiln_op *op, int32_t device_type, int32_t architecture, const route **found) {
+/* `kiln tune` saw only some calls, so its provider is asked first, and is free to decline. */
+static void prefer_bound(route *made) {
+    const choice preferred = *made->bound;
+    memmove(made->choices + 1, made->choices, (size_t)(made->bound - made->choices) * sizeof preferred);
+    made->choices[0] = preferred;
+    made->bound = NULL;
+}
+
+static kiln_status make_route(kiln_op *op, const kiln_gpu *on, const route **found) {
+    const route wanted = {.device_type = on ? KILN_CUDA : KILN_CPU,
+                          .architecture = on ? on->architecture : 0,
+                          .gpu_name = on ? on->name : NULL};
     size_t most = 0;
-    KILN_TRY(check_lines(op, architecture));
+    KILN_TRY(check_lines(op, &wanted));
     FOR_EACH_PROVIDER (each, op->runtime, op->schema.name)
         most++;
     route *made = arena_take(&op->runtime->memory, sizeof *made + most * sizeof(choice));
     if (!made)
         return OUT_OF_MEMORY();
+    *made = wanted;
     made->next = os_observe(&op->routes);
-    made->device_type = device_type;
-    made->architecture = architecture;
     FOR_EACH_PROVIDER (each, op->runtime, op->schema.name) {
-        if (each->about.device_type != device_type)
+        if (each->about.device_type != made->device_type)
             continue;
         int32_t at = made->count++;
         for (; at > 0 && made->choices[at - 1].provider->about.priority < each->about.priority; at--)
             made->choices[at] = made->choices[at - 1];
-        made->choices[at] = tuned(op, each, architecture);
+        made->choices[at] = tuned(op, each, made);
     }
     bind_provider(op, made);
+    if (made->bound && made->binding->layer == LAYER_TUNED)
+        prefer_bound(made);
     os_publish(&op->routes, made);
     *found = made;
     return KILN_OK;
 }
 
-kiln_status route_find(kiln_op *op, int32_t device_type, int32_t architecture, const route **found) {
+kiln_status route_find(kiln_op *op, const kiln_gpu *on, const route **found) {
+    const int32_t architecture = on ? on->architecture : 0;
+    const char *gpu_name = on ? on->name : NULL;
     for (*found = os_observe(&op->routes); *found; *found = (*found)->next)
-        if ((*found)->device_type == device_type && (*found)->architecture == architecture)
+        if ((*found)->gpu_name == gpu_name && (*found)->architecture == architecture)
             return KILN_OK;
     os_lock(&op->runtime->lock);
-    const kiln_status status = make_route(op, device_type, architecture, found);
+    const kiln_status status = make_route(op, on, found);
     os_unlock(&op->runtime->lock);
     return status;
 }

@@ -15,7 +15,8 @@ struct kiln_runtime {
     arena memory;
     void (*message)(void *user, int32_t level, const char *text);
     void *listener;
-    target forced_target; /* [kiln] target; all zeros for auto */
+    target forced_target;      /* [kiln] target; all zeros for auto */
+    struct recorder *recorder; /* NULL without [kiln] record */
 
     os_mutex lock; /* guards the next two, and the making of routes */
     setting *settings;

@@ -2,6 +2,7 @@
 #include "ini_file.h"
 #include "route.h"
 #include "runtime.h"
+#include "tuned.h"
 
 int32_t architecture_named(const char *name, const char *prefix) {
     int64_t number;
@@ -51,6 +52,7 @@ static const known_key known_keys[] = {
     {"kiln", "cache_size", "512", 0, is_size, "a number of megabytes, up to 1000000"},
     {"kiln", "target", "auto", ONLY_AT_OPEN, is_target, "auto, sm_NN or compute_NN"},
     {"kiln", "shared_memory", "0", ONLY_AT_OPEN, is_size, "a number of kilobytes, or 0 for no cap"},
+    {"kiln", "record", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"plugins", "path", .flags = REPEATS | ONLY_AT_OPEN},
     {"libraries", "driver", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"libraries", "nvrtc", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
@@ -165,11 +167,15 @@ static kiln_status make_line(kiln_runtime *runtime, layer from, const ini_line *
     return source->value ? parse_value(runtime, source, value, line) : KILN_OK;
 }
 
-static void append(kiln_runtime *runtime, setting *line) {
+static setting **end_of_settings(kiln_runtime *runtime) {
     setting **end = &runtime->settings;
     while (*end)
         end = &(*end)->next;
-    *end = line;
+    return end;
+}
+
+static void append(kiln_runtime *runtime, setting *line) {
+    *end_of_settings(runtime) = line;
 }
 
 /* ---- Loading ---- */
@@ -180,6 +186,7 @@ typedef struct loader {
     kiln_runtime *runtime;
     layer layer;
     int32_t lines;
+    const char *model;
 } loader;
 
 static kiln_status add_line(void *user, const ini_line *source) {
@@ -190,6 +197,9 @@ static kiln_status add_line(void *user, const ini_line *source) {
     if (++into->lines > MOST_LINES)
         return FAIL(KILN_INVALID, "%s: there may be at most %d settings", source->origin, MOST_LINES);
     KILN_TRY(make_line(into->runtime, into->layer, source, &line));
+    line->model = into->model;
+    if (line->model && !setting_is_for_op(line))
+        return FAIL(KILN_INVALID, "%s: only ops have sections in a file of `kiln tune`", line->origin);
     if (line->value)
         append(into->runtime, line);
     return KILN_OK;
@@ -202,6 +212,21 @@ static kiln_status add_file(loader *into, layer from, const char *file, bool is_
     text why = TEXT_OF(MESSAGE_BYTES);
     const kiln_status status = ini_file_read(file, add_line, into, &why);
     return why.length ? FAIL(status, "%s", why.start) : status;
+}
+
+/* Opening must not start the driver, so every model's file is read, and each call takes the lines of its own
+ * GPU. Nobody typed these files, so a damaged one is only a warning. */
+static void add_tuned_file(void *user, const char *name) {
+    kiln_runtime *runtime = user;
+    if (!ends_with(name, ".ini"))
+        return;
+    loader into = {.runtime = runtime, .model = arena_copy(&runtime->memory, name)};
+    setting **end = end_of_settings(runtime);
+    if (into.model ? add_file(&into, LAYER_TUNED, path_join(tuned_folder().text, name).text, false)
+                   : OUT_OF_MEMORY()) {
+        *end = NULL;
+        tell(runtime, KILN_WARNING, "%s. The file is ignored; run `kiln tune` again", error_text());
+    }
 }
 
 static kiln_status add_defaults(loader *into, const char *home) {
@@ -221,10 +246,12 @@ kiln_status settings_load(kiln_runtime *runtime, const kiln_options *options) {
     const bool uses_environment = !(options->flags & KILN_ISOLATED);
     const path home = path_parent(os_library_path((os_function)settings_load).text);
     const path cache = os_environment("KILN_CACHE");
-    loader into = {runtime, LAYER_DEFAULT, 0};
+    loader into = {.runtime = runtime, .layer = LAYER_DEFAULT};
     KILN_TRY(add_defaults(&into, home.text));
     KILN_TRY(add_file(&into, LAYER_SHIPPED, path_join(home.text, "tuning.ini").text, false));
     if (uses_environment) {
+        if (tuned_folder().text[0])
+            os_list(tuned_folder().text, add_tuned_file, runtime);
         KILN_TRY(add_file(&into, LAYER_USER,
                           path_join(os_config_home().text, "kiln" OS_SEPARATOR "kiln.ini").text, false));
         const kiln_status status =
@@ -299,13 +326,19 @@ int64_t settings_number(kiln_runtime *runtime, const char *key) {
     return number;
 }
 
+/* "KEY" also covers "PROVIDER.KEY". */
+static bool covers_key(const setting *later, const setting *earlier) {
+    const char *dot = strrchr(earlier->key, '.');
+    return strcmp(later->key, earlier->key) == 0 || (dot && strcmp(later->key, dot + 1) == 0);
+}
+
 static bool is_in_effect(const kiln_runtime *runtime, const setting *line) {
     const known_key *known = known_key_of(line);
     for (const setting *later = line->next; later && !(known && known->flags & REPEATS);
          later = later->next) {
         const bool covers = (later->architecture == line->architecture || !later->architecture) &&
-                            setting_overrides(later, line);
-        if (covers && strcmp(later->section, line->section) == 0 && strcmp(later->key, line->key) == 0 &&
+                            (!later->model || later->model == line->model) && setting_overrides(later, line);
+        if (covers && strcmp(later->section, line->section) == 0 && covers_key(later, line) &&
             route_replaces(runtime, later, line))
             return false;
     }
@@ -319,8 +352,9 @@ kiln_status settings_report(kiln_runtime *runtime, kiln_row_fn row, void *user) 
         if (line->architecture)
             text_add(&section, " @ sm_%d", line->architecture);
         if (is_in_effect(runtime, line))
-            SEND_ROW(row, user, {"section", kiln_string(section.start)}, {"key", kiln_string(line->key)},
-                     {"value", kiln_string(line->value)}, {"origin", kiln_string(line->origin)});
+            SEND_ROW(row, user, {"tuned", kiln_string(line->model)}, {"section", kiln_string(section.start)},
+                     {"key", kiln_string(line->key)}, {"value", kiln_string(line->value)},
+                     {"origin", kiln_string(line->origin)});
     }
     return KILN_OK;
 }

@@ -8,6 +8,7 @@
 typedef enum layer {
     LAYER_DEFAULT,
     LAYER_SHIPPED,
+    LAYER_TUNED,
     LAYER_USER,
     LAYER_ENVIRONMENT,
     LAYER_FILE,
@@ -21,6 +22,7 @@ typedef struct setting {
     layer layer;
     int32_t architecture; /* 0 for all */
     const char *section, *key, *value;
+    const char *model;  /* in LAYER_TUNED, the name of its file; otherwise NULL */
     const char *origin; /* such as "kiln.ini:7" */
 } setting;
 

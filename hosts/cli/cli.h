@@ -52,6 +52,8 @@ typedef struct command {
 /* False if they ask for help. */
 bool parse_options(const command *chosen, int count, char **arguments, options *given);
 void print_options(const command *chosen);
+/* Whether `name` is one of the words of `names`. */
+bool has_word(const char *names, const char *name);
 
 /* ---- session.c ---- */
 
@@ -99,6 +101,7 @@ int run_op(const options *given);
 int run_selftest(const options *given);
 int run_compile(const options *given);
 int run_bench(const options *given);
+int run_tune(const options *given);
 int run_cache(const options *given);
 int run_new(const options *given);
 int run_link(const options *given);

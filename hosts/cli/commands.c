@@ -22,6 +22,8 @@ static const command commands[] = {
      "arch fail-on-spill case cases jobs verbose", FILTERS, run_compile},
     {"bench", "[FILTER]...", "Time the benchmark cases, as a share of the copy limit",
      "sweep case cases jobs", FILTERS, run_bench},
+    {"tune", "[FILTER]...", "Find the fastest providers and tuning values for this GPU, and keep them",
+     "case cases tolerance jobs verbose", FILTERS, run_tune},
     {"new", "NAME", "Write a working plugin into a new folder", "source",
      "By default it is a compiled plugin, with a copy of Kiln's headers.", run_new},
     {"link", "FILE... -o OUT", "Link device code into a cubin or PTX; needs no GPU",

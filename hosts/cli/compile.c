@@ -12,6 +12,8 @@ typedef struct task {
 
 typedef struct compilation {
     engine kiln;
+    kiln_device device;
+    bool is_for_this_gpu; /* and so with what `kiln tune` chose for it */
     task *tasks;
     int32_t count;
 } compilation;
@@ -53,10 +55,12 @@ static architectures architectures_of(engine kiln, strings names) {
 static void compile_one(void *user, int32_t index) {
     const compilation *all = user;
     task *mine = &all->tasks[index];
-    const kiln_frame frame = {.architecture = mine->architecture, .trace = table_add, .tracer = &mine->trace};
+    const kiln_frame frame = {.architecture = all->is_for_this_gpu ? 0 : mine->architecture,
+                              .trace = table_add,
+                              .tracer = &mine->trace};
     text why = TEXT_OF(16384);
     if (has_provider(all->kiln, mine->subject->op, KILN_CUDA))
-        mine->status = prepare_case(all->kiln, mine->subject, (kiln_device){KILN_CUDA, 0}, &frame, &why);
+        mine->status = prepare_case(all->kiln, mine->subject, all->device, &frame, &why);
     mine->why = formatted("%s", why.start);
     progress_step();
 }
@@ -211,6 +215,8 @@ int run_compile(const options *given) {
     compilation all = {.kiln = open_session(given)};
     const architectures targets = architectures_of(all.kiln, given->architectures);
     const selection chosen = select_cases(all.kiln, given, SMALL_CASES | BENCHMARK_CASES);
+    all.is_for_this_gpu = !given->architectures.count;
+    all.device = all.is_for_this_gpu ? default_device(all.kiln) : (kiln_device){KILN_CUDA, 0};
     all.count = chosen.count * targets.count;
     all.tasks = lasting((size_t)all.count, sizeof(task));
     for (int32_t i = 0; i < all.count; i++)

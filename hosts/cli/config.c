@@ -13,8 +13,11 @@ static void print_section(table settings, bool shows_origin) {
     for (int32_t i = 0; i < settings.count; i++) {
         const row setting = settings.rows[i];
         const char *value = on_one_line(string_of(setting, "value"));
-        const char *line = formatted("%s =%s%s", string_of(setting, "key"), value[0] ? " " : "", value);
-        if (shows_origin)
+        /* Such a line is for one model of GPU, which a copy of this text could not say. */
+        const bool is_tuned = string_of(setting, "tuned")[0] != '\0';
+        const char *line = formatted("%s%s =%s%s", is_tuned ? ";" : "", string_of(setting, "key"),
+                                     value[0] ? " " : "", value);
+        if (shows_origin || is_tuned)
             printf("%-32s ; %s\n", line, on_one_line(string_of(setting, "origin")));
         else
             printf("%s\n", line);

@@ -44,7 +44,7 @@ static const option all_options[] = {
     {"device", "DEVICE", STRING, AT(device), "auto, cpu or cuda:N"},
     {"json", "", FLAG, AT(json), "Print the report as JSON"}};
 
-static bool lists(const char *names, const char *name) {
+bool has_word(const char *names, const char *name) {
     for (word each; next_word(&names, &each);)
         if (word_is(each, name))
             return true;
@@ -52,7 +52,7 @@ static bool lists(const char *names, const char *name) {
 }
 
 static bool takes(const command *chosen, const option *candidate) {
-    return lists(COMMON_OPTIONS, candidate->name) || lists(chosen->options, candidate->name);
+    return has_word(COMMON_OPTIONS, candidate->name) || has_word(chosen->options, candidate->name);
 }
 
 void print_options(const command *chosen) {
