@@ -18,6 +18,8 @@ COMPILERS = [
     (Windows, "12.8", "sm_120"),
     (Windows, "13.0", "sm_120"),
 ]
+# A case cannot hold a grid's layout, so a C test compiles that kernel.
+WITHOUT_A_CASE = {"grid_exchange": "grid_fields/boxes_of_any_sizes_take_one_launch"}
 
 
 def cases_that_cover(rows):
@@ -55,6 +57,9 @@ def test_every_kernel_compiles(tmp_path, kind, version, architecture):
     assert {row["kernel"] for row in compiled} == {row["kernel"] for row in wanted}
     assert all(row["target"] == architecture and row["registers"] > 0 for row in compiled)
 
+    tests = system.build / "tests" / system.program.name.replace("kiln", "kiln-tests")
+    assert f"{len(WITHOUT_A_CASE)} passed, 0 failed, 0 skipped" in system.run(tests, *WITHOUT_A_CASE.values())
+
 
 def test_the_cases_reach_every_kernel_file_even_without_cublas(windows):
     windows.settings = {"kiln.cache": "none"}
@@ -63,4 +68,4 @@ def test_the_cases_reach_every_kernel_file_even_without_cublas(windows):
     reached = {row["kernel"] for row in windows.json("compile", "--arch", "sm_75,sm_90,sm_120")["kernels"]}
     for file in ROOT.glob("kernels/*/*.cu"):
         names = {f"{file.parent.name}_{file.stem}", *re.findall(r"\w+", file.read_text())}
-        assert names & reached, file
+        assert names & {*reached, *WITHOUT_A_CASE}, file
