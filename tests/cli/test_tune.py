@@ -1,6 +1,8 @@
 """`kiln tune`, and the layer of settings that it writes."""
 
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -78,6 +80,17 @@ def test_bad_settings_go_when_nothing_beats_the_defaults(tunable):
     (FOLDER / "cpu.ini").write_text("[tunable.fill]\ntunable.usual.tile = 2\n")
     assert "nothing beats the defaults" in tunable("tune", "--case", "tunable.fill count=9", *ON_CPU).stdout
     assert lines("cpu.ini") == []
+
+
+@pytest.mark.usefixtures("posix")
+def test_an_interruption_leaves_the_file_as_it_was(tunable):
+    (FOLDER / "cpu.ini").write_text(text := "[tunable.fill]\ntunable.usual.tile = 2\n")
+    command = [tunable.program, "tune", *["--case=tunable.fill count=1"] * 1000, *ON_CPU, *tunable.options]
+    with subprocess.Popen(command, env=tunable.environment, stdout=subprocess.PIPE) as running:
+        assert running.stdout.readline().startswith(b"Tuning ")
+        running.terminate()
+    assert running.returncode == -signal.SIGTERM
+    assert [each.read_text() for each in FOLDER.iterdir()] == [text]
 
 
 def test_an_op_whose_defaults_fail_keeps_its_section(tunable):
