@@ -274,6 +274,8 @@ static kiln_status describe_plugin(const manifest *read, const char *name, const
         ops[--at] = (kiln_schema)KILN_SCHEMA(op->name, op->doc, op->params, NULL, describe_output, op);
         providers[at] = (kiln_provider)KILN_PROVIDER(op->name, provider_name(line, op->name), KILN_CUDA,
                                                      run_kernel, op->tuning, .user = op);
+        if (!providers[at].name)
+            return OUT_OF_MEMORY(line);
     }
     at = read->case_count;
     for (const source_case *each = read->cases; each; each = each->next)

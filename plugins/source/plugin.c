@@ -9,6 +9,8 @@ typedef struct found_path {
 } found_path;
 
 typedef struct search {
+    const kiln_host *host;
+    kiln_runtime *runtime;
     arena memory;
     const char *folder; /* that is being listed */
     int32_t depth;
@@ -36,6 +38,19 @@ static void note_folder(void *user, const kiln_field *fields, int32_t count) {
         insert(folders, end, kiln_field_named(fields, count, "value").as.string);
 }
 
+static void note_manifest(void *user, const char *name);
+
+/* What is no folder is passed over. The core warns of a plugin folder that does not exist. */
+static void search_folder(search *manifests, const char *folder) {
+    os_file_info info;
+    text warning = TEXT_OF(PATH_BYTES + 512);
+    manifests->folder = folder;
+    if (!os_file_info_of(folder, &info) || !info.is_folder || os_list(folder, note_manifest, manifests))
+        return;
+    text_add(&warning, "cannot look for source plugins in %s: %s", folder, os_error().text);
+    manifests->host->message(manifests->runtime, KILN_WARNING, warning.start);
+}
+
 /* They are kept sorted, so that they load in the same order everywhere. */
 static void note_manifest(void *user, const char *name) {
     search *manifests = user;
@@ -51,9 +66,8 @@ static void note_manifest(void *user, const char *name) {
             before = &(*before)->next;
         insert(manifests, before, file.text);
     } else if (!manifests->depth) {
-        manifests->folder = file.text;
         manifests->depth++;
-        os_list(file.text, note_manifest, manifests);
+        search_folder(manifests, file.text);
         manifests->depth--;
         manifests->folder = folder;
     }
@@ -70,14 +84,13 @@ static void load(const kiln_host *host, kiln_runtime *runtime, const char *file,
 /* Once a plugin has been added, this must succeed: the descriptors lie in its state. */
 static kiln_status start(const kiln_host *host, kiln_runtime *runtime, void **state) {
     arena *memory = *state = calloc(1, sizeof *memory);
-    search all = {0};
+    search all = {.host = host, .runtime = runtime};
     if (!memory)
         return host->fail(NULL, KILN_FAILED, "out of memory");
     host->api->report(runtime, "settings", note_folder, &all);
     for (const found_path *folder = all.found; folder; folder = folder->next) {
-        all.folder = folder->text;
         all.found = NULL;
-        os_list(folder->text, note_manifest, &all); /* the core warns of a folder that cannot be read */
+        search_folder(&all, folder->text);
         for (const found_path *each = all.found; each; each = each->next)
             load(host, runtime, each->text, memory);
     }
