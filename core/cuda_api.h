@@ -18,6 +18,7 @@ typedef struct CUmemPoolHandle_st *cu_pool;
 /* Our name, the Toolkit's name, and the value. */
 #define CUDA_CONSTANTS(X)                                                                                    \
     X(CUDA_OK, CUDA_SUCCESS, 0)                                                                              \
+    X(CUDA_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED, 3)                                                   \
     X(CUDA_NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                                                             \
     X(CUDA_NOT_FOUND, CUDA_ERROR_NOT_FOUND, 500)                                                             \
     X(GPU_MULTIPROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                     \

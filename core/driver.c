@@ -19,6 +19,9 @@ void driver_explain(const driver *cuda, const char *function, cu_result result) 
     cuda->api.cuGetErrorString(result, &meaning);
     error_set("%s failed: %s (%s, %u)", function, meaning ? meaning : "unknown error",
               name ? name : "CUDA error", result);
+    /* The parent may have started CUDA through another library, before this runtime knew of it. */
+    if (result == CUDA_NOT_INITIALIZED)
+        error_set("%s. If this process was forked after CUDA started, start it afresh (spawn)", error_text());
 }
 
 cu_enum driver_begin_setup(const driver *cuda) {
