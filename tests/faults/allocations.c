@@ -1,0 +1,135 @@
+/* Each allocation fails in turn. The work then succeeds, or says that memory ran out; and it works again
+ * after. AddressSanitizer watches for leaks and for misuse. */
+#include "faults.h"
+
+typedef kiln_status (*task)(host *user, const void *detail, text *why);
+
+static void ensure_blames_memory(const host *user, kiln_status status, const text *why) {
+    ENSURE(!user->warnings || strstr(user->warning, "memory"), user->warning);
+    ENSURE(status == KILN_OK || user->warnings || strstr(why->start, "memory"), why->start);
+}
+
+static int64_t fail_while_opening(void) {
+    for (int64_t number = 1;; number++) {
+        text why = TEXT_OF(4096);
+        host user;
+        kiln_op *op;
+        fail_allocation(number);
+        kiln_status status = host_open(&user, NULL);
+        fail_allocation(0);
+        if (status == KILN_OK)
+            status = api->find_op(user.kiln.runtime, "my_plugin.forward", &op);
+        if (relay(user.kiln, status, &why) == KILN_OK)
+            status = convolve(user.kiln, &why);
+        ensure_blames_memory(&user, status, &why);
+        host_close(&user);
+        if (!has_allocation_failed())
+            return number - 1;
+    }
+}
+
+/* Each try has a new runtime, and a cache that is cold or warm. */
+static int64_t fail_during(task work, const void *detail, bool is_cold) {
+    for (int64_t number = 1;; number++) {
+        text why = TEXT_OF(4096);
+        host user;
+        ENSURE_OK(host_open(&user, "cache"));
+        if (is_cold)
+            ENSURE_OK(api->clear_cache(user.kiln.runtime));
+        fail_allocation(number);
+        const kiln_status status = work(&user, detail, &why);
+        fail_allocation(0);
+        ensure_blames_memory(&user, status, &why);
+        ENSURE(work(&user, detail, &why) == KILN_OK, why.start);
+        host_close(&user);
+        ENSURE(!driver->objects && !driver->retained && !driver->pushed, "the driver's objects leak");
+        if (!has_allocation_failed())
+            return number - 1;
+    }
+}
+
+static kiln_status call_on_gpu(host *user, const void *call, text *why) {
+    return run_text(user->kiln, FAKE_GPU, call, why);
+}
+
+static kiln_status call_on_cpu(host *user, const void *unused, text *why) {
+    (void)unused;
+    return convolve(user->kiln, why);
+}
+
+static kiln_status administer(host *user, const void *unused, text *why) {
+    static const char *const topics[] = {"settings", "devices", "libraries", "cache"};
+    kiln_runtime *runtime = user->kiln.runtime;
+    (void)unused;
+    KILN_TRY(relay(user->kiln, api->configure(runtime, "conv1d.forward", "provider", "conv1d.cpu"), why));
+    for (int32_t i = 0; i < COUNT_OF(topics); i++)
+        KILN_TRY(relay(user->kiln, api->report(runtime, topics[i], ignore_row, NULL), why));
+    KILN_TRY(relay(user->kiln, api->clear_cache(runtime), why));
+    return KILN_OK;
+}
+
+void failing_allocations(void) {
+    static const char *const calls[] = {"conv1d.backward x=f32[4,8,16] weight=f32[8,4] dout=f32[4,8,16]",
+                                        "my_plugin.forward x=f32[9]"};
+    host first;
+    load_core();
+    /* This runtime keeps the libraries loaded: the loader ends a process that it cannot give thread-local
+     * memory. */
+    ENSURE_OK(host_open(&first, NULL));
+    ENSURE(fail_while_opening() > 100, "the allocator is not ours");
+    ENSURE(fail_during(call_on_cpu, NULL, false) > 0, "");
+    for (int32_t i = 0; i < COUNT_OF(calls); i++) {
+        ENSURE(fail_during(call_on_gpu, calls[i], true) > 0, "");
+        ENSURE(fail_during(call_on_gpu, calls[i], false) > 0, "");
+    }
+    ENSURE(fail_during(administer, NULL, false) > 0, "");
+    host_close(&first);
+}
+
+/* These tries share a runtime, so what one of them makes is there for the next. */
+static int64_t fail_in_call(host *user, const instance *placed) {
+    for (int64_t number = 1;; number++) {
+        text why = TEXT_OF(4096);
+        user->warnings = 0;
+        fail_allocation(number);
+        const kiln_status status = instance_call(placed, NULL, &why);
+        fail_allocation(0);
+        if (!has_allocation_failed()) {
+            /* Some ops need cuBLAS, or a function of the host. */
+            ENSURE(status != KILN_FAILED, why.start);
+            return number - 1;
+        }
+        if (status == KILN_OK || status == KILN_FAILED)
+            ensure_blames_memory(user, status, &why);
+    }
+}
+
+static int64_t fail_in_case(host *user, const kiln_case *subject, kiln_device device) {
+    text why = TEXT_OF(4096);
+    sample call;
+    instance placed;
+    ENSURE(sample_of_case(&call, user->kiln, subject, &why) == KILN_OK, why.start);
+    ENSURE(instance_open(&placed, &call, device, FOR_RESULTS, &why) == KILN_OK, why.start);
+    const int64_t failures = fail_in_call(user, &placed);
+    instance_close(&placed);
+    sample_close(&call);
+    return failures;
+}
+
+void failing_allocations_in_ops(void) {
+    const char *done = "";
+    const kiln_case *each;
+    int64_t failures = 0;
+    host user;
+    load_core();
+    ENSURE_OK(host_open(&user, NULL));
+    launch_all_variants(user.kiln);
+    for (int32_t i = 0; (each = api->case_at(user.kiln.runtime, i)) != NULL; i++) {
+        if (each->flags & KILN_BENCHMARK || strcmp(each->op, done) == 0)
+            continue;
+        failures += fail_in_case(&user, each, CPU_DEVICE) + fail_in_case(&user, each, FAKE_GPU);
+        done = each->op;
+    }
+    host_close(&user);
+    ENSURE(failures > 50 && !driver->objects, "");
+}

@@ -1,0 +1,102 @@
+# Faults, fuzzing, the guard of the ABI, and the op reference. docs/testing.md describes them.
+
+FAULTS := build/faults
+FAULT_FLAGS := -std=c11 -O1 -g -pthread -Wall -Wextra -Werror -Icore/include -Isupport -Ihosts/cases
+ADDRESS := -fsanitize=address,undefined -fno-sanitize-recover=all
+SCENARIOS := $(addprefix fault-,allocations allocations-in-ops reloads processes full-disk fork)
+FUZZERS := config manifest npy cache
+FUZZ_RUNS ?= 10000
+FUZZ_SEED ?= 1
+
+.PHONY: test-faults fault-builds $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi op-reference check-op-reference
+
+test-faults: fault-builds
+	@$(MAKE) --no-print-directory -j$(JOBS) $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi check-op-reference
+
+# One after another, since they share generated sources. Most scenarios open many runtimes, so they get
+# a slim one, with two plugins.
+fault-builds:
+	@tools/need clang:clang
+	@tools/need "$$(clang -print-resource-dir)/lib/linux/libclang_rt.fuzzer-x86_64.a:libclang-rt-dev"
+	@$(MAKE) --no-print-directory -j1 all sanitized
+	@$(call build,threads,--sanitize=thread,core cases plugin-conv1d plugin-source)
+	@install -D -t $(FAULTS)/slim build/sanitized/libkiln.so
+	@install -D -t $(FAULTS)/slim/plugins $(addprefix build/sanitized/plugins/,conv1d.so source.so)
+	@mkdir -p $(FAULTS)/fakes && cd $(FAULTS)/fakes && cp ../../linux/tests/fixtures/fake_*.so . && \
+	    ln -sf fake_nvrtc.so libnvrtc-builtins.so.13.0
+
+# ---- Scenarios ----
+
+HOST_SOURCES := $(filter-out %/allocator.c,$(wildcard tests/faults/*.c))
+host_inputs = $(wildcard tests/faults/*.[ch] tests/fixtures/*.h) build/work/$(1)/libcases.a build/work/$(1)/libsupport.a
+
+$(FAULTS)/address: $(call host_inputs,sanitized)
+	@mkdir -p $(@D)
+	@$(CC) $(FAULT_FLAGS) -O2 -DREPLACE_ALLOCATOR -c tests/faults/allocator.c -o $@.o
+	@$(CC) $(FAULT_FLAGS) $(ADDRESS) $(HOST_SOURCES) $@.o $(filter %.a,$^) -ldl -lm -o $@
+
+$(FAULTS)/thread: $(call host_inputs,threads)
+	@mkdir -p $(@D)
+	@$(CC) $(FAULT_FLAGS) -fsanitize=thread $(filter %.c %.a,$^) -ldl -lm -o $@
+
+# $(call scenario,COMMAND,BUILD)
+scenario = rm -rf $(FAULTS)/$@ && mkdir $(FAULTS)/$@ && \
+    $(1) $(@:fault-%=%) build/$(2) $(FAULTS)/fakes $(FAULTS)/$@
+
+$(SCENARIOS): $(FAULTS)/address
+	@$(call scenario,$<,$(if $(filter %-in-ops,$@),sanitized,faults/slim))
+
+# ThreadSanitizer does not start where Linux spreads addresses over 32 bits.
+fault-threads: $(FAULTS)/thread
+	@$(call scenario,$$(setarch -R true 2>/dev/null && echo setarch -R) $<,threads)
+
+# ---- Fuzzing ----
+
+FUZZ_FLAGS := $(FAULT_FLAGS) $(ADDRESS) -iquote core -iquote plugins -iquote kernels -fsanitize=fuzzer-no-link -O0
+FUZZED := $(wildcard core/*.c plugins/source/*.c hosts/cases/*.c) $(filter-out %_windows.c,$(wildcard support/*.c)) \
+    tests/faults/fuzz/fuzz.c $(addprefix build/work/generated/,kiln_sources.c source_sources.c)
+
+$(FAULTS)/objects/%.o: %.c
+	@mkdir -p $(@D)
+	@clang $(FUZZ_FLAGS) -Wno-missing-field-initializers -MMD -MP -c $< -o $@
+
+# Tracing the hash would guide nothing, and take nearly all of the time.
+$(FAULTS)/objects/core/sha256.o: FUZZ_FLAGS := $(FAULT_FLAGS) -O2
+
+-include $(shell find $(FAULTS)/objects -name '*.d' 2>/dev/null)
+
+$(FUZZERS:%=$(FAULTS)/%-fuzzer): $(FAULTS)/%-fuzzer: $(FAULTS)/objects/tests/faults/fuzz/%.o $(FUZZED:%.c=$(FAULTS)/objects/%.o)
+	@clang $(ADDRESS) -fsanitize=fuzzer -Wl,--wrap=read_file $^ -l:libinih.a -o $@
+
+seeds_config := config/kiln.ini tests/faults/kiln.ini tests/faults/fuzz/seed.ini
+seeds_manifest := $(wildcard tests/faults/*.plugin.ini examples/*/*.plugin.ini examples/*/*/*.plugin.ini hosts/cli/templates/*/*.plugin.ini)
+seeds_npy := $(wildcard examples/*/*/cases/*.npy)
+seeds_cache := tests/faults/fuzz/seed.ini
+
+# Each run starts from the seeds alone. An input that fails is kept in the run's folder.
+$(FUZZERS:%=fuzz-%): fuzz-%: $(FAULTS)/%-fuzzer
+	@rm -rf $(FAULTS)/$@ && mkdir -p $(FAULTS)/$@/corpus && cp --backup=numbered $(seeds_$*) $(FAULTS)/$@/corpus
+	@cp tests/faults/*.cu examples/linked/*.cu examples/swiglu/*/*.cu hosts/cli/templates/source/*.cu $(FAULTS)/$@
+	@cd $(FAULTS)/$@ && ASAN_OPTIONS=allocator_may_return_null=1 $$(setarch -R true 2>/dev/null && echo setarch -R) \
+	    ../$*-fuzzer corpus -seed=$(FUZZ_SEED) -runs=$(FUZZ_RUNS) -max_len=4096 -timeout=20 -reload=0 >log 2>&1 || \
+	    { tail -n 60 log; exit 1; }
+	@echo "fuzz: $* passed $(FUZZ_RUNS) inputs"
+
+# ---- The ABI ----
+
+test-abi:
+	@mkdir -p $(FAULTS)/abi
+	@python3 tests/abi/compare_headers.py tests/abi/v1 core/include
+	@$(CC) -std=c11 -Wall -Werror -shared -fPIC tests/abi/v1/plugin.c -o $(FAULTS)/abi/frozen.so
+	@$(CC) -std=c11 -Wall -Werror $(ADDRESS) tests/abi/v1/host.c -ldl -o $(FAULTS)/abi-host
+	@$(FAULTS)/abi-host "$(CURDIR)/build/sanitized/libkiln.so" $(FAULTS)/abi \
+	    $(FAULTS)/fakes/fake_driver.so $(FAULTS)/fakes/fake_nvrtc.so
+
+# ---- The op reference ----
+
+op-reference: all
+	@python3 tools/op_reference.py build/linux/kiln >build/ops.md && mv build/ops.md docs/ops.md
+
+check-op-reference:
+	@python3 tools/op_reference.py build/linux/kiln | diff -u docs/ops.md - || \
+	    { echo "docs/ops.md is out of date. Run: make op-reference" >&2; exit 1; }
