@@ -21,6 +21,7 @@ class Kiln:
         self.folder = folder
         self.program = PROGRAM
         self.suffix = ".dll" if PROGRAM.suffix == ".exe" else ".so"
+        self.through_cmd = None
         self.options = []
         self.environment = {
             **os.environ,
@@ -32,7 +33,7 @@ class Kiln:
 
     def __call__(self, *arguments, status=0, **streams):
         done = subprocess.run(
-            [*LAUNCHER, self.program, *arguments, *self.options],
+            [*LAUNCHER, *(self.through_cmd or [self.program]), *arguments, *self.options],
             cwd=self.folder,
             env=self.environment,
             encoding="utf-8",
@@ -41,6 +42,12 @@ class Kiln:
         )
         assert done.returncode == status, (done.stdout, done.stderr)
         return done
+
+    def use_home_under_wine(self):
+        """Wine resets APPDATA as it starts, so its cmd has to set it. Arguments then pass through cmd."""
+        if LAUNCHER and self.suffix == ".dll":
+            home, program = (f"Z:{each}".replace("/", "\\") for each in (self.folder / "home", PROGRAM))
+            self.through_cmd = ["cmd", "/c", "set", f"APPDATA={home}&&", program]
 
     def json(self, *arguments, status=0):
         return json.loads(self(*arguments, "--json", status=status).stdout)

@@ -17,6 +17,7 @@ def tunable(kiln):
     """The command with the plugin of tests/fixtures/tunable.c, and a driver that runs nothing."""
     fixtures = kiln.program.parent / "tests" / "fixtures"
     FOLDER.mkdir(parents=True)
+    kiln.use_home_under_wine()
     Path("more").mkdir()
     shutil.copy(fixtures / f"tunable{kiln.suffix}", "more")
     shutil.copy(fixtures / f"fake_driver{kiln.suffix}", ".")
