@@ -1,17 +1,9 @@
 /* Seeded random calls, over shapes, strides, dtypes and features. The GPU must agree with the CPU, and on
  * either, nothing but the outputs may change. */
+#include "dice.h"
 #include "harness.h"
 
 enum { CALLS = 96 };
-
-typedef struct dice {
-    uint64_t state;
-} dice;
-
-static int roll(dice *from, int sides) {
-    from->state = from->state * 6364136223846793005u + 1442695040888963407u;
-    return (int)((from->state >> 33) % (uint64_t)sides);
-}
 
 #define PICK(from, ...) ((const int[]){__VA_ARGS__})[roll(from, COUNT_OF(((const int[]){__VA_ARGS__})))]
 
@@ -22,7 +14,7 @@ typedef struct plan {
 } plan;
 
 /* One time in eight, a tensor has the other layout. */
-static void add_tensor(text *to, dice *from, const plan *of, const char *name, int rows, int steps) {
+static void add_tensor(text *to, uint64_t *from, const plan *of, const char *name, int rows, int steps) {
     const bool is_channel_last = of->is_channel_last != !roll(from, 8);
     const int gap = of->is_aligned ? PICK(from, 0, 0, 8) : PICK(from, 0, 0, 1, 3),
               unit = of->is_aligned ? 1 : PICK(from, 1, 1, 1, -1, 2);
@@ -32,7 +24,7 @@ static void add_tensor(text *to, dice *from, const plan *of, const char *name, i
              is_channel_last ? line : unit, of->is_aligned ? 0 : roll(from, 8));
 }
 
-static void add_update(text *to, dice *from, const plan *of, int width) {
+static void add_update(text *to, uint64_t *from, const plan *of, int width) {
     const bool has_pool = roll(from, 2);
     add_tensor(to, from, of, "x", of->batch, PICK(from, 1, 1, 2, 13));
     add_tensor(to, from, of, "state", of->batch + has_pool, width + PICK(from, -1, 0, 9));
@@ -42,7 +34,7 @@ static void add_update(text *to, dice *from, const plan *of, int width) {
         text_add(to, " cache_seqlens=i32[%d]:uniform(-9,99)", of->batch);
 }
 
-static void add_sequences(text *to, dice *from, const plan *of, int width, bool is_backward) {
+static void add_sequences(text *to, uint64_t *from, const plan *of, int width, bool is_backward) {
     const int length = of->is_aligned ? PICK(from, 8, 64, 520) : PICK(from, 1, 2, 7, 131, 533);
     const bool has_ids = !roll(from, 3), has_states = !roll(from, 3);
     add_tensor(to, from, of, "x", of->batch, length);
@@ -73,7 +65,7 @@ static void try_call(void *user, int32_t index) {
     static const char *const dtypes[] = {"bf16", "f16", "f32"};
     trial *all = user;
     text arguments = {all->calls[index].arguments, sizeof all->calls[index].arguments, 0, false};
-    dice from = {(uint64_t)index * 7919};
+    uint64_t from = (uint64_t)index * 7919;
     plan of = {.dtype = dtypes[roll(&from, 3)]};
     of.batch = PICK(&from, 1, 2, 5);
     of.is_channel_last = roll(&from, 2);

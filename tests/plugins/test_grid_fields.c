@@ -1,4 +1,5 @@
 /* Fields on seeded random meshes, against what each cell should hold by its index alone. */
+#include "dice.h"
 #include "grid_support.h"
 
 #include <inttypes.h>
@@ -36,8 +37,7 @@ KILN_LOOP(blur, kiln_unshared, (out, real, to)(in, real, u),
 /* clang-format on */
 
 static int64_t pick(uint64_t *seed, int64_t low, int64_t high) {
-    *seed = *seed * 6364136223846793005u + 1442695040888963407u;
-    return low + (int64_t)(*seed >> 33) % (high - low + 1);
+    return low + roll(seed, (int)(high - low + 1));
 }
 
 /* Cuts boxes in two at random, and drops some if there may be holes. */

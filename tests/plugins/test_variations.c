@@ -1,5 +1,6 @@
 /* Seeded variations on the small cases of every op, with other lengths, dtypes and strides. A variation is
  * refused with a reason, or it touches only its outputs, and gives the same values whatever its layouts. */
+#include "dice.h"
 #include "harness.h"
 
 #include <kiln/elements.h>
@@ -8,11 +9,6 @@
 #include <math.h>
 
 enum { VARIATIONS = 24, MOST_ELEMENTS = 2048, MOST_REPEATS = 8, MOST_CASES = 256, TEXT_BYTES = 16384 };
-
-static int roll(uint64_t *dice, int sides) {
-    *dice = *dice * 6364136223846793005u + 1442695040888963407u;
-    return (int)((*dice >> 33) % (uint64_t)sides);
-}
 
 /* A length or a dtype changes in the same way wherever it stands, which keeps most calls valid. */
 static int64_t other_length(uint64_t seed, int64_t length) {
