@@ -50,6 +50,7 @@ lint: lint-c lint-python
 lint-c:
 	@tools/need clang-format:clang-format clang-tidy:clang-tidy
 	@tools/format --dry-run -Werror
+	@tools/check-layers
 	@JOBS=$(JOBS) tools/tidy
 
 clean:

@@ -48,7 +48,7 @@ end
 local function embed(title, root, pattern)
     root = root or "kernels/"
     local lines, entries = { "#include <kiln/plugin.h>" }, {}
-    for i, file in ipairs(sorted(os.matchfiles(root .. (pattern or title .. "/*")))) do
+    for i, file in ipairs(sorted(os.matchfiles(root .. (pattern or title .. "/**")))) do
         local numbers = read(file):gsub("\r", ""):gsub(".", function(c) return c:byte() .. (c == "\n" and ",\n" or ",") end)
         table.insert(lines, ("static const unsigned char text%d[] = {\n%s0};"):format(i, numbers))
         table.insert(entries, ('{"%s", (const char *)text%d},'):format(file:sub(#root + 1), i))
@@ -134,8 +134,8 @@ target("support", { kind = "StaticLib", files = { "support/*.c" } })
 excludes { for_windows and "support/os_posix.c" or "support/os_windows.c" }
 
 target("core", {
-    kind = "SharedLib", name = "kiln", files = { "core/*.c", embed("kiln") },
-    includes = { "support" }, uses = { "support" }, needs = { "inih" },
+    kind = "SharedLib", name = "kiln", files = { "core/**.c", embed("kiln") },
+    includes = { "core", "support" }, uses = { "support" }, needs = { "inih" },
 })
 
 for _, file in ipairs(sorted(os.matchfiles("plugins/**plugin.c"))) do
@@ -186,6 +186,14 @@ for _, file in ipairs(sorted(os.matchfiles("tests/fixtures/*.c"))) do
     target("fixture-" .. fixture, {
         kind = "SharedLib", name = fixture, folder = "tests/fixtures", is_module = true, files = { file },
         includes = { "core", "support" },
+    })
+end
+
+-- It brings its own checks to the kernels that it runs, so only the plain build has it.
+if not for_windows and not _OPTIONS["sanitize"] then
+    target("emulator", {
+        kind = "SharedLib", folder = "tests", is_module = true, files = { "tests/emulator/*.c" },
+        includes = { "core", "support", "plugins", "tests/harness" }, uses = { "support" },
     })
 end
 

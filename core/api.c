@@ -1,20 +1,47 @@
-/* The table that hosts receive, and the life of a runtime. */
-#include "call.h"
-#include "device.h"
-#include "image.h"
-#include "link.h"
-#include "record.h"
-#include "route.h"
-#include "runtime.h"
+#include "api.h"
+
+#include "base/error.h"
+#include "base/runtime.h"
+#include "base/sized.h"
+#include "call/record.h"
+#include "cuda/device.h"
+#include "cuda/measure.h"
+#include "jit/cache.h"
+#include "jit/link.h"
+#include "jit/variant.h"
+#include "ops/configure.h"
+#include "ops/plugin_loader.h"
+#include "ops/route.h"
+#include "plugin_api.h"
 
 #include <stdlib.h>
+
+kiln_runtime *runtime_create(void) {
+    struct {
+        kiln_runtime runtime; /* first, so that freeing it frees the rest */
+        library_set libraries;
+        driver cuda;
+        resource_pool resources;
+        registry known;
+        kernel_table kernels;
+    } *layers = calloc(1, sizeof *layers);
+    if (!layers)
+        return NULL;
+    layers->runtime = (kiln_runtime){.host = &host_table,
+                                     .libraries = &layers->libraries,
+                                     .driver = &layers->cuda,
+                                     .resources = &layers->resources,
+                                     .registry = &layers->known,
+                                     .kernels = &layers->kernels};
+    return &layers->runtime;
+}
 
 static void close_runtime(kiln_runtime *runtime) {
     if (!runtime)
         return;
     context_close_all(runtime);
-    resource_pool_close(&runtime->resources);
-    registry_unload(runtime);
+    resource_pool_close(runtime->resources);
+    plugins_unload(runtime);
     arena_free(&runtime->memory);
     free(runtime);
 }
@@ -25,8 +52,10 @@ static kiln_status start_runtime(kiln_runtime *runtime, const kiln_options *opti
     KILN_TRY(settings_load(runtime, options));
     const char *forced = settings_find(runtime, "kiln", "target")->value;
     const bool is_ptx = starts_with(forced, "compute_");
-    runtime->forced_target = (target){architecture_named(forced, is_ptx ? "compute_" : "sm_"), is_ptx};
-    KILN_TRY(registry_load(runtime));
+    runtime->driver->forced_target =
+        (target){architecture_named(forced, is_ptx ? "compute_" : "sm_"), is_ptx};
+    variants_start(runtime);
+    KILN_TRY(plugins_load(runtime));
     KILN_TRY(route_check_settings(runtime));
     return record_start(runtime);
 }
@@ -36,10 +65,10 @@ static kiln_status open_runtime(const kiln_options *given, kiln_runtime **opened
     if (!opened || (given && !given->size))
         return FAIL(KILN_INVALID, "open needs a place for the runtime, and options whose size is set");
     *opened = NULL;
-    adopt(&options, sizeof options, given);
+    copy_sized(&options, sizeof options, given);
     if (options.flags & ~(uint32_t)KILN_ISOLATED)
         return FAIL(KILN_INVALID, "the options have flags unknown to Kiln " KILN_VERSION);
-    kiln_runtime *runtime = calloc(1, sizeof *runtime);
+    kiln_runtime *runtime = runtime_create();
     const kiln_status status = runtime ? start_runtime(runtime, &options) : OUT_OF_MEMORY();
     if (status == KILN_OK)
         *opened = runtime;
@@ -107,7 +136,7 @@ const kiln_api api_table = {.size = sizeof(kiln_api),
                             .open = open_runtime,
                             .close = close_runtime,
                             .configure = settings_configure,
-                            .add_plugin = registry_add,
+                            .add_plugin = plugins_add,
                             .find_op = registry_find_op,
                             .op_at = registry_op_at,
                             .case_at = registry_case_at,

@@ -4,7 +4,7 @@
 
 #include "files.h"
 
-#define LARGEST_PART ((int64_t)2 << 30)
+#define MAX_PART_BYTES ((int64_t)2 << 30)
 
 /* KILN_CUBIN to KILN_CUDA_SOURCE, or 0 for what is none of them. Any text that is not PTX counts as source.
  */

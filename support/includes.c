@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { NAME_BYTES = 24, MOST_ADDED = 4 * PATH_BYTES + 16 };
+enum { NAME_BYTES = 24, MAX_ADDED = 4 * PATH_BYTES + 16 };
 
 void text_add_literal(text *to, const char *string) {
     text_add(to, "\"");
@@ -70,8 +70,8 @@ static kiln_source *enlist(source_set *set, const char *name, text *why) {
     for (int32_t i = 0; real.text[0] && i < set->count; i++)
         if (strcmp(set->real_paths[i], real.text) == 0)
             return &set->sources[i];
-    if (set->count == MOST_INCLUDED) {
-        text_add(why, "with %s, there are more than %d source files", name, MOST_INCLUDED);
+    if (set->count == MAX_INCLUDED) {
+        text_add(why, "with %s, there are more than %d source files", name, MAX_INCLUDED);
         return NULL;
     }
     char *own_name = arena_take(set->memory, NAME_BYTES);
@@ -87,7 +87,7 @@ static kiln_source *enlist(source_set *set, const char *name, text *why) {
 }
 
 static bool rewrite(source_set *set, const char *name, const char *content, kiln_source *into, text *why) {
-    size_t room = strlen(content) + MOST_ADDED;
+    size_t room = strlen(content) + MAX_ADDED;
     word included;
     for (const char *line = content; *line; line = next_line(line))
         for (const char *cursor = line; next_named(line, &cursor, &included);)
@@ -120,7 +120,7 @@ static bool rewrite(source_set *set, const char *name, const char *content, kiln
 /* Drops a byte order mark and carriage returns, so that every checkout gives the same cache keys. */
 static bool read_text(const char *file, bytes *content, text *why) {
     text cause = TEXT_OF(256);
-    if (!read_file(file, LARGEST_SOURCE, content, &cause) || strlen(content->start) != content->size) {
+    if (!read_file(file, MAX_SOURCE_BYTES, content, &cause) || strlen(content->start) != content->size) {
         text_add(why, "cannot read %s: %s", file, cause.length ? cause.start : "it is not UTF-8 text");
         return false;
     }

@@ -6,19 +6,19 @@
 #include "arena.h"
 #include "files.h"
 
-enum { MOST_INCLUDED = 200, MOST_SEARCHED = 16, LARGEST_SOURCE = 16 << 20 };
+enum { MAX_INCLUDED = 200, MAX_SEARCHED = 16, MAX_SOURCE_BYTES = 16 << 20 };
 
 /* Set the members before `count`, and zero the rest. */
 typedef struct source_set {
     arena *memory;
-    const char *folder;                /* where relative names start */
-    const char *search[MOST_SEARCHED]; /* folders of headers, each with a slash at its end */
+    const char *folder;               /* where relative names start */
+    const char *search[MAX_SEARCHED]; /* folders of headers, each with a slash at its end */
     int32_t search_count;
     int32_t count;
     /* Each has a name of its own making, which the include lines now use. Its first line restores the
      * user's name for it, so that errors point there. One place is spare, and one ends the array. */
-    kiln_source sources[MOST_INCLUDED + 2];
-    const char *names[MOST_INCLUDED], *real_paths[MOST_INCLUDED];
+    kiln_source sources[MAX_INCLUDED + 2];
+    const char *names[MAX_INCLUDED], *real_paths[MAX_INCLUDED];
 } source_set;
 
 /* A file in quotes is looked for beside the one that includes it, then any in `search`. One that is not found

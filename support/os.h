@@ -100,25 +100,25 @@ void os_unlock(os_mutex *mutex);
  * does the work. */
 void os_run_threads(int32_t count, void (*work)(void *user, int32_t index), void *user);
 
-/* A pointer that one thread sets while others read it. What was written before os_publish is visible
- * after os_observe. */
+/* A pointer that one thread sets while others read it. What was written before os_store_release is visible
+ * after os_load_acquire. */
 #ifdef _MSC_VER
 #define OS_THREAD_LOCAL __declspec(thread)
 typedef void *volatile os_shared; /* MSVC orders volatile accesses on x64 */
-static inline void *os_observe(os_shared *slot) {
+static inline void *os_load_acquire(os_shared *slot) {
     return *slot;
 }
-static inline void os_publish(os_shared *slot, void *pointer) {
+static inline void os_store_release(os_shared *slot, void *pointer) {
     *slot = pointer;
 }
 #else
 #include <stdatomic.h>
 #define OS_THREAD_LOCAL _Thread_local
 typedef _Atomic(void *) os_shared;
-static inline void *os_observe(os_shared *slot) {
+static inline void *os_load_acquire(os_shared *slot) {
     return atomic_load_explicit(slot, memory_order_acquire);
 }
-static inline void os_publish(os_shared *slot, void *pointer) {
+static inline void os_store_release(os_shared *slot, void *pointer) {
     atomic_store_explicit(slot, pointer, memory_order_release);
 }
 #endif

@@ -2,9 +2,18 @@
 #ifndef KILN_SUPPORT_TEXT_H
 #define KILN_SUPPORT_TEXT_H
 
-#include <kiln/plugin.h>
+#include <kiln/kiln.h>
 
+#include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
+
+/* Has the compiler check the format at this position against the arguments after it. */
+#if defined(__GNUC__) && !defined(_WIN32)
+#define PRINTF_FORMAT(position) __attribute__((format(printf, position, (position) + 1)))
+#else
+#define PRINTF_FORMAT(position)
+#endif
 
 #define COUNT_OF(array) ((int32_t)(sizeof(array) / sizeof *(array)))
 
@@ -18,7 +27,7 @@ typedef struct text {
 /* An empty text whose buffer lasts to the end of the enclosing block. */
 #define TEXT_OF(bytes) ((text){(char[bytes]){0}, bytes, 0, false})
 
-KILN_PRINTF(2) void text_add(text *to, const char *format, ...);
+PRINTF_FORMAT(2) void text_add(text *to, const char *format, ...);
 void text_add_list(text *to, const char *format, va_list values);
 /* Adds "(2, 8, 5)". */
 void text_add_shape(text *to, const int64_t *shape, int32_t ndim);

@@ -54,7 +54,7 @@ fault-threads: $(FAULTS)/thread
 # ---- Fuzzing ----
 
 FUZZ_FLAGS := $(FAULT_FLAGS) $(ADDRESS) -iquote core -iquote plugins -iquote kernels -fsanitize=fuzzer-no-link -O0
-FUZZED := $(wildcard core/*.c plugins/source/*.c hosts/cases/*.c) $(filter-out %_windows.c,$(wildcard support/*.c)) \
+FUZZED := $(wildcard core/*.c core/*/*.c core/*/*/*.c plugins/source/*.c hosts/cases/*.c) $(filter-out %_windows.c,$(wildcard support/*.c)) \
     tests/faults/fuzz/fuzz.c $(addprefix build/work/generated/,kiln_sources.c source_sources.c)
 
 $(FAULTS)/objects/%.o: %.c
@@ -62,7 +62,7 @@ $(FAULTS)/objects/%.o: %.c
 	@clang $(FUZZ_FLAGS) -Wno-missing-field-initializers -MMD -MP -c $< -o $@
 
 # Tracing the hash would guide nothing, and take nearly all of the time.
-$(FAULTS)/objects/core/sha256.o: FUZZ_FLAGS := $(FAULT_FLAGS) -O2
+$(FAULTS)/objects/core/base/sha256.o: FUZZ_FLAGS := $(FAULT_FLAGS) -O2
 
 -include $(shell find $(FAULTS)/objects -name '*.d' 2>/dev/null)
 

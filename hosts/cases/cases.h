@@ -1,4 +1,4 @@
-/* Turns the text of a case (docs/cases.md) into calls, runs them, and judges the results.
+/* Turns the text of a case (docs/cases.md) into calls, runs them, and checks the results.
  *
  * A sample is the parsed text. An instance is a sample with memory on a device. Each belongs to one thread
  * at a time. A function that fails adds its reason to `why`, and what it was given can still be closed. */
@@ -6,7 +6,7 @@
 #define KILN_CASES_CASES_H
 
 #include "os.h"
-#include "recipe.h"
+#include "tensor_spec.h"
 
 /* An open runtime. */
 typedef struct engine {
@@ -22,7 +22,7 @@ kiln_status relay(engine kiln, kiln_status status, text *why);
 /* ---- sample.c ---- */
 
 typedef struct operand {
-    recipe recipe;
+    tensor_spec spec;
     extent extent;
     int32_t param; /* the first that passes it */
     uint32_t item;
@@ -129,7 +129,7 @@ kiln_status answers_from_reference(answers *found, sample *call, const kiln_case
 kiln_status check_answers(const instance *result, answers *known, double tolerance, double *error,
                           const operand **unchecked, text *why);
 
-/* ---- judge.c ---- */
+/* ---- check.c ---- */
 
 typedef struct verdict {
     enum { CASE_PASSED, CASE_FAILED, CASE_SKIPPED, CASE_UNCHECKED } result;
@@ -141,7 +141,7 @@ typedef struct verdict {
 bool has_provider(engine kiln, const char *op, int32_t device_type);
 /* Applies every check of docs/cases.md. Threads that share `turn` compile at once but use the GPU one at a
  * time, so a fault that breaks the context shows first in the case that caused it. */
-verdict judge(engine kiln, const kiln_case *subject, kiln_device device, os_mutex *turn);
+verdict check_case(engine kiln, const kiln_case *subject, kiln_device device, os_mutex *turn);
 
 /* ---- jobs.c ---- */
 

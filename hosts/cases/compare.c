@@ -9,7 +9,7 @@
 /* Adds "out[1, 0, 4]". */
 static void name_element(text *to, const instance *result, int32_t tensor, int64_t index) {
     const operand *source = result->sample->operands[tensor];
-    const kiln_layout *layout = &source->recipe.layout;
+    const kiln_layout *layout = &source->spec.layout;
     int64_t inner = source->extent.elements;
     text_add_operand(to, result->sample, source);
     for (int32_t axis = 0; axis < layout->ndim; axis++) {
@@ -42,7 +42,7 @@ static kiln_status check_gaps(const instance *result, int32_t index, text *why) 
     if (!expected.data)
         return explain(why, KILN_FAILED, "out of memory");
     memcpy(expected.data, source->image, bytes);
-    for (walk w = walk_over(&source->recipe.layout); w.left; walk_on(&w))
+    for (walk w = walk_over(&source->spec.layout); w.left; walk_on(&w))
         memcpy(address_of(&expected, w.offset), address_of(after, w.offset), size);
     const bool is_intact = memcmp(expected.data, after->data, bytes) == 0;
     free(expected.data);
@@ -54,7 +54,7 @@ static kiln_status check_written(const instance *result, int32_t index, text *wh
     const kiln_tensor *after = &result->tensors[index];
     kiln_tensor before = *after;
     before.data = source->image;
-    for (walk w = walk_over(&source->recipe.layout); w.left; walk_on(&w)) {
+    for (walk w = walk_over(&source->spec.layout); w.left; walk_on(&w)) {
         if (isnan(kiln_get(after, w.offset)) && same_element(&before, after, w.offset)) {
             name_element(why, result, index, w.index);
             return explain(why, KILN_FAILED, " was never written");
@@ -71,7 +71,7 @@ kiln_status check_footprint(const instance *result, text *why) {
             return blame(result, i, "is an input, but was changed", why);
         if (source->is_written && !source->extent.is_dense)
             KILN_TRY(check_gaps(result, i, why));
-        if (source->is_written && source->recipe.filling == FILL_POISON)
+        if (source->is_written && source->spec.filling == FILL_POISON)
             KILN_TRY(check_written(result, i, why));
     }
     return KILN_OK;
@@ -131,9 +131,9 @@ kiln_status check_close(const instance *result, const instance *reference, doubl
         const kiln_tensor *got = &result->tensors[i], *expected = &reference->tensors[i];
         if (!source->is_written)
             continue;
-        const double typical = root_mean_square(expected, &source->recipe.layout);
+        const double typical = root_mean_square(expected, &source->spec.layout);
         int64_t wrong = 0, worst_index = 0, worst_offset = 0;
-        for (walk w = walk_over(&source->recipe.layout); w.left; walk_on(&w)) {
+        for (walk w = walk_over(&source->spec.layout); w.left; walk_on(&w)) {
             if (same_element(got, expected, w.offset))
                 continue;
             const double share = error_of(got->dtype, kiln_get(got, w.offset), kiln_get(expected, w.offset),

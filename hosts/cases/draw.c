@@ -1,6 +1,6 @@
 /* The values that a tensor starts with. A random one depends on the seed and the element's row-major index
  * alone, so one tensor has the same values in every layout. */
-#include "recipe.h"
+#include "tensor_spec.h"
 
 #include <kiln/elements.h>
 #include <math.h>
@@ -17,7 +17,7 @@ static double chance(uint64_t seed, uint64_t counter) {
     return (double)(bits >> 11) / 9007199254740992.0;
 }
 
-static double value_at(const recipe *tensor, const double *listed, int64_t index, bool whole_numbers) {
+static double value_at(const tensor_spec *tensor, const double *listed, int64_t index, bool whole_numbers) {
     const uint64_t counter = 2 * (uint64_t)index;
     switch (tensor->filling) {
     case FILL_VALUES:
@@ -33,7 +33,8 @@ static double value_at(const recipe *tensor, const double *listed, int64_t index
     }
 }
 
-static kiln_status draw_elements(const recipe *tensor, const kiln_layout *layout, char *origin, text *why) {
+static kiln_status draw_elements(const tensor_spec *tensor, const kiln_layout *layout, char *origin,
+                                 text *why) {
     const kiln_tensor view = kiln_view(layout, (kiln_device){KILN_CPU, 0}, origin);
     const bool whole_numbers = !is_floating(layout->dtype);
     double *listed = calloc((size_t)tensor->value_count + 1, sizeof *listed);
@@ -58,13 +59,13 @@ static kiln_status draw_elements(const recipe *tensor, const kiln_layout *layout
 }
 
 /* Random integers are often indices, and repeating those would flatter a cache. */
-bool can_tile(const recipe *tensor) {
+bool can_tile(const tensor_spec *tensor) {
     if (tensor->filling == FILL_NORMAL || tensor->filling == FILL_UNIFORM)
         return is_floating(tensor->layout.dtype);
     return tensor->filling == FILL_POISON || (tensor->filling == FILL_VALUES && tensor->value_count == 1);
 }
 
-kiln_status draw_block(const recipe *tensor, int64_t elements, char *memory, text *why) {
+kiln_status draw_block(const tensor_spec *tensor, int64_t elements, char *memory, text *why) {
     const kiln_layout row = {tensor->layout.dtype, 1, {elements}, {1}};
     if (tensor->filling != FILL_POISON)
         return draw_elements(tensor, &row, memory, why);
@@ -72,7 +73,7 @@ kiln_status draw_block(const recipe *tensor, int64_t elements, char *memory, tex
     return KILN_OK;
 }
 
-kiln_status draw(const recipe *tensor, const extent *span, char *memory, text *why) {
+kiln_status draw(const tensor_spec *tensor, const extent *span, char *memory, text *why) {
     if (span->elements > DRAWN_IN_FULL && span->is_dense && can_tile(tensor)) {
         const int64_t block = BLOCK * kiln_dtype_bytes(tensor->layout.dtype);
         KILN_TRY(draw_block(tensor, BLOCK, memory, why));

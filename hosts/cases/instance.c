@@ -35,7 +35,7 @@ static kiln_status draw_image(operand *source, text *why) {
     char *image = malloc((size_t)source->extent.bytes);
     if (!image)
         return lack_memory(source->extent.bytes, why);
-    const kiln_status status = draw(&source->recipe, &source->extent, image, why);
+    const kiln_status status = draw(&source->spec, &source->extent, image, why);
     if (status)
         free(image);
     else
@@ -48,7 +48,7 @@ static kiln_status tile(engine kiln, const operand *source, const kiln_tensor *t
     double block[TIMING_BLOCK];
     const int64_t bytes = source->extent.bytes;
     int64_t filled = TIMING_BLOCK * kiln_dtype_bytes(tensor->dtype);
-    KILN_TRY(draw_block(&source->recipe, TIMING_BLOCK, (char *)block, why));
+    KILN_TRY(draw_block(&source->spec, TIMING_BLOCK, (char *)block, why));
     KILN_TRY(copy(kiln, tensor->device, tensor->data, block, filled, why));
     for (; filled < bytes; filled *= 2)
         KILN_TRY(copy(kiln, tensor->device, (char *)tensor->data + filled, tensor->data,
@@ -59,7 +59,7 @@ static kiln_status tile(engine kiln, const operand *source, const kiln_tensor *t
 static kiln_status place(const instance *placed, operand *source, kiln_tensor *tensor, text *why) {
     const engine kiln = placed->sample->kiln;
     KILN_TRY(allocate(kiln, tensor, source->extent.bytes, why));
-    if (placed->purpose == FOR_TIMING && can_tile(&source->recipe) &&
+    if (placed->purpose == FOR_TIMING && can_tile(&source->spec) &&
         source->extent.bytes > TIMING_BLOCK * kiln_dtype_bytes(tensor->dtype))
         return tile(kiln, source, tensor, why);
     if (!source->image)
@@ -87,7 +87,7 @@ kiln_status instance_open(instance *placed, sample *call, kiln_device device, pu
     for (int32_t i = 0; i < call->operand_count; i++) {
         operand *source = call->operands[i];
         kiln_tensor *tensor = &placed->tensors[placed->tensor_count++];
-        *tensor = kiln_view(&source->recipe.layout, source->is_on_host ? CPU_DEVICE : device, NULL);
+        *tensor = kiln_view(&source->spec.layout, source->is_on_host ? CPU_DEVICE : device, NULL);
         tensor->byte_offset = (uint64_t)source->extent.origin;
         if (!source->extent.bytes)
             continue;

@@ -1,5 +1,5 @@
 /* Where a tensor's elements lie. */
-#include "recipe.h"
+#include "tensor_spec.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ void lay_out(kiln_layout *layout, const int64_t *order) {
     }
 }
 
-static bool is_dense(const recipe *tensor) {
+static bool is_dense(const tensor_spec *tensor) {
     const walk sorted = walk_over(&tensor->layout);
     int64_t covered = 1;
     for (int32_t i = 0; i < sorted.ndim; i++) {
@@ -28,7 +28,7 @@ static bool is_dense(const recipe *tensor) {
 }
 
 /* In doubles, which are exact below the limit and cannot overflow above it. */
-kiln_status extent_of(const recipe *tensor, extent *found, text *why) {
+kiln_status extent_of(const tensor_spec *tensor, extent *found, text *why) {
     const kiln_layout *layout = &tensor->layout;
     const double size = (double)kiln_dtype_bytes(layout->dtype);
     double elements = 1, below = (double)tensor->offset, above = 1;

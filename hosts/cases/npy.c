@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #define MAGIC "\x93NUMPY"
-#define MOST_DATA_BYTES ((int64_t)64 << 30)
-enum { MAGIC_BYTES = 6, MOST_HEADER_BYTES = 65535, HEADER_ALIGNMENT = 64 };
+#define MAX_DATA_BYTES ((int64_t)64 << 30)
+enum { MAGIC_BYTES = 6, MAX_HEADER_BYTES = 65535, HEADER_ALIGNMENT = 64 };
 
 /* "V2", two opaque bytes, is how NumPy saves the bfloat16 of the ml_dtypes package. */
 static const struct {
@@ -113,9 +113,9 @@ static bool read_header(FILE *stream, header *found, int64_t *consumed, text *wh
     if (fread(digits, digit_count, 1, stream) != 1)
         return REFUSE(why, "it ends inside its header");
     if (digits[2] || digits[3])
-        return REFUSE(why, "its header is larger than the limit of %d bytes", MOST_HEADER_BYTES);
+        return REFUSE(why, "its header is larger than the limit of %d bytes", MAX_HEADER_BYTES);
     const size_t length = digits[0] | (size_t)digits[1] << 8;
-    char dictionary[MOST_HEADER_BYTES + 1];
+    char dictionary[MAX_HEADER_BYTES + 1];
     if (fread(dictionary, 1, length, stream) != length)
         return REFUSE(why, "it ends inside its header");
     dictionary[length] = '\0';
@@ -149,9 +149,9 @@ static bool read_stream(FILE *stream, int64_t file_bytes, array *loaded, text *w
     int64_t consumed;
     extent span;
     if (!read_header(stream, &found, &consumed, why) ||
-        extent_of(&(recipe){.layout = found.layout}, &span, why))
+        extent_of(&(tensor_spec){.layout = found.layout}, &span, why))
         return false;
-    if (span.bytes > MOST_DATA_BYTES)
+    if (span.bytes > MAX_DATA_BYTES)
         return REFUSE(why, "its array is larger than the limit of 64 GiB");
     if (file_bytes && file_bytes - consumed != span.bytes)
         return REFUSE(why, "its header promises %" PRId64 " bytes of data, but it has %" PRId64, span.bytes,

@@ -3,7 +3,7 @@
 #define KILN_CASES_NPY_H
 
 #include "files.h"
-#include "recipe.h"
+#include "tensor_spec.h"
 
 /* A tensor without gaps. The caller frees `data`, which is NULL if it has no elements. */
 typedef struct array {

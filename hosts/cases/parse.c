@@ -1,5 +1,5 @@
 /* Reads the numbers and tensors of a case's text. */
-#include "recipe.h"
+#include "tensor_spec.h"
 
 #include <stdlib.h>
 
@@ -86,13 +86,13 @@ static bool take_order(const char **cursor, kiln_layout *layout) {
     return true;
 }
 
-static bool take_pair(const char **cursor, recipe *found, filling kind) {
+static bool take_pair(const char **cursor, tensor_spec *found, filling kind) {
     found->filling = kind;
     return take(cursor, "(") && take_real(cursor, &found->first) && take(cursor, ",") &&
            take_real(cursor, &found->second) && take(cursor, ")");
 }
 
-static bool take_values(const char **cursor, recipe *found) {
+static bool take_values(const char **cursor, tensor_spec *found) {
     double value;
     if (!take(cursor, "("))
         return false;
@@ -108,7 +108,7 @@ static bool take_values(const char **cursor, recipe *found) {
 }
 
 /* NULL, or what was expected. */
-static const char *take_modifier(const char **cursor, recipe *found) {
+static const char *take_modifier(const char **cursor, tensor_spec *found) {
     int32_t count;
     if (take(cursor, "order"))
         return take_order(cursor, &found->layout) ? NULL : ":order(...) with each axis once";
@@ -132,9 +132,9 @@ static const char *take_modifier(const char **cursor, recipe *found) {
     return "order, strides, offset, normal, uniform, values or ramp after the colon";
 }
 
-kiln_status take_recipe(const char **cursor, recipe *found, text *why) {
+kiln_status take_recipe(const char **cursor, tensor_spec *found, text *why) {
     kiln_layout *layout = &found->layout;
-    *found = (recipe){.layout.dtype = dtype_before_bracket(*cursor)};
+    *found = (tensor_spec){.layout.dtype = dtype_before_bracket(*cursor)};
     if (!layout->dtype)
         return explain(why, KILN_INVALID, "expected a tensor, such as f32[2,3]");
     *cursor = strchr(*cursor, '[');

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_TENSORS = 100000, QUOTED_BYTES = 60 };
+enum { MAX_TENSORS = 100000, QUOTED_BYTES = 60 };
 
 /* The head of a block that lasts as long as its sample. */
 struct kept {
@@ -74,7 +74,7 @@ static uint64_t seed_of(const char *name, uint32_t item) {
     return seed;
 }
 
-static void choose_usual_filling(recipe *tensor, uint32_t flags) {
+static void choose_usual_filling(tensor_spec *tensor, uint32_t flags) {
     tensor->filling = flags & KILN_OUT                    ? FILL_POISON
                       : is_floating(tensor->layout.dtype) ? FILL_NORMAL
                                                           : FILL_UNIFORM;
@@ -82,12 +82,12 @@ static void choose_usual_filling(recipe *tensor, uint32_t flags) {
     tensor->second = 1;
 }
 
-static kiln_status add_operand(sample *call, int32_t index, const recipe *tensor, text *why) {
+static kiln_status add_operand(sample *call, int32_t index, const tensor_spec *tensor, text *why) {
     const kiln_param *param = kiln_param_at(call->schema, index);
     struct argument *argument = &call->arguments[index];
     const int32_t count = call->operand_count;
-    if (count == MOST_TENSORS)
-        return explain(why, KILN_INVALID, "a call may have at most %d tensors", MOST_TENSORS);
+    if (count == MAX_TENSORS)
+        return explain(why, KILN_INVALID, "a call may have at most %d tensors", MAX_TENSORS);
     if ((count & (count - 1)) == 0) {
         operand **larger = (operand **)realloc((void *)call->operands, (2 * count + 1) * sizeof(void *));
         if (!larger)
@@ -97,12 +97,12 @@ static kiln_status add_operand(sample *call, int32_t index, const recipe *tensor
     operand *added = keep(call, sizeof *added);
     if (!added)
         return explain(why, KILN_FAILED, "out of memory");
-    *added = (operand){.recipe = *tensor, .param = index, .item = argument->value.count};
+    *added = (operand){.spec = *tensor, .param = index, .item = argument->value.count};
     added->is_written = param->flags & (KILN_OUT | KILN_INOUT);
     added->is_on_host = param->flags & KILN_ON_HOST;
-    added->recipe.seed = seed_of(param->name, added->item);
+    added->spec.seed = seed_of(param->name, added->item);
     if (tensor->filling == FILL_USUAL)
-        choose_usual_filling(&added->recipe, param->flags);
+        choose_usual_filling(&added->spec, param->flags);
     KILN_TRY(extent_of(tensor, &added->extent, why));
 
     if (added->item == 0)
@@ -124,7 +124,7 @@ kiln_status sample_adopt(sample *call, int32_t param, const kiln_layout *layout,
     const kiln_status status =
         (argument->value.kind || argument->is_wanted) && !continues_list
             ? refuse_repeat(call, param, why)
-            : add_operand(call, param, &(recipe){.layout = *layout, .filling = FILL_VALUES}, why);
+            : add_operand(call, param, &(tensor_spec){.layout = *layout, .filling = FILL_VALUES}, why);
     if (status)
         free(image);
     else
@@ -137,7 +137,7 @@ static kiln_status take_list(sample *call, int32_t param, const char **cursor, t
     if (!take(cursor, "{"))
         return explain(why, KILN_INVALID, "expected a list of tensors, such as {f32[3],f16[4,2]*10}");
     for (bool is_first = true; !take(cursor, "}"); is_first = false) {
-        recipe item;
+        tensor_spec item;
         int64_t copies = 1;
         if (!is_first && !take(cursor, ","))
             return explain(why, KILN_INVALID, "expected a comma or } after a tensor");
@@ -183,7 +183,7 @@ static kiln_status take_value(sample *call, int32_t param, const char **cursor, 
     if (kind == KILN_TENSORS)
         return take_list(call, param, cursor, why);
     if (kind == KILN_TENSOR || looks_like_tensor(*cursor)) {
-        recipe tensor;
+        tensor_spec tensor;
         KILN_TRY(take_recipe(cursor, &tensor, why));
         return add_operand(call, param, &tensor, why);
     }
@@ -244,7 +244,7 @@ static kiln_status describe_output(sample *call, const instance *inputs, int32_t
     if (is_list)
         call->arguments[param].value = kiln_list(NULL, 0);
     for (uint32_t item = 0; item == 0 || is_list; item++) {
-        recipe output = {0};
+        tensor_spec output = {0};
         const kiln_status status =
             call->kiln.api->describe(call->op, inputs->args, call->param_count, param, item, &output.layout);
         if (is_list && status == KILN_MISSING)
@@ -336,7 +336,7 @@ double sample_traffic(const sample *call) {
         const double passes = kiln_param_at(call->schema, param)->flags & KILN_INOUT ? 2 : 1;
         for (uint32_t i = 0; i < kiln_tensor_count(&argument->value); i++) {
             const operand *tensor = call->operands[argument->first + i];
-            const int64_t bytes = tensor->extent.elements * kiln_dtype_bytes(tensor->recipe.layout.dtype);
+            const int64_t bytes = tensor->extent.elements * kiln_dtype_bytes(tensor->spec.layout.dtype);
             total += passes * fmin((double)bytes, (double)tensor->extent.bytes);
         }
     }

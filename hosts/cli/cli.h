@@ -12,17 +12,17 @@ int cli_main(int count, char **arguments);
 
 enum { EXIT_PROBLEM = 1, EXIT_USAGE = 2 };
 
-KILN_PRINTF(1) _Noreturn void fail(const char *format, ...);
-KILN_PRINTF(1) _Noreturn void fail_usage(const char *format, ...);
+PRINTF_FORMAT(1) _Noreturn void fail(const char *format, ...);
+PRINTF_FORMAT(1) _Noreturn void fail_usage(const char *format, ...);
 /* Fails with `why` unless the status is KILN_OK. */
 void require(kiln_status status, const char *why);
 /* Prints a line to standard error, and goes on. */
-KILN_PRINTF(1) void warn(const char *format, ...);
+PRINTF_FORMAT(1) void warn(const char *format, ...);
 
 /* Zeroed memory, copies and text, which last until the program ends. Any thread may call these. */
 void *lasting(size_t count, size_t size);
 void *kept(const void *data, size_t size); /* with a NUL after it */
-KILN_PRINTF(1) char *formatted(const char *format, ...);
+PRINTF_FORMAT(1) char *formatted(const char *format, ...);
 const char *lowered(const char *string);
 /* Makes room for item `count` of an array that only this function has allocated. */
 void *grown(void *items, int32_t count, size_t size);

@@ -2,6 +2,7 @@
 #include "timing.h"
 
 #include <inttypes.h>
+#include <kiln/plugin.h>
 #include <math.h>
 
 enum { FROM, THREADS, VECTORS, TO };

@@ -3,6 +3,7 @@
 #include "includes.h"
 #include "output.h"
 
+#include <kiln/plugin.h>
 #include <stdlib.h>
 
 typedef struct link_job {
@@ -82,7 +83,7 @@ static kiln_part read_part(link_job *job, const char *file) {
     text why = TEXT_OF(256);
     bytes content;
     require_spared(file, job->given->out);
-    if (!read_file(file, LARGEST_PART, &content, &why))
+    if (!read_file(file, MAX_PART_BYTES, &content, &why))
         fail("cannot read %s: %s", file, why.start);
     kiln_part part = KILN_PART(format_of(content.start, content.size), file,
                                kept(content.start, content.size), content.size);

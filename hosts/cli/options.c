@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { MOST_JOBS = 256 };
+enum { MAX_JOBS = 256 };
 
 typedef enum option_kind { FLAG, STRING, STRINGS, JOB_COUNT, TOLERANCE } option_kind;
 
@@ -90,8 +90,8 @@ static void store(const option *known, const char *value, void *member) {
         append(member, value);
         break;
     case JOB_COUNT:
-        if (!word_to_integer(whole(value), &count) || count < 1 || count > MOST_JOBS)
-            fail_usage("--jobs must be 1 to %d, not \"%s\"", MOST_JOBS, value);
+        if (!word_to_integer(whole(value), &count) || count < 1 || count > MAX_JOBS)
+            fail_usage("--jobs must be 1 to %d, not \"%s\"", MAX_JOBS, value);
         *(int32_t *)member = (int32_t)count;
         break;
     case TOLERANCE:

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_CASE_FILE_BYTES = 16 << 20 };
+enum { MAX_CASE_FILE_BYTES = 16 << 20 };
 
 static bool fits(const char *pattern, const char *string) {
     const char *after_star = NULL, *retry = NULL;
@@ -100,7 +100,7 @@ static void add_own_case(selection *chosen, engine kiln, const options *given, c
 static void add_file(selection *chosen, engine kiln, const options *given, const char *file) {
     text why = TEXT_OF(512);
     bytes content;
-    if (!read_file(file, MOST_CASE_FILE_BYTES, &content, &why))
+    if (!read_file(file, MAX_CASE_FILE_BYTES, &content, &why))
         fail("cannot read %s: %s", file, why.start);
     const char *cursor = formatted("%s", content.start);
     free(content.start);

@@ -16,13 +16,13 @@ typedef struct selftest {
 } selftest;
 
 /* Failures are printed as they come: after a fault on the GPU, the first is the one that matters. */
-static void judge_one(void *user, int32_t index) {
+static void check_one(void *user, int32_t index) {
     selftest *test = user;
     const kiln_case *subject = &test->chosen.cases[index];
     verdict *found = &test->verdicts[index];
     if (((subject->flags & KILN_BENCHMARK) != 0) != test->runs_benchmarks)
         return;
-    *found = judge(test->kiln, subject, test->device, &test->turn);
+    *found = check_case(test->kiln, subject, test->device, &test->turn);
     os_lock(&test->printing);
     if (!test->given->json && (found->result != CASE_PASSED || test->given->verbose)) {
         progress_hide();
@@ -81,9 +81,9 @@ int run_selftest(const options *given) {
     test.verdicts = lasting((size_t)test.chosen.count, sizeof(verdict));
     const kiln_gpu *gpu = gpu_of(test.kiln, test.device);
     progress_start("Testing", test.chosen.count);
-    run_jobs(test.chosen.count, given->jobs, judge_one, &test);
+    run_jobs(test.chosen.count, given->jobs, check_one, &test);
     test.runs_benchmarks = true;
-    run_jobs(test.chosen.count, threads_for_benchmarks(&test), judge_one, &test);
+    run_jobs(test.chosen.count, threads_for_benchmarks(&test), check_one, &test);
 
     int counts[COUNT_OF(result_names)] = {0};
     for (int32_t i = 0; i < test.chosen.count; i++)

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_COLUMNS = 16 };
+enum { MAX_COLUMNS = 16 };
 
 void table_add(void *user, const kiln_field *fields, int32_t count) {
     table *rows = user;
@@ -108,9 +108,9 @@ static void print_line(const column *columns, int32_t count, const row *from) {
 }
 
 void print_table(table rows, const char *names) {
-    column columns[MOST_COLUMNS];
+    column columns[MAX_COLUMNS];
     int32_t count = 0;
-    for (word name; count < MOST_COLUMNS && next_word(&names, &name);) {
+    for (word name; count < MAX_COLUMNS && next_word(&names, &name);) {
         column next = {formatted("%.*s", name.length, name.start), NULL, 0};
         for (int32_t i = 0; i < rows.count; i++) {
             const int width = characters_in(cell_text(rows.rows[i], next.name));

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { MOST_COPIES = 256, MOST_PIECES = 64 };
+enum { MAX_COPIES = 256, MAX_PIECES = 64 };
 
 /* A graph moves about this many times the L2 cache, which makes the cost of starting it negligible. */
 static const double CACHES_PER_GRAPH = 64;
@@ -10,7 +10,7 @@ static const double CACHES_PER_GRAPH = 64;
 static int32_t copies_for(double traffic, double cache) {
     if (traffic >= 16 * cache)
         return 1;
-    return (int32_t)fmin(MOST_COPIES, 1 + ceil(2 * cache / traffic));
+    return (int32_t)fmin(MAX_COPIES, 1 + ceil(2 * cache / traffic));
 }
 
 kiln_status rotation_open(rotation *turns, engine kiln, const kiln_case *subject, kiln_device device,
@@ -26,7 +26,7 @@ kiln_status rotation_open(rotation *turns, engine kiln, const kiln_case *subject
         held += (double)turns->call.operands[i]->extent.bytes;
     const double room = gpu ? fmax(1, floor((double)gpu->memory_bytes / 4 / held)) : 1;
     const int32_t copies = (int32_t)fmin(copies_for(traffic, cache), room);
-    const double wanted = fmin(MOST_COPIES, fmax(1, CACHES_PER_GRAPH * cache / traffic));
+    const double wanted = fmin(MAX_COPIES, fmax(1, CACHES_PER_GRAPH * cache / traffic));
     turns->calls = copies * (int32_t)ceil(wanted / copies);
 
     turns->copies = lasting((size_t)copies, sizeof(instance));
@@ -49,7 +49,7 @@ typedef struct measurement {
         void *memory;
         uint64_t bytes;
         bool is_lent;
-    } pieces[MOST_PIECES];
+    } pieces[MAX_PIECES];
     int32_t piece_count;
     uint64_t lent_bytes, most_bytes;
 } measurement;
@@ -61,7 +61,7 @@ static void *lend(void *user, uint64_t size) {
     while (piece < end && (piece->is_lent || piece->bytes != size))
         piece++;
     if (piece == end) {
-        if (run->piece_count == MOST_PIECES ||
+        if (run->piece_count == MAX_PIECES ||
             kiln.api->allocate(kiln.runtime, run->turns->copies[0].device, size ? size : 1, &piece->memory))
             return NULL;
         piece->bytes = size;

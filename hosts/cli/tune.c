@@ -135,7 +135,7 @@ static const plan *search(tuning *of, table shipped, table configured) {
     plans entrants = {0};
     enter(of, &entrants, values_in(of, shipped), -1);
     plan *defaults = of->tried.items[0];
-    judge_plan(of, defaults);
+    check_plan(of, defaults);
     if (defaults->failure)
         return NULL;
     enter_each_value(of, &entrants);
@@ -149,7 +149,7 @@ static const plan *search(tuning *of, table shipped, table configured) {
         plan *best = fastest(of);
         if (best == defaults)
             return defaults;
-        judge_plan(of, best);
+        check_plan(of, best);
         if (!best->failure)
             race(of, (plans){(plan *[]){defaults, best}, 2});
         if (!defaults->failure && gains(best))

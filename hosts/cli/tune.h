@@ -43,7 +43,7 @@ const char *provider_for(const tuning *of, const char *first, const kiln_case *s
 /* Checks and times the plans. The first must be the defaults, which the others are compared with. */
 void race(const tuning *of, plans entrants);
 /* Runs the op's small cases, as `kiln selftest` does. */
-void judge_plan(const tuning *of, plan *mine);
+void check_plan(const tuning *of, plan *mine);
 /* Takes back what the functions above have configured. */
 void withdraw_plans(const tuning *of);
 

@@ -89,7 +89,7 @@ static kiln_status check_result(const instance *result, const instance *usual, c
 }
 
 /* The CPU would take minutes over cases of this size, so they are compared with the defaults' results. */
-static void check_case(const tuning *of, plans entrants, const kiln_case *subject) {
+static void check_plans(const tuning *of, plans entrants, const kiln_case *subject) {
     text why = TEXT_OF(16384);
     sample call;
     instance usual = {0};
@@ -113,7 +113,7 @@ static void check_case(const tuning *of, plans entrants, const kiln_case *subjec
     sample_close(&call);
 }
 
-void judge_plan(const tuning *of, plan *mine) {
+void check_plan(const tuning *of, plan *mine) {
     selection lesser = {0};
     os_mutex turn = {0};
     const kiln_case *each;
@@ -126,7 +126,7 @@ void judge_plan(const tuning *of, plan *mine) {
     compile_all(of, (plans){&mine, 1}, lesser);
     for (int32_t i = 0; i < lesser.count && !mine->failure; i++) {
         apply(of, of->kiln, mine, &lesser.cases[i]);
-        const verdict found = judge(of->kiln, &lesser.cases[i], of->device, &turn);
+        const verdict found = check_case(of->kiln, &lesser.cases[i], of->device, &turn);
         if (found.result == CASE_FAILED)
             reject(mine, &lesser.cases[i], found.why);
     }
@@ -173,7 +173,7 @@ void race(const tuning *of, plans entrants) {
     progress_start(formatted("Timing %s", of->op), of->cases.count);
     for (int32_t i = 0; i < of->cases.count; i++) {
         if (has_newcomer && !entrants.items[0]->failure)
-            check_case(of, entrants, &of->cases.cases[i]);
+            check_plans(of, entrants, &of->cases.cases[i]);
         if (!entrants.items[0]->failure)
             time_case(of, entrants, &of->cases.cases[i]);
         progress_step();

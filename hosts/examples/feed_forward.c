@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { TOKENS = 32, MODEL = 256, WIDE = 688, MOST_TENSORS = 16 };
+enum { TOKENS = 32, MODEL = 256, WIDE = 688, MAX_TENSORS = 16 };
 
 /* ---- The gate, for tensors without gaps ---- */
 
@@ -69,7 +69,7 @@ typedef struct model {
     kiln_device device;
     uint32_t random;
     int count;
-    kiln_tensor tensors[MOST_TENSORS];
+    kiln_tensor tensors[MAX_TENSORS];
 } model;
 
 /* Its values are uniform within `spread` of `mean`, and the same on every device. */

@@ -131,14 +131,7 @@ KILN_LOOP(add_correction, walls_of_cube, (inout, real, fine)(in, real, coarse)(v
 
 /* ---- The solver ---- */
 
-enum {
-    MOST_LEVELS = 12,
-    LARGEST_BOTTOM = 7,
-    SMALLEST_BOX = 8,
-    SWEEPS = 2,
-    LEAST_CYCLES = 8,
-    MOST_CYCLES = 30
-};
+enum { MAX_LEVELS = 12, MAX_BOTTOM = 7, SMALLEST_BOX = 8, SWEEPS = 2, MIN_CYCLES = 8, MAX_CYCLES = 30 };
 
 typedef struct level {
     int n, walls;
@@ -222,9 +215,9 @@ static outcome iterate(const level *levels, int count) {
     double rounding_floor;
     const double first = residual_norm(levels, &rounding_floor);
     double residual = first;
-    for (; !(residual <= rounding_floor) || found.cycles < LEAST_CYCLES; found.cycles++) {
+    for (; !(residual <= rounding_floor) || found.cycles < MIN_CYCLES; found.cycles++) {
         const double before = residual;
-        require(found.cycles < MOST_CYCLES, "the residual did not reach its floor");
+        require(found.cycles < MAX_CYCLES, "the residual did not reach its floor");
         v_cycle(levels, count);
         residual = residual_norm(levels, &rounding_floor);
         if (residual > rounding_floor)
@@ -235,7 +228,7 @@ static outcome iterate(const level *levels, int count) {
 }
 
 static outcome solve(int size, int side, bool is_periodic, kiln_dtype dtype) {
-    level levels[MOST_LEVELS];
+    level levels[MAX_LEVELS];
     int count = 0;
     /* Boxes shrink with the grid until they are too small to pay, and then become one. */
     for (int n = size;; n /= 2, side = side > SMALLEST_BOX ? side / 2 : size) {
@@ -286,7 +279,7 @@ static int number_in(const char *text) {
 int main(int argc, char **argv) {
     const int size = argc > 2 ? number_in(argv[2]) : 64, side = argc > 3 ? number_in(argv[3]) : 32;
     const kiln_api *kiln = argc > 1 && argc < 6 ? kiln_load(argv[1]) : NULL;
-    if (!kiln || size < 32 || size / (size & -size) > LARGEST_BOTTOM || side < 2 || side & (side - 1)) {
+    if (!kiln || size < 32 || size / (size & -size) > MAX_BOTTOM || side < 2 || side & (side - 1)) {
         fprintf(stderr,
                 "usage: multigrid FULL/PATH/TO/%s [SIZE [BOX [INI_FILE]]]\n"
                 "SIZE is 1, 3, 5 or 7 times a power of two, from 32 to 2048. BOX is a power of two, from 2 "

@@ -56,12 +56,16 @@ KERNEL(THREADS) batch_norm_apply(const apply_arguments a) {
     if (!w.has(0))
         return;
     coefficients own[OWN_COLUMNS];
-    UNROLL for (int c = 0; c < OWN_COLUMNS; c++) own[c] = of_block[c][lane];
+    UNROLL
+    for (int c = 0; c < OWN_COLUMNS; c++)
+        own[c] = of_block[c][lane];
 
     for (;;) {
-        UNROLL for (int step = 0; step < STEPS; step++) {
+        UNROLL
+        for (int step = 0; step < STEPS; step++) {
             float results[VECTOR];
-            UNROLL for (int i = 0; i < VECTOR; i++) {
+            UNROLL
+            for (int i = 0; i < VECTOR; i++) {
                 results[i] = result_of(own[column_of_item(i)], item(x[step], i), item(dy[step], i),
                                        item(z[step], i), a.relu);
             }

@@ -2,7 +2,7 @@
 #ifndef KILN_BATCH_NORM_ARGUMENTS_H
 #define KILN_BATCH_NORM_ARGUMENTS_H
 
-enum { MOST_POSITION_AXES = 7, FINISH_THREADS = 128, MERGE_THREADS = 128 };
+enum { MAX_POSITION_AXES = 7, FINISH_THREADS = 128, MERGE_THREADS = 128 };
 
 /* The tensors that have x's shape. */
 enum { ACTIVATION_X, ACTIVATION_DY, ACTIVATION_Z, ACTIVATION_OUT, ACTIVATIONS };
@@ -13,7 +13,7 @@ enum { APPLY_FORWARD, APPLY_RELU_BACKWARD, APPLY_BACKWARD };
 /* A position is an index over all axes but the column's. Their strides are listed innermost first. */
 typedef struct activation_view {
     void *data;
-    int64_t column, strides[MOST_POSITION_AXES];
+    int64_t column, strides[MAX_POSITION_AXES];
 } activation_view;
 
 typedef struct channel_view {
@@ -25,7 +25,7 @@ typedef struct channel_view {
  * or where images are unfolded, one element of a channel's image. */
 typedef struct walk {
     activation_view tensors[ACTIVATIONS];
-    divisor sizes[MOST_POSITION_AXES];
+    divisor sizes[MAX_POSITION_AXES];
     divisor per_channel; /* columns */
     uint32_t columns, positions, share;
 } walk;

@@ -10,11 +10,13 @@ KERNEL(FINISH_THREADS) batch_norm_finish(const sum_results a) {
     partial_sums total = {};
     for (uint32_t first = threadIdx.x; first < a.parts; first += STEPS * FINISH_THREADS) {
         packed<float, 4> parts[STEPS] = {};
-        UNROLL for (int step = 0; step < STEPS; step++) {
+        UNROLL
+        for (int step = 0; step < STEPS; step++) {
             if (first + step * FINISH_THREADS < a.parts)
                 parts[step] = load<4>(&partials[first + step * FINISH_THREADS].count);
         }
-        UNROLL for (const auto &part : parts) {
+        UNROLL
+        for (const auto &part : parts) {
             total = combined(total, {item(part, 0), item(part, 1), item(part, 2), item(part, 3)});
         }
     }
@@ -26,6 +28,8 @@ KERNEL(FINISH_THREADS) batch_norm_finish(const sum_results a) {
     __syncthreads();
     if (threadIdx.x != 0)
         return;
-    UNROLL for (int warp = 1; warp < FINISH_THREADS / WARP; warp++) total = combined(total, of_warps[warp]);
+    UNROLL
+    for (int warp = 1; warp < FINISH_THREADS / WARP; warp++)
+        total = combined(total, of_warps[warp]);
     write_results(a, blockIdx.x, total);
 }

@@ -22,7 +22,8 @@ DEVICE partial_sums combined(partial_sums a, partial_sums b) {
 
 /* Combines the lanes of a warp that are a multiple of APART apart. The first of them gets the result. */
 template <int APART> DEVICE partial_sums combined_in_warp(partial_sums sums) {
-    UNROLL for (int distance = WARP / 2; distance >= APART; distance /= 2) {
+    UNROLL
+    for (int distance = WARP / 2; distance >= APART; distance /= 2) {
         const auto other = [&](float value) { return __shfl_xor_sync(ALL_LANES, value, distance); };
         sums = combined(sums, {K_GRADIENTS ? 0 : other(sums.count), K_GRADIENTS ? 0 : other(sums.centre),
                                other(sums.first), other(sums.second)});

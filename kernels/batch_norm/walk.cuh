@@ -43,7 +43,8 @@ struct walker {
         const activation_view &view = over.tensors[K_ALIKE ? ACTIVATION_X : tensor];
         uint32_t rest = position + step * WALKERS;
         int64_t offset = column * view.column;
-        UNROLL for (int axis = 0; axis < K_AXES - 1; axis++) {
+        UNROLL
+        for (int axis = 0; axis < K_AXES - 1; axis++) {
             const uint32_t outer = divide(rest, over.sizes[axis]);
             offset += (rest - outer * over.sizes[axis].value) * view.strides[axis];
             rest = outer;
@@ -53,7 +54,8 @@ struct walker {
 
     /* Steps past the end read as zeros. */
     DEVICE void read(int tensor, vectors &into) const {
-        UNROLL for (int step = 0; step < STEPS; step++) {
+        UNROLL
+        for (int step = 0; step < STEPS; step++) {
             into[step] = {};
             if (has(step))
                 into[step] = load<VECTOR>(at(tensor, step));

@@ -9,14 +9,21 @@ DEVICE void store_partials(float *partials, int dim, int part, int first_channel
     constexpr int SUMS = CHANNELS * (WIDTH + 1);
     __shared__ float shared[THREADS * SUMS];
     const int thread = threadIdx.y * blockDim.x + threadIdx.x, columns = blockDim.x * SUMS;
-    UNROLL for (int c = 0; c < CHANNELS; c++) UNROLL for (int k = 0; k <= WIDTH; k++)
-        shared[thread * SUMS + c * (WIDTH + 1) + k] = k < WIDTH ? sums[c].weight[k] : sums[c].bias;
+    UNROLL
+    for (int c = 0; c < CHANNELS; c++) {
+        UNROLL
+        for (int k = 0; k <= WIDTH; k++)
+            shared[thread * SUMS + c * (WIDTH + 1) + k] = k < WIDTH ? sums[c].weight[k] : sums[c].bias;
+    }
     __syncthreads();
     const int present = min(dim - first_channel, (int)blockDim.x * CHANNELS) * (WIDTH + 1);
     partials += ((int64_t)part * dim + first_channel) * (WIDTH + 1);
-    ROLLED for (int column = thread; column < present; column += THREADS) {
+    ROLLED
+    for (int column = thread; column < present; column += THREADS) {
         float sum = 0.0f;
-        ROLLED for (int at = column; at < THREADS * SUMS; at += columns) sum += shared[at];
+        ROLLED
+        for (int at = column; at < THREADS * SUMS; at += columns)
+            sum += shared[at];
         partials[column] = sum;
     }
 }

@@ -14,9 +14,12 @@ KERNEL(1024) conv1d_reduce(const reduce_args a) {
     float sum = 0.0f;
     for (int first = threadIdx.y; first < a.parts && column < columns; first += 8 * blockDim.y) {
         float parts[8];
-        UNROLL for (int i = 0, part = first; i < 8; i++, part += blockDim.y) parts[i] =
-            part < a.parts ? a.partials[part * columns + column] : 0.0f;
-        UNROLL for (int i = 0; i < 8; i++) sum += parts[i];
+        UNROLL
+        for (int i = 0, part = first; i < 8; i++, part += blockDim.y)
+            parts[i] = part < a.parts ? a.partials[part * columns + column] : 0.0f;
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            sum += parts[i];
     }
     shared[threadIdx.y][threadIdx.x] = sum;
     __syncthreads();

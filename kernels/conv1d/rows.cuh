@@ -48,7 +48,9 @@ template <int N> DEVICE uint32_t inside(const operands &of, int step) {
 }
 
 template <int N> DEVICE void keep(uint32_t bits, float *values) {
-    UNROLL for (int i = 0; i < N; i++) values[i] = bits >> i & 1 ? values[i] : 0.0f;
+    UNROLL
+    for (int i = 0; i < N; i++)
+        values[i] = bits >> i & 1 ? values[i] : 0.0f;
 }
 
 template <int N, int WHICH>
@@ -60,8 +62,9 @@ DEVICE packed<T, N> fetch(const operands &of, const view &from, int row, int cha
         const T *address = at<T>(from, row, channel, step);
         const uint32_t bits = inside<N>(of, step);
         float values[N];
-        UNROLL for (int i = 0; i < N; i++, address += from.step) values[i] =
-            bits >> i & 1 ? widen(*address) : 0.0f;
+        UNROLL
+        for (int i = 0; i < N; i++, address += from.step)
+            values[i] = bits >> i & 1 ? widen(*address) : 0.0f;
         return pack<T, N>(values);
     }
 }
@@ -80,13 +83,16 @@ DEVICE raw_input fetch_input(const operands &of, int channel, place where) {
 /* Fills x[PAST + V] from PAST steps before the vector. */
 DEVICE void unpack_input(const operands &of, int channel, const raw_input &raw, float *x) {
     const int first = raw.where.step - PAST;
-    UNROLL for (int i = 0; i < PAST + V; i++) x[i] =
-        i < PAST ? item(raw.past, HALO - PAST + i) : item(raw.now, i - PAST);
+    UNROLL
+    for (int i = 0; i < PAST + V; i++)
+        x[i] = i < PAST ? item(raw.past, HALO - PAST + i) : item(raw.now, i - PAST);
     if (K_RAGGED && K_VECTORS & X_VECTORS)
         keep<PAST + V>(inside<PAST + V>(of, first), x);
-    if (K_INITIAL && first < 0)
-        UNROLL for (int i = 0; i < (K_RAGGED ? PAST + V : PAST); i++) x[i] =
-            first + i < 0 ? initial_at(of, raw.where.row, channel, first + i) : x[i];
+    if (K_INITIAL && first < 0) {
+        UNROLL
+        for (int i = 0; i < (K_RAGGED ? PAST + V : PAST); i++)
+            x[i] = first + i < 0 ? initial_at(of, raw.where.row, channel, first + i) : x[i];
+    }
 }
 
 /* Fills ids[N] from PAST steps before the vector. */
@@ -97,12 +103,16 @@ template <int N> DEVICE void load_ids(const operands &of, place where, int *ids)
     if (K_IDS && of.ids.step == 1 && first >= 0 && first + 4 * QUADS <= of.length &&
         (uint64_t)address % 16 == 0) {
         packed<int, 4> quads[QUADS];
-        UNROLL for (int i = 0; i < QUADS; i++) quads[i] = load<4>(address + 4 * i);
-        UNROLL for (int i = 0, from = BEFORE - PAST; i < N; i++, from++) ids[i] =
-            quads[from / 4].words[from % 4];
+        UNROLL
+        for (int i = 0; i < QUADS; i++)
+            quads[i] = load<4>(address + 4 * i);
+        UNROLL
+        for (int i = 0, from = BEFORE - PAST; i < N; i++, from++)
+            ids[i] = quads[from / 4].words[from % 4];
     } else {
-        UNROLL for (int i = 0; i < N; i++) ids[i] =
-            where.step < of.length ? id_at(of, where.row, where.step - PAST + i) : -1;
+        UNROLL
+        for (int i = 0; i < N; i++)
+            ids[i] = where.step < of.length ? id_at(of, where.row, where.step - PAST + i) : -1;
     }
 }
 
@@ -111,7 +121,9 @@ template <int N> DEVICE void load_ids(const operands &of, place where, int *ids)
 template <int N, typename Work> DEVICE void with_ids(const int (&ids)[N], Work work) {
     const int one_sequence[N] = {};
     int differences = 0;
-    UNROLL for (int i = 1; i < N; i++) differences |= ids[0] ^ ids[i];
+    UNROLL
+    for (int i = 1; i < N; i++)
+        differences |= ids[0] ^ ids[i];
     if (!K_IDS || __all_sync(ALL_LANES, differences == 0 && ids[0] >= 0))
         work(one_sequence);
     else
@@ -120,7 +132,8 @@ template <int N, typename Work> DEVICE void with_ids(const int (&ids)[N], Work w
 
 /* Stores N values wherever `starts` has a bit. */
 template <int N> DEVICE void store_runs(T *address, uint32_t starts, const float *values) {
-    UNROLL for (int i = 0; i < V; i += N) {
+    UNROLL
+    for (int i = 0; i < V; i += N) {
         const packed<T, N> run = pack<T, N>(values + i);
         if (starts >> i & 1)
             store(address + i, run);
@@ -143,8 +156,10 @@ DEVICE void put(const operands &of, int channel, place where, const float *value
     T *row = at<T>(of.out, where.row, channel, 0);
     const uint32_t bits = inside<V>(of, where.step);
     if constexpr (!(K_VECTORS & OUT_VECTORS)) {
-        UNROLL for (int i = 0; i < V; i++) if (bits >> i & 1) row[(where.step + i) * of.out.step] =
-            narrow<T>(values[i]);
+        UNROLL
+        for (int i = 0; i < V; i++)
+            if (bits >> i & 1)
+                row[(where.step + i) * of.out.step] = narrow<T>(values[i]);
     } else if constexpr (K_RAGGED) {
         store_some(row + where.step, bits, values);
     } else if (where.step < of.length) {

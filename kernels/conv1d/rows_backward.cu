@@ -12,7 +12,9 @@ DEVICE void slopes_after(const rows_args &a, const chunk &mine, const taps &filt
     const float own = next.step > 0 && lane < PAST
                           ? slope_at(a.of, filter, next.row, mine.channel, next.step + lane)
                           : 0.0f;
-    UNROLL for (int i = 0; i < PAST; i++) slopes[i] = __shfl_sync(ALL_LANES, own, i);
+    UNROLL
+    for (int i = 0; i < PAST; i++)
+        slopes[i] = __shfl_sync(ALL_LANES, own, i);
 }
 
 /* `carried` holds the first slopes of the tile that follows this one, and is given this one's. */
@@ -21,20 +23,27 @@ DEVICE void gradients(const operands &of, int step, const taps &filter, const fl
     const int lane = threadIdx.x % WARP;
     const uint32_t in_row = K_RAGGED ? inside<V>(of, step) : ~0u;
     float slopes[V + PAST];
-    UNROLL for (int i = 0; i < V; i++) slopes[i] = slope(filter, x + i, ids + i, item(dout, i));
+    UNROLL
+    for (int i = 0; i < V; i++)
+        slopes[i] = slope(filter, x + i, ids + i, item(dout, i));
     keep<V>(in_row, slopes);
-    UNROLL for (int i = 0; i < V; i++)
+    UNROLL
+    for (int i = 0; i < V; i++)
         add_gradients(sums, x + i, ids + i, slopes[i], counts_if_zeroed(in_row >> i & 1));
 
-    UNROLL for (int i = 0; i < PAST; i++) {
+    UNROLL
+    for (int i = 0; i < PAST; i++) {
         const float following = __shfl_sync(ALL_LANES, lane == 0 ? carried[i] : slopes[i], (lane + 1) % WARP);
         slopes[V + i] = step + V < of.length ? following : 0.0f;
         carried[i] = slopes[i];
     }
-    UNROLL for (int i = 0; i < V; i++) {
+    UNROLL
+    for (int i = 0; i < V; i++) {
         dx[i] = 0.0f;
-        UNROLL for (int later = 0; later < WIDTH; later++) if (reads(ids + i + later, PAST - later)) dx[i] =
-            fmaf(slopes[i + later], filter.weight[PAST - later], dx[i]);
+        UNROLL
+        for (int later = 0; later < WIDTH; later++)
+            if (reads(ids + i + later, PAST - later))
+                dx[i] = fmaf(slopes[i + later], filter.weight[PAST - later], dx[i]);
     }
 }
 
@@ -46,8 +55,11 @@ DEVICE void backward_tile(const operands &of, int channel, const taps &filter, c
     unpack_input(of, channel, input, x);
     load_ids<PAST + V + PAST>(of, input.where, ids);
     with_ids(ids, [&](const int *known) { gradients(of, step, filter, x, known, dout, carried, dx, sums); });
-    if (K_DFINAL && step + V > of.length - PAST)
-        UNROLL for (int i = 0; i < V; i++) dx[i] = with_dfinal(of, input.where.row, channel, step + i, dx[i]);
+    if (K_DFINAL && step + V > of.length - PAST) {
+        UNROLL
+        for (int i = 0; i < V; i++)
+            dx[i] = with_dfinal(of, input.where.row, channel, step + i, dx[i]);
+    }
     put(of, channel, input.where, dx);
 }
 
@@ -62,10 +74,12 @@ KERNEL(THREADS) conv1d_rows_backward(const rows_args a) {
     taps filter = {}, sums = {};
     float carried[PAST] = {};
 
-    ROLLED for (int base = last; base >= mine.first; base -= ROUND) {
+    ROLLED
+    for (int base = last; base >= mine.first; base -= ROUND) {
         raw_input inputs[K_DEPTH];
         packed<T, V> douts[K_DEPTH];
-        UNROLL for (int tile = K_DEPTH - 1; tile >= 0; tile--) {
+        UNROLL
+        for (int tile = K_DEPTH - 1; tile >= 0; tile--) {
             const place where = place_of(a, mine.channel, base + tile * WARP + lane, mine.end);
             inputs[tile] = fetch_input(a.of, mine.channel, where);
             douts[tile] = fetch<V, DOUT_VECTORS>(a.of, a.of.dout, where.row, mine.channel, where.step);
@@ -75,13 +89,15 @@ KERNEL(THREADS) conv1d_rows_backward(const rows_args a) {
             filter = load_taps(a.of.weight, a.of.bias, mine.channel);
             slopes_after(a, mine, filter, carried);
         }
-        UNROLL for (int tile = K_DEPTH - 1; tile >= 0; tile--)
+        UNROLL
+        for (int tile = K_DEPTH - 1; tile >= 0; tile--)
             backward_tile(a.of, mine.channel, filter, inputs[tile], douts[tile], carried, sums);
     }
 
     float *partials = a.partials + ((int64_t)mine.index * a.of.dim + mine.channel) * (WIDTH + 1);
     float own = warp_reduce(sums.bias);
-    UNROLL for (int k = 0; k < WIDTH; k++) {
+    UNROLL
+    for (int k = 0; k < WIDTH; k++) {
         const float sum = warp_reduce(sums.weight[k]);
         own = lane == k ? sum : own;
     }

@@ -32,7 +32,8 @@ struct slab_share {
     packed<T, V> vectors[SLAB_DEPTH] = {};
 
     template <typename Move> static DEVICE void for_each(const slab &mine, Move move) {
-        UNROLL for (int i = 0; i < SLAB_DEPTH; i++) {
+        UNROLL
+        for (int i = 0; i < SLAB_DEPTH; i++) {
             const int offset = (i * THREADS + my_thread()) * V;
             if (offset < mine.elements)
                 move(i, offset);

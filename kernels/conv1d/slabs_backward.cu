@@ -24,7 +24,8 @@ KERNEL(THREADS, 7) conv1d_slabs_backward(const slabs_args a) {
         load_taps(a.of.weight, a.of.bias, min(my_stretch(a, mine, first).channel, a.of.dim - 1));
     taps sums = {};
 
-    ROLLED for (int row = first; row < end; row++) {
+    ROLLED
+    for (int row = first; row < end; row++) {
         next_x.write(mine, x);
         next_dout.write(mine, dout);
         __syncthreads();

@@ -31,7 +31,8 @@ struct window {
     template <typename Line>
     DEVICE window(const operands &of, const stretch &mine, Line inputs)
         : next_id(at<int>(of.ids, mine.row, 0, mine.start)) {
-        UNROLL for (int i = -PAST, step = mine.start + i; i < 0; i++, step++) {
+        UNROLL
+        for (int i = -PAST, step = mine.start + i; i < 0; i++, step++) {
             slide<WIDTH>(x, step < 0 ? initial_at(of, mine.row, mine.channel, step) : widen(inputs[i]));
             slide<WIDTH>(ids, id_at(of, mine.row, step));
         }

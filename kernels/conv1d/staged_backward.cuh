@@ -16,7 +16,8 @@ DEVICE void backward_stretch(const operands &of, const stretch &mine, const taps
     window recent(of, mine, x);
     const int *ids = TESTS_IDS ? recent.ids : nullptr;
     float pending[WIDTH] = {}, complete[STEPS];
-    UNROLL for (int i = 0, oldest = -PAST; i < STEPS + PAST; i++, oldest++) {
+    UNROLL
+    for (int i = 0, oldest = -PAST; i < STEPS + PAST; i++, oldest++) {
         recent.advance(of, x[i], i < left);
         const float unmasked = slope(filter, recent.x, ids, widen(dout[i])), own = i < left ? unmasked : 0.0f;
         if (i < STEPS)
@@ -27,10 +28,12 @@ DEVICE void backward_stretch(const operands &of, const stretch &mine, const taps
             continue;
         complete[oldest] =
             K_DFINAL ? with_dfinal(of, mine.row, mine.channel, mine.start + oldest, pending[0]) : pending[0];
-        if (oldest % BATCH == BATCH - 1 || oldest == STEPS - 1)
-            UNROLL for (int j = 0, done = oldest / BATCH * BATCH; j < BATCH; j++, done++) {
+        if (oldest % BATCH == BATCH - 1 || oldest == STEPS - 1) {
+            UNROLL
+            for (int j = 0, done = oldest / BATCH * BATCH; j < BATCH; j++, done++) {
                 if (done <= oldest && done < left)
                     dx[done] = narrow<T>(complete[done]);
             }
+        }
     }
 }

@@ -26,7 +26,9 @@ struct taps {
 
 DEVICE taps load_taps(const view &weight, const view &bias, int channel) {
     taps result;
-    UNROLL for (int k = 0; k < WIDTH; k++) result.weight[k] = widen(*at<weight_type>(weight, 0, channel, k));
+    UNROLL
+    for (int k = 0; k < WIDTH; k++)
+        result.weight[k] = widen(*at<weight_type>(weight, 0, channel, k));
     result.bias = bias.data ? widen(*at<weight_type>(bias, 0, channel, 0)) : 0.0f;
     return result;
 }
@@ -38,8 +40,10 @@ DEVICE bool reads(const int *ids, int k) {
 
 DEVICE float weighted_sum(const taps &of, const float *x, const int *ids) {
     float sum = of.bias;
-    UNROLL for (int k = 0; k < WIDTH; k++) if (k == PAST || reads(ids, k)) sum =
-        fmaf(of.weight[k], x[k], sum);
+    UNROLL
+    for (int k = 0; k < WIDTH; k++)
+        if (k == PAST || reads(ids, k))
+            sum = fmaf(of.weight[k], x[k], sum);
     return sum;
 }
 
@@ -55,8 +59,9 @@ DEVICE float slope(const taps &of, const float *x, const int *ids, float dout) {
 }
 
 DEVICE void add_gradients(taps &sums, const float *x, const int *ids, float slope, bool counts = true) {
-    UNROLL for (int k = 0; k < WIDTH; k++) sums.weight[k] =
-        counts & reads(ids, k) ? fmaf(slope, x[k], sums.weight[k]) : sums.weight[k];
+    UNROLL
+    for (int k = 0; k < WIDTH; k++)
+        sums.weight[k] = counts & reads(ids, k) ? fmaf(slope, x[k], sums.weight[k]) : sums.weight[k];
     sums.bias = counts ? sums.bias + slope : sums.bias;
 }
 
@@ -68,13 +73,17 @@ DEVICE bool counts_if_zeroed(bool is_in_row) {
 
 /* Adds one step's slope to the gradients of the WIDTH inputs that it read. */
 DEVICE void spread_slope(float *gradients, const taps &of, const int *ids, float slope) {
-    UNROLL for (int k = 0; k < WIDTH; k++) if (reads(ids, k)) gradients[k] =
-        fmaf(slope, of.weight[k], gradients[k]);
+    UNROLL
+    for (int k = 0; k < WIDTH; k++)
+        if (reads(ids, k))
+            gradients[k] = fmaf(slope, of.weight[k], gradients[k]);
 }
 
 /* Drops the oldest of N values. */
 template <int N, typename E> DEVICE void slide(E *window, E newest) {
-    UNROLL for (int k = 0; k < N; k++) window[k] = k + 1 < N ? window[k + 1] : newest;
+    UNROLL
+    for (int k = 0; k < N; k++)
+        window[k] = k + 1 < N ? window[k + 1] : newest;
 }
 
 /* ---- Single elements, for the ends of a sequence ---- */
@@ -98,7 +107,8 @@ DEVICE float slope_at(const operands &of, const taps &filter, int row, int chann
     int ids[WIDTH];
     if (step >= of.length)
         return 0.0f;
-    UNROLL for (int k = 0; k < WIDTH; k++) {
+    UNROLL
+    for (int k = 0; k < WIDTH; k++) {
         x[k] = input_at(of, row, channel, step - PAST + k);
         ids[k] = id_at(of, row, step - PAST + k);
     }

@@ -47,19 +47,25 @@ template <int MOVES, int BEFORE, int AFTER> struct tile_share {
             min(corner.start + K_STEPS + AFTER, of.length); /* unsigned: steps below 0 fail too */
         const int64_t pass_bytes = (ALONG_STEPS ? tensor.channel : tensor.step) * PASS * sizeof(T);
         char *address = (char *)at<T>(tensor, corner.row, channel, step);
-        if (ALONG_STEPS ? (uint32_t)step < end : channel < of.dim)
-            UNROLL for (int i = 0; i < PASSES; i++, address += pass_bytes) {
+        if (ALONG_STEPS ? (uint32_t)step < end : channel < of.dim) {
+            UNROLL
+            for (int i = 0; i < PASSES; i++, address += pass_bytes) {
                 if (ALONG_STEPS ? channel + i * PASS < of.dim : (uint32_t)(step + i * PASS) < end)
                     move(i, (T *)address);
             }
+        }
     }
 
     template <typename Move> static DEVICE void in_shared(T *shared, Move move) {
         const int run = my_thread() * PIECE / RUN, column = my_thread() * PIECE % RUN;
-        UNROLL for (int i = 0; i < PASSES; i++) {
+        UNROLL
+        for (int i = 0; i < PASSES; i++) {
             T *address = shared + (run + i * PASS) * PITCH + column;
-            if ((i + 1) * PASS <= RUNS || run + i * PASS < RUNS)
-                UNROLL for (int j = 0; j < PIECE / PART; j++) move(i, j, address + j * PART);
+            if ((i + 1) * PASS <= RUNS || run + i * PASS < RUNS) {
+                UNROLL
+                for (int j = 0; j < PIECE / PART; j++)
+                    move(i, j, address + j * PART);
+            }
         }
     }
 

@@ -14,8 +14,9 @@ typedef tile_share<K_DX_MOVES, 0, 0> dx_share;
 DEVICE bool is_one_sequence(const operands &of, const stretch &mine) {
     const int first = id_at(of, mine.row, mine.start);
     bool is_same = first >= 0;
-    UNROLL for (int i = -PAST; i < STRETCH + PAST; i += WARP) is_same &=
-        first == id_at(of, mine.row, mine.start + min(i + my_thread() % WARP, STRETCH + PAST - 1));
+    UNROLL
+    for (int i = -PAST; i < STRETCH + PAST; i += WARP)
+        is_same &= first == id_at(of, mine.row, mine.start + min(i + my_thread() % WARP, STRETCH + PAST - 1));
     return !K_IDS || __all_sync(ALL_LANES, is_same);
 }
 
@@ -44,7 +45,8 @@ KERNEL(THREADS, K_BLOCKS) conv1d_tiles_backward(const tiles_args a) {
     const auto my_dx = dx_share::my_line(dx);
     taps sums = {};
 
-    ROLLED for (int tile = first; tile < end; tile++) {
+    ROLLED
+    for (int tile = first; tile < end; tile++) {
         const stretch corner = corner_of(tile);
         const stretch own = {corner.row, channel, corner.start + (int)threadIdx.y * STRETCH};
         const bool is_plain = is_one_sequence(a.of, own);

@@ -11,10 +11,13 @@ DEVICE void load_state(const update_args &a, const T *state, int position, float
     if constexpr (K_DENSE_STATE) {
         load_run<V * HELD>(state, held);
     } else {
-        UNROLL for (int i = 0; i < HELD; i++) {
+        UNROLL
+        for (int i = 0; i < HELD; i++) {
             const int slot = position - HELD + i;
             const packed<T, V> vector = load<V>(state + (slot < 0 ? slot + a.slots : slot) * a.state.step);
-            UNROLL for (int c = 0; c < V; c++) held[c * HELD + i] = item(vector, c);
+            UNROLL
+            for (int c = 0; c < V; c++)
+                held[c * HELD + i] = item(vector, c);
         }
     }
 }
@@ -23,9 +26,12 @@ DEVICE void store_state(const update_args &a, T *state, const float *held) {
     if constexpr (K_DENSE_STATE) {
         store_run<V * HELD>(state, held);
     } else {
-        UNROLL for (int i = 0; i < HELD; i++) {
+        UNROLL
+        for (int i = 0; i < HELD; i++) {
             float values[V];
-            UNROLL for (int c = 0; c < V; c++) values[c] = held[c * HELD + i];
+            UNROLL
+            for (int c = 0; c < V; c++)
+                values[c] = held[c * HELD + i];
             store(state + i * a.state.step, pack<T, V>(values));
         }
     }
@@ -55,15 +61,18 @@ DEVICE void update_row(const update_args &a, int row, int channel) {
         slot = a.slots - a.length;
     }
 
-    ROLLED for (int step = 0; step < a.length; step++) {
+    ROLLED
+    for (int step = 0; step < a.length; step++) {
         const packed<T, V> newest = next;
         float results[V];
         if (step + 1 < a.length)
             next = load<V>(x + (step + 1) * a.x.step);
-        UNROLL for (int c = 0; c < V; c++) {
+        UNROLL
+        for (int c = 0; c < V; c++) {
             float window[WIDTH];
-            UNROLL for (int k = 0; k < WIDTH; k++) window[k] =
-                k < PAST ? held[(c + 1) * HELD - PAST + k] : item(newest, c);
+            UNROLL
+            for (int k = 0; k < WIDTH; k++)
+                window[k] = k < PAST ? held[(c + 1) * HELD - PAST + k] : item(newest, c);
             results[c] = output(filters[c], window, nullptr);
             slide<HELD>(held + c * HELD, window[PAST]);
         }

@@ -40,7 +40,9 @@ template <int N> struct loaded_step {
 
     static DEVICE loaded_step at(const T *address) {
         loaded_step result;
-        UNROLL for (int i = 0; i < V / N; i++) result.pieces[i] = load<N>(address + i * N);
+        UNROLL
+        for (int i = 0; i < V / N; i++)
+            result.pieces[i] = load<N>(address + i * N);
         return result;
     }
 
@@ -59,14 +61,16 @@ typedef loaded_step<V> whole_step;
 
 /* These two read the next K_DEPTH steps, of which only `left` may exist. */
 template <typename Step> DEVICE void read_group(cursor<T> &from, int left, Step *group) {
-    UNROLL for (int i = 0; i < K_DEPTH; i++) {
+    UNROLL
+    for (int i = 0; i < K_DEPTH; i++) {
         const T *address = from.advance();
         group[i] = i < left ? Step::at(address) : Step{};
     }
 }
 
 DEVICE void read_group(cursor<int> &from, int left, int *ids) {
-    UNROLL for (int i = 0; i < K_DEPTH; i++) {
+    UNROLL
+    for (int i = 0; i < K_DEPTH; i++) {
         const int *address = from.advance();
         ids[i] = K_IDS && i < left ? *address : -1;
     }
@@ -77,7 +81,9 @@ struct window {
     int ids[WIDTH];
 
     DEVICE void push(const packed<T, V> &newest, int id) {
-        UNROLL for (int c = 0; c < V; c++) slide<WIDTH>(x[c], item(newest, c));
+        UNROLL
+        for (int c = 0; c < V; c++)
+            slide<WIDTH>(x[c], item(newest, c));
         slide<WIDTH>(ids, id);
     }
 };
@@ -85,22 +91,29 @@ struct window {
 /* The window as it stands before the walk's first step. */
 DEVICE window window_before(const operands &of, const walk &mine) {
     window result = {};
-    UNROLL for (int back = PAST; back > 0; back--) {
+    UNROLL
+    for (int back = PAST; back > 0; back--) {
         const int step = mine.start - back;
         result.push((step >= 0 ? x_step::at(at<T>(of.x, mine.row, mine.channel, step)) : x_step{}).joined(),
                     id_at(of, mine.row, step));
     }
-    if (K_INITIAL && mine.start < PAST)
-        UNROLL for (int back = PAST; back > 0; back--) if (mine.start < back)
-            UNROLL for (int c = 0; c < V; c++)
-                result.x[c][WIDTH - back] = initial_at(of, mine.row, mine.channel + c, mine.start - back);
+    if (K_INITIAL && mine.start < PAST) {
+        UNROLL
+        for (int back = PAST; back > 0; back--)
+            if (mine.start < back) {
+                UNROLL
+                for (int c = 0; c < V; c++)
+                    result.x[c][WIDTH - back] = initial_at(of, mine.row, mine.channel + c, mine.start - back);
+            }
+    }
     return result;
 }
 
 /* Whether a group, and all that it reads, is of one sequence. Most are, and need no test for each tap. */
 DEVICE bool is_one_sequence(const window &recent, const int *ids) {
     int differences = 0;
-    UNROLL for (int i = 1 - WIDTH; i < K_DEPTH; i++) differences |=
-        ids[0] ^ (i < 0 ? recent.ids[WIDTH + i] : ids[i]);
+    UNROLL
+    for (int i = 1 - WIDTH; i < K_DEPTH; i++)
+        differences |= ids[0] ^ (i < 0 ? recent.ids[WIDTH + i] : ids[i]);
     return !K_IDS || (differences == 0 && ids[0] >= 0);
 }

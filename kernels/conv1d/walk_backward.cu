@@ -27,10 +27,12 @@ DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
     load_filters(of.weight, of.bias, mine.channel, filters);
 
     const auto work = [&](int step, const int *window_ids) {
-        UNROLL for (int i = 0; i < K_DEPTH; i++) {
+        UNROLL
+        for (int i = 0; i < K_DEPTH; i++) {
             float complete[V];
             recent.push(x[i], ids[i]);
-            UNROLL for (int c = 0; c < V; c++) {
+            UNROLL
+            for (int c = 0; c < V; c++) {
                 const float own = slope(filters[c], recent.x[c], window_ids, item(dout[i], c));
                 add_gradients(sums[c], recent.x[c], window_ids, own, i < mine.end - step);
                 slide<WIDTH>(pending[c], 0.0f);
@@ -45,8 +47,10 @@ DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
                 store(address, vector);
         }
     };
-    ROLLED for (int step = mine.start; step < reach; step += K_DEPTH) {
-        UNROLL for (int i = 0; i < K_DEPTH; i++) {
+    ROLLED
+    for (int step = mine.start; step < reach; step += K_DEPTH) {
+        UNROLL
+        for (int i = 0; i < K_DEPTH; i++) {
             x[i] = next_x[i].joined();
             dout[i] = next_dout[i].joined();
             ids[i] = next_ids[i];

@@ -22,10 +22,13 @@ KERNEL(THREADS) conv1d_walk_forward(const walk_args a) {
     load_filters(a.of.weight, a.of.bias, mine.channel, filters);
 
     const auto work = [&](const int *window_ids) {
-        UNROLL for (int i = 0; i < K_DEPTH; i++) {
+        UNROLL
+        for (int i = 0; i < K_DEPTH; i++) {
             float results[V];
             recent.push(x[i].joined(), ids[i]);
-            UNROLL for (int c = 0; c < V; c++) results[c] = output(filters[c], recent.x[c], window_ids);
+            UNROLL
+            for (int c = 0; c < V; c++)
+                results[c] = output(filters[c], recent.x[c], window_ids);
             const packed<T, V> vector = pack<T, V>(results);
             T *address = out.advance();
             if (i < steps)

@@ -11,7 +11,9 @@ KERNEL(THREADS, 4) dense_activate(const activate_arguments a) {
         a.rows, [&](uint32_t row) { return load<K_VECTOR>(at(a.z, row, column)); },
         [&](uint32_t row, const packed<T, K_VECTOR> &z) {
             R y[K_VECTOR];
-            UNROLL for (int i = 0; i < K_VECTOR; i++) y[i] = activate(K_ACTIVATION, item(z, i));
+            UNROLL
+            for (int i = 0; i < K_VECTOR; i++)
+                y[i] = activate(K_ACTIVATION, item(z, i));
             store(at(a.y, row, column), pack<T, K_VECTOR>(y));
         });
 }

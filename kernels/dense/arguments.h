@@ -8,8 +8,8 @@ enum {
     THREADS = 256,
     ROWS_IN_FLIGHT = 4, /* that a thread loads before it uses one */
     COLUMNS_PER_COPIER = 8,
-    MOST_AXES = 16,
-    MOST_SUMS = 16,
+    MAX_AXES = 16,
+    MAX_SUMS = 16,
     SUM_COLUMNS = 16 /* that one block of dense_sum finishes */
 };
 
@@ -23,7 +23,7 @@ typedef struct copy_arguments {
     double scale;
     int64_t rows; /* the product of all lengths but the first */
     int32_t axis_count;
-    strided_axis axes[MOST_AXES]; /* innermost first */
+    strided_axis axes[MAX_AXES]; /* innermost first */
 } copy_arguments;
 
 /* A row-major matrix. */
@@ -60,7 +60,7 @@ typedef struct sum_job {
 } sum_job;
 
 typedef struct sum_arguments {
-    sum_job jobs[MOST_SUMS];
+    sum_job jobs[MAX_SUMS];
 } sum_arguments;
 
 #endif

@@ -10,7 +10,8 @@ KERNEL(THREADS) dense_copy(const copy_arguments a) {
     const R scale = a.scale;
     for (int64_t row = blockIdx.y * blockDim.y + threadIdx.y; row < a.rows; row += gridDim.y * blockDim.y) {
         int64_t from = 0, to = 0, rest = row;
-        ROLLED for (int i = 1; i < a.axis_count; i++) {
+        ROLLED
+        for (int i = 1; i < a.axis_count; i++) {
             const int64_t outer = i + 1 < a.axis_count ? rest / a.axes[i].length : 0;
             const int64_t index = rest - outer * a.axes[i].length;
             from += index * a.axes[i].from_stride;
@@ -18,12 +19,14 @@ KERNEL(THREADS) dense_copy(const copy_arguments a) {
             rest = outer;
         }
         T values[COLUMNS_PER_COPIER] = {};
-        UNROLL for (int i = 0; i < COLUMNS_PER_COPIER; i++) {
+        UNROLL
+        for (int i = 0; i < COLUMNS_PER_COPIER; i++) {
             const int64_t column = first + i * blockDim.x;
             if (column < inner.length && scale != 0)
                 values[i] = ((const T *)a.from)[from + column * inner.from_stride];
         }
-        UNROLL for (int i = 0; i < COLUMNS_PER_COPIER; i++) {
+        UNROLL
+        for (int i = 0; i < COLUMNS_PER_COPIER; i++) {
             const int64_t column = first + i * blockDim.x;
             if (column < inner.length)
                 ((T *)a.to)[to + column * inner.to_stride] = narrow<T>(scale * widen(values[i]));

@@ -22,7 +22,8 @@ KERNEL(THREADS, 3) dense_gradient(const gradient_arguments a) {
         },
         [&](uint32_t row, const inputs &in) {
             R dz[K_VECTOR];
-            UNROLL for (int i = 0; i < K_VECTOR; i++) {
+            UNROLL
+            for (int i = 0; i < K_VECTOR; i++) {
                 dz[i] = activate_backward(K_ACTIVATION, item(in.dy, i), item(in.saved, i));
                 sums[i] += dz[i];
             }

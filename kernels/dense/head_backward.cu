@@ -29,7 +29,8 @@ KERNEL(THREADS, 3) dense_head_backward(const head_arguments a) {
                                                    : dy;
             R dx[K_VECTOR];
             dbias[0] += dz;
-            UNROLL for (int i = 0; i < K_VECTOR; i++) {
+            UNROLL
+            for (int i = 0; i < K_VECTOR; i++) {
                 dx[i] = dz * item(weight, i);
                 dweight[i] += dz * item(in.x, i);
             }

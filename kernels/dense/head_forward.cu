@@ -12,7 +12,9 @@ KERNEL(THREADS) dense_head_forward(const head_arguments a) {
     for (int column = lane * K_VECTOR; column < (int)a.columns; column += WARP * K_VECTOR) {
         const auto x = load<K_VECTOR>(at(a.x, row, column));
         const auto weight = load<K_VECTOR>((const T *)a.weight + column);
-        UNROLL for (int i = 0; i < K_VECTOR; i++) sum += item(x, i) * item(weight, i);
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++)
+            sum += item(x, i) * item(weight, i);
     }
     sum = warp_reduce(sum);
     if (lane == 0)

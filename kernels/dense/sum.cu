@@ -11,13 +11,16 @@ KERNEL(THREADS) dense_sum(const sum_arguments a) {
     const int64_t column = own_column<1>();
     const int chunks = column < job.columns ? job.chunks : 0;
     R sum = 0;
-    _Pragma("unroll 8") for (int chunk = threadIdx.y; chunk < chunks; chunk += SHARERS) {
+#pragma unroll 8
+    for (int chunk = threadIdx.y; chunk < chunks; chunk += SHARERS) {
         sum += ((const R *)job.partials)[chunk * job.columns + column];
     }
     sums[threadIdx.y][threadIdx.x] = sum;
     __syncthreads();
     if (threadIdx.y || column >= job.columns)
         return;
-    UNROLL for (int i = 1; i < SHARERS; i++) sum += sums[i][threadIdx.x];
+    UNROLL
+    for (int i = 1; i < SHARERS; i++)
+        sum += sums[i][threadIdx.x];
     ((T *)job.to)[column * job.to_stride] = narrow<T>(sum);
 }

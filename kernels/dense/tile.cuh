@@ -57,17 +57,25 @@ template <typename Fetch, typename Use> DEVICE void for_own_rows(int64_t rows, F
     uint32_t row = blockIdx.y * group + threadIdx.y;
     for (; row + group - blockDim.y < end; row += gridDim.y * group) {
         decltype(fetch(row)) fetched[ROWS_IN_FLIGHT];
-        UNROLL for (int i = 0; i < ROWS_IN_FLIGHT; i++) fetched[i] = fetch(row + i * blockDim.y);
-        UNROLL for (int i = 0; i < ROWS_IN_FLIGHT; i++) use(row + i * blockDim.y, fetched[i]);
+        UNROLL
+        for (int i = 0; i < ROWS_IN_FLIGHT; i++)
+            fetched[i] = fetch(row + i * blockDim.y);
+        UNROLL
+        for (int i = 0; i < ROWS_IN_FLIGHT; i++)
+            use(row + i * blockDim.y, fetched[i]);
     }
-    ROLLED for (; row < end; row += blockDim.y) use(row, fetch(row));
+    ROLLED
+    for (; row < end; row += blockDim.y)
+        use(row, fetch(row));
 }
 
 /* Adds up the block's sums for each column, and writes them to row blockIdx.y of `partials`. */
 template <int VECTOR> DEVICE void store_partials(const R (&sums)[VECTOR], void *partials, int64_t columns) {
     __shared__ R all[THREADS * VECTOR];
     const uint32_t thread = threadIdx.y * blockDim.x + threadIdx.x, width = blockDim.x * VECTOR;
-    UNROLL for (int i = 0; i < VECTOR; i++) all[thread * VECTOR + i] = sums[i];
+    UNROLL
+    for (int i = 0; i < VECTOR; i++)
+        all[thread * VECTOR + i] = sums[i];
     __syncthreads();
     const int64_t column = (int64_t)blockIdx.x * width + thread;
     if (thread < width && column < columns) {

@@ -10,13 +10,7 @@
 #define TABLE_ROW
 #endif
 
-enum {
-    MOST_CAPTURES = 32,
-    MOST_GLOBALS = 32,
-    FINISH_THREADS = 1024,
-    EXCHANGE_THREADS = 128,
-    COPY_CELLS = 256
-};
+enum { MAX_CAPTURES = 32, MAX_GLOBALS = 32, FINISH_THREADS = 1024, EXCHANGE_THREADS = 128, COPY_CELLS = 256 };
 
 /* The reductions are numbered as kiln/grid.h numbers them. */
 enum { KIND_SUM, KIND_MIN, KIND_MAX, KIND_ALL, KIND_ANY, KIND_IN, KIND_OUT, KIND_INOUT, KIND_VALUE, KINDS };

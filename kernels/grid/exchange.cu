@@ -26,11 +26,13 @@ KERNEL(EXCHANGE_THREADS) grid_exchange(const exchange_arguments all) {
                (int64_t)z * strides[1];
     };
     cell *data = (cell *)all.data + blockIdx.y * all.component_stride, held[HELD];
-    UNROLL for (int n = 0; n < HELD; n++) {
+    UNROLL
+    for (int n = 0; n < HELD; n++) {
         if (lane + n * WARP < cells)
             held[n] = data[copy.from + offset(lane + n * WARP, copy.from_strides)];
     }
-    UNROLL for (int n = 0; n < HELD; n++) {
+    UNROLL
+    for (int n = 0; n < HELD; n++) {
         if (lane + n * WARP < cells)
             data[copy.to + offset(lane + n * WARP, copy.to_strides)] = held[n];
     }

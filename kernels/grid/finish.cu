@@ -12,11 +12,14 @@ KERNEL(FINISH_THREADS) grid_finish(const finish_arguments all) {
     double total = identity;
     for (uint32_t first = threadIdx.x; first < all.blocks; first += HELD * FINISH_THREADS) {
         double held[HELD];
-        UNROLL for (int n = 0; n < HELD; n++) {
+        UNROLL
+        for (int n = 0; n < HELD; n++) {
             const uint32_t block = first + n * FINISH_THREADS;
             held[n] = block < all.blocks ? partials[block] : identity;
         }
-        UNROLL for (int n = 0; n < HELD; n++) total = combine(total, held[n]);
+        UNROLL
+        for (int n = 0; n < HELD; n++)
+            total = combine(total, held[n]);
     }
     total = block_reduce<FINISH_THREADS>(total, combine);
     if (threadIdx.x == 0)

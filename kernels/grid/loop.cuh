@@ -107,17 +107,22 @@ template <typename Body, typename... Bound>
 DEVICE void run_cells(const int *first, uint32_t remaining, Bound &&...bound) {
     const auto visit = [&](int i, int j, int k) { Body()(i, j, k, bound...); };
     if (remaining > (K_CELLS - 1) * STEP) {
-        UNROLL for (int n = 0; n < K_CELLS; n++) at_cell(first, n, visit);
+        UNROLL
+        for (int n = 0; n < K_CELLS; n++)
+            at_cell(first, n, visit);
     } else {
-        ROLLED for (int n = 0; n * STEP < remaining; n++) at_cell(first, n, visit);
+        ROLLED
+        for (int n = 0; n * STEP < remaining; n++)
+            at_cell(first, n, visit);
     }
 }
 
 template <typename Body, typename... Captures>
 DEVICE void run_tile(const loop_arguments &all, uint32_t tile, const uint32_t *place, Captures &...captures) {
     uint32_t offsets[3], remaining = 0;
-    UNROLL for (int axis = 0; axis < 3; axis++) offsets[axis] =
-        axis > K_AXIS ? 0 : take_digit(&tile, all.tiles[axis]) * all.span[axis] + place[axis];
+    UNROLL
+    for (int axis = 0; axis < 3; axis++)
+        offsets[axis] = axis > K_AXIS ? 0 : take_digit(&tile, all.tiles[axis]) * all.span[axis] + place[axis];
     box_piece piece = {};
     if constexpr (K_BOXES != ONE_BOX)
         piece = all.pieces[tile];
@@ -126,7 +131,8 @@ DEVICE void run_tile(const loop_arguments &all, uint32_t tile, const uint32_t *p
     [&](auto &&...bound) {
         int first[3];
         bool is_inside = (captures.has_part(box) & ... & true);
-        UNROLL for (int axis = 0; axis < 3; axis++) {
+        UNROLL
+        for (int axis = 0; axis < 3; axis++) {
             int lo = all.lo[axis], hi = all.hi[axis];
             if constexpr (K_BOXES != ONE_BOX) {
                 const int faces = K_BOXES == CUT_BOXES ? piece.faces >> axis : ~0;
@@ -141,7 +147,8 @@ DEVICE void run_tile(const loop_arguments &all, uint32_t tile, const uint32_t *p
         if (!is_inside)
             return;
         if (K_PREFETCHED && remaining > (K_CELLS - 1) * STEP) {
-            UNROLL for (int n = 1; n < K_CELLS; n++)
+            UNROLL
+            for (int n = 1; n < K_CELLS; n++)
                 at_cell(first, n, [&](int i, int j, int k) { (captures.prefetch_cell(box, i, j, k), ...); });
         }
         run_cells<Body>(first, remaining, bound...);
@@ -167,7 +174,9 @@ DEVICE void kiln_run(const loop_arguments &all, Captures... captures) {
     if constexpr (REDUCES) {
         const uint32_t first = blockIdx.x * all.tiles_per_block;
         const uint32_t end = has_cells ? min(first + all.tiles_per_block, all.tile_count) : 0;
-        ROLLED for (uint32_t tile = first; tile < end; tile++) run_tile<Body>(all, tile, place, captures...);
+        ROLLED
+        for (uint32_t tile = first; tile < end; tile++)
+            run_tile<Body>(all, tile, place, captures...);
         admit_later_kernels();
         (captures.finish(all), ...);
     } else if (has_cells) {

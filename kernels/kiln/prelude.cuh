@@ -127,7 +127,8 @@ template <typename T, int N> DEVICE real<T> item(const packed<T, N> &from, int i
 
 template <typename T, int N> DEVICE packed<T, N> pack(const real<T> *values) {
     packed<T, N> result;
-    UNROLL for (int i = 0; i < packed<T, N>::WORDS; i++) {
+    UNROLL
+    for (int i = 0; i < packed<T, N>::WORDS; i++) {
         if constexpr (packed<T, N>::PAIRED)
             result.words[i] = narrow_pair(T(), values[2 * i], values[2 * i + 1]);
         else
@@ -150,15 +151,17 @@ template <typename T, int N> union packed_accesses {
 /* In these two, the address is aligned as packed<T, N> is. */
 template <int N, typename T> DEVICE packed<T, N> load(const T *from) {
     packed_accesses<T, N> both;
-    UNROLL for (int i = 0; i < (sizeof(T) * N + 15) / 16; i++) both.pieces[i] =
-        ((const access<sizeof(T) * N> *)from)[i];
+    UNROLL
+    for (int i = 0; i < (sizeof(T) * N + 15) / 16; i++)
+        both.pieces[i] = ((const access<sizeof(T) * N> *)from)[i];
     return both.vector;
 }
 
 template <typename T, int N> DEVICE void store(T *to, const packed<T, N> &vector) {
     packed_accesses<T, N> both = {vector};
-    UNROLL for (int i = 0; i < (sizeof(T) * N + 15) / 16; i++)((access<sizeof(T) * N> *)to)[i] =
-        both.pieces[i];
+    UNROLL
+    for (int i = 0; i < (sizeof(T) * N + 15) / 16; i++)
+        ((access<sizeof(T) * N> *)to)[i] = both.pieces[i];
 }
 
 /* ---- Reductions. Their order is fixed, so results repeat bit for bit. ---- */
@@ -179,8 +182,9 @@ struct max_of {
 /* Over each aligned group of LANES lanes. The whole warp calls it, and every lane gets its group's result. */
 template <int LANES = WARP, typename T, typename Combine = sum_of>
 DEVICE T warp_reduce(T value, Combine combine = {}) {
-    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) value =
-        combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    UNROLL
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
 
@@ -194,7 +198,9 @@ DEVICE T block_reduce(T value, Combine combine = {}) {
             partials[threadIdx.x / WARP] = value;
         __syncthreads();
         value = partials[0];
-        UNROLL for (int warp = 1; warp < THREADS / WARP; warp++) value = combine(value, partials[warp]);
+        UNROLL
+        for (int warp = 1; warp < THREADS / WARP; warp++)
+            value = combine(value, partials[warp]);
         __syncthreads();
     }
     return value;

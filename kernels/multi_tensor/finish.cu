@@ -18,9 +18,12 @@ DEVICE double reduce(const double *values, uint32_t count, combine with) {
     double sum = 0;
     for (uint32_t index = threadIdx.x; index < count; index += DEPTH * K_THREADS) {
         double held[DEPTH];
-        UNROLL for (int i = 0; i < DEPTH; i++) held[i] =
-            index + i * K_THREADS < count ? values[index + i * K_THREADS] : 0;
-        UNROLL for (int i = 0; i < DEPTH; i++) sum = with(sum, held[i]);
+        UNROLL
+        for (int i = 0; i < DEPTH; i++)
+            held[i] = index + i * K_THREADS < count ? values[index + i * K_THREADS] : 0;
+        UNROLL
+        for (int i = 0; i < DEPTH; i++)
+            sum = with(sum, held[i]);
     }
     return block_reduce<K_THREADS>(sum, with);
 }

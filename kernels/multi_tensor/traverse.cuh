@@ -99,13 +99,17 @@ struct place {
 
     DEVICE void find(const share &ours, int64_t index) {
         uint64_t rest = ours.start + index;
-        UNROLL for (int list = 0; list < POSITION<LISTS>; list++) offsets[list] = K_STRIDED ? 0 : index;
+        UNROLL
+        for (int list = 0; list < POSITION<LISTS>; list++)
+            offsets[list] = K_STRIDED ? 0 : index;
         const uint64_t *shape = ours.record + RECORD_ADDRESSES + POSITION<LISTS>;
-        ROLLED for (uint32_t axis = 0; K_STRIDED && axis < ours.axes; axis++) {
+        ROLLED
+        for (uint32_t axis = 0; K_STRIDED && axis < ours.axes; axis++) {
             const uint64_t outer = rest < shape[axis] ? 0 : rest / shape[axis];
             const int64_t position = rest - outer * shape[axis];
-            UNROLL for (int list = 0; list < POSITION<LISTS>; list++) offsets[list] +=
-                position * (int64_t)shape[(list + 1) * ours.axes + axis];
+            UNROLL
+            for (int list = 0; list < POSITION<LISTS>; list++)
+                offsets[list] += position * (int64_t)shape[(list + 1) * ours.axes + axis];
             rest = outer;
         }
     }
@@ -158,7 +162,8 @@ template <int N> struct pieces {
     }
 
     template <typename Rule> DEVICE void compute(const share &ours, Rule &rule) {
-        UNROLL for (int i = 0; i < N; i++) {
+        UNROLL
+        for (int i = 0; i < N; i++) {
             elements one = {grad[i], param[i], first[i], second[i], 0};
             rule(one);
             param.changed[i] = one.param;
@@ -179,13 +184,16 @@ template <int N> struct pieces {
 template <int N, int DEPTH, typename Rule>
 DEVICE void walk(const share &ours, uint32_t begin, uint32_t end, Rule &rule) {
     constexpr int STEP = K_THREADS * N;
-    ROLLED for (uint32_t index = begin + threadIdx.x * N; index < end; index += DEPTH * STEP) {
+    ROLLED
+    for (uint32_t index = begin + threadIdx.x * N; index < end; index += DEPTH * STEP) {
         pieces<N> held[DEPTH];
-        UNROLL for (int i = 0; i < DEPTH; i++) {
+        UNROLL
+        for (int i = 0; i < DEPTH; i++) {
             if (index + i * STEP < end)
                 held[i].fetch(ours, (int64_t)index + i * STEP);
         }
-        UNROLL for (int i = 0; i < DEPTH; i++) {
+        UNROLL
+        for (int i = 0; i < DEPTH; i++) {
             if (index + i * STEP < end)
                 held[i].apply(ours, rule);
         }

@@ -5,18 +5,18 @@
 #include "kiln/divisor.h"
 
 /* A tensor's 16, and one more when none of them counts rows. */
-enum { MOST_AXES = 17 };
+enum { MAX_AXES = 17 };
 
 /* The shape that a call's tensors share. Axes that they all lay end to end are merged. Those that count rows
  * come first, innermost first, and then those that count columns. */
 typedef struct table {
     uint32_t rows, width;
-    divisor axes[MOST_AXES];
+    divisor axes[MAX_AXES];
 } table;
 
 typedef struct table_view {
     void *data;
-    int64_t strides[MOST_AXES];
+    int64_t strides[MAX_AXES];
 } table_view;
 
 /* One number for each row. */

@@ -33,7 +33,8 @@ template <int DTYPE>
 DEVICE void prefetch_row(const backward_arguments &a, const table_view &of, uint32_t row) {
     constexpr int SHARING = K_COLUMN_AXES ? 1 : 32 / sizeof(vector_of<DTYPE>);
     constexpr int TURNS = SHARING < K_LANES ? SHARING : K_LANES;
-    UNROLL for (int turn = 0; turn < K_STEPS; turn += TURNS) {
+    UNROLL
+    for (int turn = 0; turn < K_STEPS; turn += TURNS) {
         const uint32_t step = turn + my_lane() % TURNS;
         const uint32_t column = first_column() + step * STEP_WIDTH + my_lane() * K_VECTOR;
         if (step < K_STEPS && column < a.shape.width)
@@ -58,15 +59,18 @@ DEVICE summary summary_of(const backward_arguments &a, uint32_t row) {
     if (row < a.end_row) {
         found.mean = READS_MEAN ? statistic_at(a.mean, row) : 0;
         found.rstd = statistic_at(a.rstd, row);
-        UNROLL for (int i = 0; K_SLABS && i < SUMS; i++) found.sums[i] =
-            ((const number *)a.row_sums)[(row - a.first_row) * ROW_SUMS + i];
+        UNROLL
+        for (int i = 0; K_SLABS && i < SUMS; i++)
+            found.sums[i] = ((const number *)a.row_sums)[(row - a.first_row) * ROW_SUMS + i];
     }
     return found;
 }
 
 template <typename T, int N> DEVICE void unpack_afresh(packed<T, N> &vector) {
     if constexpr (packed<T, N>::PAIRED) {
-        UNROLL for (int i = 0; i < N / 2; i++) forget_derived(vector.words[i]);
+        UNROLL
+        for (int i = 0; i < N / 2; i++)
+            forget_derived(vector.words[i]);
     }
 }
 
@@ -85,7 +89,8 @@ DEVICE void finish_row(const backward_arguments &a, operands &held, uint32_t row
         unpack_afresh(held.dout[step]);
         const terms here(a, held.x[step], held.dout[step], of.mean, column);
         number dx[K_VECTOR];
-        UNROLL for (int i = 0; i < K_VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++) {
             const number normal = (here.deviation[i] - drift) * scale, dout = item(held.dout[step], i);
             dweight[step][i] += dout * normal;
             dbias[step][i] += dout;
@@ -104,15 +109,18 @@ DEVICE void finish_row(const backward_arguments &a, operands &held, uint32_t row
 DEVICE void save_partial(const backward_arguments &a, const column_sums &mine, void *partials) {
     DYNAMIC_SHARED(number, by_team);
     number *partial = (number *)partials + (int64_t)blockIdx.y * a.shape.width;
-    UNROLL for (int step = 0; step < K_STEPS; step++) {
+    UNROLL
+    for (int step = 0; step < K_STEPS; step++) {
         __syncthreads();
         store(by_team + threadIdx.x * K_VECTOR, pack<number, K_VECTOR>(mine[step]));
         __syncthreads();
-        ROLLED for (uint32_t i = threadIdx.x; i < BLOCK_WIDTH; i += THREADS) {
+        ROLLED
+        for (uint32_t i = threadIdx.x; i < BLOCK_WIDTH; i += THREADS) {
             const uint32_t column = first_column() + step * STEP_WIDTH + i;
             number total = 0;
-            _Pragma("unroll 8") for (int team = 0; team < K_TEAMS; team++) total +=
-                by_team[team * BLOCK_WIDTH + i];
+#pragma unroll 8
+            for (int team = 0; team < K_TEAMS; team++)
+                total += by_team[team * BLOCK_WIDTH + i];
             if (column < a.shape.width)
                 partial[column] = K_SLABS && a.first_row ? partial[column] + total : total;
         }

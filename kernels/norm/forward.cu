@@ -32,7 +32,9 @@ struct operands {
     DEVICE input sum() const {
 #if K_RESIDUAL
         number sums[K_VECTOR];
-        UNROLL for (int i = 0; i < K_VECTOR; i++) sums[i] = (number)item(x, i) + (number)item(residual, i);
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++)
+            sums[i] = (number)item(x, i) + (number)item(residual, i);
         return rounded<element<K_RESIDUAL>>(sums);
 #else
         return x;
@@ -94,12 +96,17 @@ KERNEL(THREADS, 1024 / THREADS) norm_forward(const __grid_constant__ forward_arg
      * dwarfs the spread. */
     number rough = 0, moments[2] = {};
     if constexpr (!K_RMS) {
-        pass([&](const input &x, int64_t) { UNROLL for (int i = 0; i < K_VECTOR; i++) rough += item(x, i); });
+        pass([&](const input &x, int64_t) {
+            UNROLL
+            for (int i = 0; i < K_VECTOR; i++)
+                rough += item(x, i);
+        });
         team.add<1>(&rough);
         rough *= per_width;
     }
     pass([&](const input &x, int64_t) {
-        UNROLL for (int i = 0; i < K_VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++) {
             const number deviation = item(x, i) - rough;
             moments[0] += deviation * deviation;
             moments[1] += deviation;
@@ -120,7 +127,8 @@ KERNEL(THREADS, 1024 / THREADS) norm_forward(const __grid_constant__ forward_arg
             weight = load<K_VECTOR>(at<K_WEIGHT>(a.shape, a.weight, column));
         if constexpr (K_BIAS != 0)
             bias = load<K_VECTOR>(at<K_BIAS>(a.shape, a.bias, column));
-        UNROLL for (int i = 0; i < K_VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++) {
             out[i] = (item(x, i) - rough - drift) * rstd;
             if constexpr (K_WEIGHT != 0)
                 out[i] *= (number)item(weight, i);

@@ -35,7 +35,8 @@ struct terms {
             weights = load<K_VECTOR>(at<K_WEIGHT>(a.shape, a.weight, column));
         if constexpr (K_BIAS != 0)
             biases = load<K_VECTOR>(at<K_BIAS>(a.shape, a.bias, column));
-        UNROLL for (int i = 0; i < K_VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++) {
             const number weight = K_WEIGHT ? item(weights, i) : 1;
             deviation[i] = (number)item(x, i) - (K_BIAS ? (number)item(biases, i) : mean);
             if constexpr (K_FROM_OUTPUT && K_WEIGHT)
@@ -46,7 +47,8 @@ struct terms {
     }
 
     DEVICE void add_to(number (&sums)[ROW_SUMS]) const {
-        UNROLL for (int i = 0; i < K_VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++) {
             sums[0] += g[i] * deviation[i];
             sums[1] += g[i];
             sums[2] += deviation[i];

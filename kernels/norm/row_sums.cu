@@ -14,6 +14,8 @@ KERNEL(THREADS) norm_row_sums(const __grid_constant__ backward_arguments a) {
     });
     team_adder<number, SUMS>().add(sums);
     if (threadIdx.x == 0) {
-        UNROLL for (int i = 0; i < SUMS; i++)((number *)a.row_sums)[blockIdx.x * ROW_SUMS + i] = sums[i];
+        UNROLL
+        for (int i = 0; i < SUMS; i++)
+            ((number *)a.row_sums)[blockIdx.x * ROW_SUMS + i] = sums[i];
     }
 }

@@ -10,7 +10,8 @@ template <int DTYPE> using element_or_float = element<DTYPE ? DTYPE : 0x12002>;
 template <int FIRST, int COUNT>
 DEVICE int64_t offset_along(const table &shape, const table_view &view, uint32_t index) {
     int64_t offset = 0;
-    UNROLL for (int axis = FIRST; axis < FIRST + COUNT - 1; axis++) {
+    UNROLL
+    for (int axis = FIRST; axis < FIRST + COUNT - 1; axis++) {
         const uint32_t outer = divide(index, shape.axes[axis]);
         offset += (index - outer * shape.axes[axis].value) * view.strides[axis];
         index = outer;
@@ -36,6 +37,8 @@ template <typename Number> DEVICE Number value_of(const scalar &both) {
 
 template <typename T, int N, typename Number> DEVICE packed<T, N> rounded(const Number (&values)[N]) {
     real<T> converted[N];
-    UNROLL for (int i = 0; i < N; i++) converted[i] = values[i];
+    UNROLL
+    for (int i = 0; i < N; i++)
+        converted[i] = values[i];
     return pack<T, N>(converted);
 }

@@ -25,10 +25,12 @@ DEVICE uint32_t my_lane() {
 template <int STEPS, typename Visit> DEVICE void for_my_vectors(uint32_t start, uint32_t width, Visit visit) {
     const uint32_t first = start + my_lane() * K_VECTOR;
     if constexpr (STEPS == 0) {
-        _Pragma("unroll 2") for (uint32_t column = first; column < width; column += STEP_WIDTH)
+#pragma unroll 2
+        for (uint32_t column = first; column < width; column += STEP_WIDTH)
             visit(0, column);
     } else {
-        UNROLL for (int step = 0; step < STEPS; step++) {
+        UNROLL
+        for (int step = 0; step < STEPS; step++) {
             if (step < STEPS - 1 || first + step * STEP_WIDTH < width)
                 visit(step, (int64_t)first + step * STEP_WIDTH);
         }
@@ -43,21 +45,26 @@ template <typename Number, int MOST> struct team_adder {
     template <int COUNT = MOST> DEVICE void add(Number *values) {
         constexpr int WARPS = K_LANES / WARP;
         static_assert(K_BLOCKS == 1 || WARPS > 1, "a cluster relies on the barrier");
-        UNROLL for (int i = 0; i < COUNT; i++) values[i] = warp_reduce<(WARPS ? WARP : K_LANES)>(values[i]);
+        UNROLL
+        for (int i = 0; i < COUNT; i++)
+            values[i] = warp_reduce<(WARPS ? WARP : K_LANES)>(values[i]);
         if constexpr (WARPS > 1) {
             constexpr int SPAN = WARPS > 16 ? 32 : WARPS > 8 ? 16 : WARPS > 4 ? 8 : WARPS > 2 ? 4 : 2;
             __shared__ Number by_warp[2][COUNT][THREADS / WARP];
             const int warp = threadIdx.x % SPAN;
             if (threadIdx.x % WARP == 0) {
-                UNROLL for (int i = 0; i < COUNT; i++) by_warp[turn][i][threadIdx.x / WARP] = values[i];
+                UNROLL
+                for (int i = 0; i < COUNT; i++)
+                    by_warp[turn][i][threadIdx.x / WARP] = values[i];
             }
             /* Many teams in lockstep would all load, and then all compute. */
             if constexpr (K_TEAMS > 2)
                 sync_group<K_LANES>(my_team());
             else
                 __syncthreads();
-            UNROLL for (int i = 0; i < COUNT; i++) values[i] =
-                warp_reduce<SPAN>(warp < WARPS ? by_warp[turn][i][my_team() * WARPS + warp] : 0);
+            UNROLL
+            for (int i = 0; i < COUNT; i++)
+                values[i] = warp_reduce<SPAN>(warp < WARPS ? by_warp[turn][i][my_team() * WARPS + warp] : 0);
             turn ^= 1;
         }
         cluster.template reduce<COUNT>(values);

@@ -18,16 +18,22 @@ KERNEL(TOTALS_THREADS) norm_totals(const __grid_constant__ totals_arguments a) {
     constexpr int BATCH = 10;
     for (uint32_t first = share; column < a.shape.width && first < a.count; first += BATCH * SHARES) {
         number batch[BATCH];
-        UNROLL for (int i = 0; i < BATCH; i++) batch[i] =
-            first + i * SHARES < a.count ? partials[(int64_t)(first + i * SHARES) * a.shape.width + column]
-                                         : 0;
-        UNROLL for (int i = 0; i < BATCH; i++) total += batch[i];
+        UNROLL
+        for (int i = 0; i < BATCH; i++)
+            batch[i] = first + i * SHARES < a.count
+                           ? partials[(int64_t)(first + i * SHARES) * a.shape.width + column]
+                           : 0;
+        UNROLL
+        for (int i = 0; i < BATCH; i++)
+            total += batch[i];
     }
     by_share[share][lane] = total;
     __syncthreads();
     if (share || column >= a.shape.width)
         return;
-    UNROLL for (int other = 1; other < SHARES; other++) total += by_share[other][lane];
+    UNROLL
+    for (int other = 1; other < SHARES; other++)
+        total += by_share[other][lane];
     if (is_bias)
         *at<K_DBIAS>(a.shape, a.dbias, column) = narrow<element_or_float<K_DBIAS>>(total);
     else

@@ -43,7 +43,8 @@ DEVICE void rotate(const rope_arguments &a, bool by_column, int64_t position, in
                    packed<T, VECTOR> (&x)[HEADS][2]) {
     const bool is_past_table = K_PACKED && position >= a.positions;
     float cosine[2][VECTOR], sine[2][VECTOR];
-    UNROLL for (int side = 0; side < 2; side++) {
+    UNROLL
+    for (int side = 0; side < 2; side++) {
         packed<Table, VECTOR> first = {}, second = {};
         if (!is_past_table) {
             first = read_table(by_column ? a.cos[1] : a.cos[0], (int32_t)position, channel + side * a.half);
@@ -51,21 +52,26 @@ DEVICE void rotate(const rope_arguments &a, bool by_column, int64_t position, in
                 second =
                     read_table(by_column ? a.sin[1] : a.sin[0], (int32_t)position, channel + side * a.half);
         }
-        UNROLL for (int i = 0; i < VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < VECTOR; i++) {
             cosine[side][i] = is_past_table ? __uint_as_float(0x7fffffff) : item(first, i);
             sine[side][i] = item(second, i);
             if constexpr (K_ANGLES)
                 sine_and_cosine(cosine[side][i], &sine[side][i], &cosine[side][i]);
         }
     }
-    UNROLL for (int head = 0; head < HEADS; head++) {
+    UNROLL
+    for (int head = 0; head < HEADS; head++) {
         float y[2][VECTOR];
-        UNROLL for (int i = 0; i < VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < VECTOR; i++) {
             const float x1 = item(x[head][0], i), x2 = item(x[head][1], i);
             y[0][i] = x1 * cosine[0][i] + x2 * (a.backward ? sine[1][i] : -sine[0][i]);
             y[1][i] = x2 * cosine[1][i] + x1 * (a.backward ? -sine[0][i] : sine[1][i]);
         }
-        UNROLL for (int side = 0; side < 2; side++) x[head][side] = pack<T, VECTOR>(y[side]);
+        UNROLL
+        for (int side = 0; side < 2; side++)
+            x[head][side] = pack<T, VECTOR>(y[side]);
     }
 }
 
@@ -99,7 +105,9 @@ KERNEL(K_THREADS) rope_rotate(const rope_arguments a) {
     place own;
     const int32_t slot = take_digit(index, a.slots) * VECTOR;
     const uint32_t group = take_digit(index, a.groups);
-    UNROLL for (int head = 0; head < HEADS; head++) own.heads[head] = group + head * a.groups.value;
+    UNROLL
+    for (int head = 0; head < HEADS; head++)
+        own.heads[head] = group + head * a.groups.value;
     own.outer = index + a.first_token;
     own.column = take_digit(own.outer, a.columns);
     own.row = take_digit(own.outer, a.rows);
@@ -110,14 +118,16 @@ KERNEL(K_THREADS) rope_rotate(const rope_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
     packed<T, VECTOR> x[HEADS][2] = {};
-    UNROLL for (int i = 0; i < 2 * HEADS; i++) {
+    UNROLL
+    for (int i = 0; i < 2 * HEADS; i++) {
         if (own.has(a, i / 2, i % 2))
             x[i / 2][i % 2] = load<VECTOR>(own.at(a.from, i / 2, i % 2));
     }
     const int64_t position = K_PACKED ? position_in_sequence(a, own.row) : by_column ? own.column : own.row;
     if (rotates && position >= 0)
         rotate(a, by_column, position, by_column ? slot - a.half : slot, x);
-    UNROLL for (int i = 0; i < 2 * HEADS; i++) {
+    UNROLL
+    for (int i = 0; i < 2 * HEADS; i++) {
         if (own.has(a, i / 2, i % 2))
             store(own.at(a.to, i / 2, i % 2), x[i / 2][i % 2]);
     }

@@ -2,7 +2,7 @@
 #ifndef KILN_SOFTMAX_ARGUMENTS_H
 #define KILN_SOFTMAX_ARGUMENTS_H
 
-enum { MOST_ROW_THREADS = 1024 };
+enum { MAX_ROW_THREADS = 1024 };
 
 /* A tensor seen as (batch, heads, queries, keys), with its strides. They are 0 where it is broadcast. */
 typedef struct score_view {

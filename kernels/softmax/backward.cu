@@ -7,13 +7,16 @@ struct gradients {
 
 /* Returns the thread's part of the sum. */
 DEVICE float read_gradients(const score_row &row, int32_t start, gradients &g) {
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
         g.dy[piece] = row.read(row.input, key_of(start, piece));
         g.y[piece] = row.read(row.other, key_of(start, piece));
     }
     float sum = 0;
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
-        UNROLL for (int i = 0; i < VECTOR; i++) {
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL
+        for (int i = 0; i < VECTOR; i++) {
             if (!K_CAUSAL || row.sees(key_of(start, piece), i))
                 sum += item(g.dy[piece], i) * item(g.y[piece], i);
         }
@@ -24,25 +27,30 @@ DEVICE float read_gradients(const score_row &row, int32_t start, gradients &g) {
 /* Widening a pair twice is cheaper than keeping twice the registers. The assembler would keep them unless it
  * believed that the words had changed, and it cannot know that `zero` is 0. */
 template <typename Vector> DEVICE void forget_widened(Vector &vector, uint32_t zero) {
-    if constexpr (Vector::PAIRED)
-        UNROLL for (uint32_t &word : vector.words) word ^= zero;
+    if constexpr (Vector::PAIRED) {
+        UNROLL
+        for (uint32_t &word : vector.words)
+            word ^= zero;
+    }
 }
 
 DEVICE void write_gradients(const softmax_arguments &a, const score_row &row, int32_t start, gradients &g,
                             float sum) {
     const uint32_t zero = (int32_t)a.rows >> 31; /* signed, so that none of its bits is known */
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
         forget_widened(g.dy[piece], zero);
         forget_widened(g.y[piece], zero);
         float dx[VECTOR];
-        UNROLL for (int i = 0; i < VECTOR; i++) {
+        UNROLL
+        for (int i = 0; i < VECTOR; i++) {
             dx[i] = a.scale * item(g.y[piece], i) * (item(g.dy[piece], i) - sum);
         }
         row.write(key_of(start, piece), dx);
     }
 }
 
-KERNEL(MOST_ROW_THREADS, 1) softmax_backward(const softmax_arguments a) {
+KERNEL(MAX_ROW_THREADS, 1) softmax_backward(const softmax_arguments a) {
     const score_row row(a);
     row_cluster cluster;
     await_earlier_kernels();

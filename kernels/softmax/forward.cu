@@ -18,15 +18,18 @@ typedef either<VECTOR == 8, uint64_t, access<VECTOR>> mask_bytes;
 DEVICE float read_scores(const softmax_arguments &a, const score_row &row, int32_t start, scores &s) {
     packed<T, VECTOR> x[PIECES];
     mask_bytes mask[PIECES] = {};
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
         const int32_t key = key_of(start, piece);
         x[piece] = row.read(row.input, key);
         if (K_MASKED && key < row.visible)
             mask[piece] = *(const mask_bytes *)row.other.at(key);
     }
     float top = -infinity();
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
-        UNROLL for (int i = 0; i < VECTOR; i++) {
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL
+        for (int i = 0; i < VECTOR; i++) {
             const uint32_t word = mask[piece] >> (i / 4 * 32);
             const bool counts = row.sees(key_of(start, piece), i) && !(word & 0xffu << (i % 4 * 8));
             /* Fused into the subtraction, the product's rounding error could overflow the exponential. */
@@ -45,21 +48,27 @@ DEVICE float weight_of(float score, float top) {
 /* Returns the thread's sum. */
 DEVICE float exponentiate(scores &s, float top) {
     float sum = 0;
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
-        UNROLL for (int i = 0; i < VECTOR; i++) sum += s[piece][i] = weight_of(s[piece][i], top);
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL
+        for (int i = 0; i < VECTOR; i++)
+            sum += s[piece][i] = weight_of(s[piece][i], top);
     }
     return sum;
 }
 
 DEVICE void write_shares(const score_row &row, int32_t start, scores &s, float sum) {
     const float factor = sum == 0 ? 0.0f : fast_reciprocal(sum);
-    UNROLL for (int piece = 0; piece < PIECES; piece++) {
-        UNROLL for (int i = 0; i < VECTOR; i++) s[piece][i] *= factor;
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
+        UNROLL
+        for (int i = 0; i < VECTOR; i++)
+            s[piece][i] *= factor;
         row.write(key_of(start, piece), s[piece]);
     }
 }
 
-KERNEL(MOST_ROW_THREADS, 1) softmax_forward(const softmax_arguments a) {
+KERNEL(MAX_ROW_THREADS, 1) softmax_forward(const softmax_arguments a) {
     const score_row row(a);
     row_cluster cluster;
     await_earlier_kernels();

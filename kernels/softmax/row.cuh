@@ -57,8 +57,11 @@ struct score_row {
 
     /* The causal mask gives exact zeros, even in a row of NaNs. */
     DEVICE void write(int32_t key, float (&values)[VECTOR]) const {
-        if constexpr (K_CAUSAL)
-            UNROLL for (int i = 0; i < VECTOR; i++) values[i] = sees(key, i) ? values[i] : 0.0f;
+        if constexpr (K_CAUSAL) {
+            UNROLL
+            for (int i = 0; i < VECTOR; i++)
+                values[i] = sees(key, i) ? values[i] : 0.0f;
+        }
         if (key < keys)
             store(output.at(key), pack<T, VECTOR>(values));
     }
@@ -88,13 +91,14 @@ typedef cluster_reducer<K_BLOCKS, float> row_cluster;
 /* Every thread gets its row's result. A kernel may call it once with each kind of Combine. */
 template <typename Combine>
 DEVICE float row_reduce(row_cluster &cluster, float value, float neutral, Combine combine) {
-    UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2) {
+    UNROLL
+    for (int distance = WARP / 2; distance > 0; distance /= 2) {
         const float other = __shfl_xor_sync(ALL_LANES, value, distance);
         value = distance < blockDim.x ? combine(value, other) : value;
     }
     if (blockDim.x <= WARP)
         return value;
-    __shared__ float partials[MOST_ROW_THREADS / WARP];
+    __shared__ float partials[MAX_ROW_THREADS / WARP];
     const uint32_t lane = threadIdx.x % WARP;
     if (lane == 0)
         partials[threadIdx.x / WARP] = value;

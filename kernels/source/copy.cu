@@ -9,7 +9,8 @@ KERNEL(COPY_THREADS) source_copy(const __grid_constant__ copy_arguments a) {
     admit_later_kernels();
     for (int64_t index = (int64_t)blockIdx.x * COPY_THREADS + threadIdx.x; index < a.units; index += step) {
         int64_t rest = index, offset = 0;
-        ROLLED for (int axis = 0; axis < a.ndim - 1; axis++) {
+        ROLLED
+        for (int axis = 0; axis < a.ndim - 1; axis++) {
             offset += rest % a.shape[axis] * a.strides[axis];
             rest /= a.shape[axis];
         }

@@ -14,7 +14,7 @@ enum { COUNTS = SUM_DY_XMU + 1, DX };
 enum { RANK_MEANS, RANK_VARS, RANK_COUNTS, EPS, MERGED_MEAN, MERGED_VAR, MERGED_INV_STD };
 
 /* Kernels count in 32 bits. Offsets have 64. */
-enum { MOST_COUNTED = 2000000000 };
+enum { MAX_COUNTED = 2000000000 };
 
 static inline int32_t channel_axis(const kiln_call *call) {
     return flag_at(call, CHANNEL_LAST) ? tensor_at(call, X)->ndim - 1 : 1;

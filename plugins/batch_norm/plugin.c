@@ -68,14 +68,14 @@ static const kiln_param backward_params[] = {
     {0}};
 
 static kiln_status check_count(const kiln_call *call, int64_t count, const char *what) {
-    if (count > MOST_COUNTED)
+    if (count > MAX_COUNTED)
         return kiln_fail(call, KILN_UNSUPPORTED, "there may be at most 2,000,000,000 %s", what);
     return KILN_OK;
 }
 
 static kiln_status check_input(const kiln_call *call) {
     const int32_t axes = tensor_at(call, X)->ndim, fewest = flag_at(call, CHANNEL_LAST) ? 1 : 2;
-    if (axes < fewest || axes > MOST_POSITION_AXES + 1)
+    if (axes < fewest || axes > MAX_POSITION_AXES + 1)
         return kiln_fail(call, axes < fewest ? KILN_INVALID : KILN_UNSUPPORTED,
                          "x must have %d to 8 axes, but has %d", fewest, axes);
     KILN_TRY(check_count(call, channel_count(call), "channels"));

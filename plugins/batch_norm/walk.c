@@ -10,7 +10,7 @@ enum { THREADS = 256 };
 /* The axes that make up a position, innermost first. There is at least one. */
 typedef struct position_axes {
     int32_t count;
-    int64_t sizes[MOST_POSITION_AXES];
+    int64_t sizes[MAX_POSITION_AXES];
 } position_axes;
 
 /* Sets the views, with neighbouring axes joined wherever every tensor allows. */
@@ -37,7 +37,7 @@ static int32_t vector_for(const kiln_tensor *const *tensors, const activation_vi
         if (tensors[t] && (across ? views[t].column : views[t].strides[0]) != 1)
             return 1;
         bits |= (uintptr_t)views[t].data / bytes | (uint64_t)(across ? views[t].strides[0] : views[t].column);
-        for (int32_t axis = 1; axis < MOST_POSITION_AXES; axis++)
+        for (int32_t axis = 1; axis < MAX_POSITION_AXES; axis++)
             bits |= (uint64_t)views[t].strides[axis];
     }
     return (int32_t)lowest_bit(bits);
@@ -55,15 +55,14 @@ static bool pays_to_unfold(int64_t image, int64_t positions, bool sums) {
 static int64_t unfold_images(const kiln_call *call, const kiln_tensor *const *tensors, bool sums,
                              activation_view *views, position_axes *axes) {
     const int64_t image = axes->sizes[0], columns = channel_count(call) * image;
-    if (image % 2 == 0 || columns > MOST_COUNTED ||
-        !pays_to_unfold(image, position_count(call) / image, sums))
+    if (image % 2 == 0 || columns > MAX_COUNTED || !pays_to_unfold(image, position_count(call) / image, sums))
         return 1;
     activation_view unfolded[ACTIVATIONS] = {0};
     for (int32_t t = 0; t < ACTIVATIONS; t++) {
         if (tensors[t] && views[t].column != image)
             return 1;
         unfolded[t] = (activation_view){views[t].data, views[t].strides[0], {0}};
-        memcpy(unfolded[t].strides, views[t].strides + 1, (MOST_POSITION_AXES - 1) * sizeof(int64_t));
+        memcpy(unfolded[t].strides, views[t].strides + 1, (MAX_POSITION_AXES - 1) * sizeof(int64_t));
     }
     if (vector_for(tensors, unfolded, true, columns) == 1)
         return 1;
@@ -132,7 +131,7 @@ kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, 
     const int64_t waves = call->tuning[TUNED_WAVES] * (sums && !across ? 4 : 1);
     const int64_t least_share = walkers * (sums ? 128 : 32) / vector_bytes;
     const int64_t blocks = waves * resident * call->gpu->multiprocessors;
-    const int64_t splits = clamped(blocks / groups, 1, MOST_GRID_Y);
+    const int64_t splits = clamped(blocks / groups, 1, MAX_GRID_Y);
     const int64_t share = round_up(most(divide_up(positions, splits), least_share), walkers * steps);
     shape->grid[1] = most(divide_up(positions, share), 1);
     over->per_channel = divisor_of(per_channel);

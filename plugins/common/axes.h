@@ -4,7 +4,7 @@
 
 #include "tensors.h"
 
-enum { MOST_JOINED_TENSORS = 8, NO_AXIS = -1 };
+enum { MAX_JOINED_TENSORS = 8, NO_AXIS = -1 };
 
 /* Axes of a tensor, innermost first. Those of one element are left out. */
 typedef struct axis_order {
@@ -44,7 +44,7 @@ static inline axis_order order_in_memory(const kiln_tensor *tensor, int32_t skip
 /* Innermost first. Only the first `count` lengths and strides are set. */
 typedef struct joined_axes {
     int32_t count;
-    int64_t shape[KILN_MAX_DIMS], strides[MOST_JOINED_TENSORS][KILN_MAX_DIMS];
+    int64_t shape[KILN_MAX_DIMS], strides[MAX_JOINED_TENSORS][KILN_MAX_DIMS];
 } joined_axes;
 
 /* Goes through the first tensor's axes in `order`, and joins each to the one before if every tensor allows

@@ -4,7 +4,7 @@
 
 #include "tensors.h"
 
-enum { WARP = 32, MOST_GRID_Y = 65535, SCRATCH_ALIGNMENT = 256 };
+enum { WARP = 32, MAX_GRID_Y = 65535, SCRATCH_ALIGNMENT = 256 };
 
 /* As a kernel's constant, which is 0 for an omitted tensor. */
 static inline int32_t dtype_or_zero(const kiln_tensor *tensor) {

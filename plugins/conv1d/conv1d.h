@@ -6,7 +6,7 @@
 
 #include <kiln/plugin.h>
 
-enum { LEAST_WIDTH = 2, MOST_WIDTH = 8 };
+enum { MIN_WIDTH = 2, MAX_WIDTH = 8 };
 
 /* Positions in the schemas. The backward op starts with the same inputs as the forward op. */
 enum { X, WEIGHT, BIAS, SEQ_IDX, INITIAL_STATES, SILU, SHARED_INPUTS };

@@ -86,12 +86,12 @@ static void backward_sequence(const kiln_call *call, int64_t row, int64_t channe
                dx = line_of(tensor_at(call, DX), row, channel);
     const line dfinal = line_of(tensor_at(call, DFINAL_STATES), row, channel);
     const line dinitial = line_of(tensor_at(call, DINITIAL_STATES), row, channel);
-    double pending[MOST_WIDTH + 1] = {0}; /* the gradients so far of the inputs in the window */
+    double pending[MAX_WIDTH + 1] = {0}; /* the gradients so far of the inputs in the window */
     for (int64_t step = 0; step < s.length + s.past; step++) {
         const int64_t oldest = step - s.past;
         if (step < s.length) {
             const double gradient = slope(call, &s, dout, step);
-            sums[MOST_WIDTH] += gradient;
+            sums[MAX_WIDTH] += gradient;
             for (int64_t k = 0; k <= s.past; k++) {
                 if (reads(&s, step, oldest + k)) {
                     pending[k] += gradient * get_along(s.weight, k);
@@ -102,19 +102,19 @@ static void backward_sequence(const kiln_call *call, int64_t row, int64_t channe
             pending[0] += get_along(dfinal, step - s.length);
         }
         set_along(oldest < 0 ? dinitial : dx, oldest < 0 ? step : oldest, pending[0]);
-        memmove(pending, pending + 1, MOST_WIDTH * sizeof *pending);
+        memmove(pending, pending + 1, MAX_WIDTH * sizeof *pending);
     }
 }
 
 kiln_status cpu_backward(const kiln_call *call) {
     const int64_t *shape = tensor_at(call, X)->shape, width = tensor_at(call, WEIGHT)->shape[1];
     for (int64_t channel = 0; channel < shape[1]; channel++) {
-        double sums[MOST_WIDTH + 1] = {0};
+        double sums[MAX_WIDTH + 1] = {0};
         for (int64_t row = 0; row < shape[0]; row++)
             backward_sequence(call, row, channel, sums);
         for (int64_t k = 0; k < width; k++)
             set_along(line_of(tensor_at(call, DWEIGHT), channel, 0), k, sums[k]);
-        set_element(tensor_at(call, DBIAS), channel, sums[MOST_WIDTH]);
+        set_element(tensor_at(call, DBIAS), channel, sums[MAX_WIDTH]);
     }
     return KILN_OK;
 }
@@ -132,7 +132,7 @@ static void update_sequence(const kiln_call *call, int64_t row, int64_t entry, i
     const int64_t length = tensor_at(call, X)->shape[2], slots = tensor_at(call, STATE)->shape[2],
                   past = tensor_at(call, WEIGHT)->shape[1] - 1;
     const int64_t position = wrapped((int64_t)get_along(ring, row), slots);
-    double window[MOST_WIDTH + 1] = {0};
+    double window[MAX_WIDTH + 1] = {0};
     for (int64_t k = 0; k < past; k++)
         window[k] = get_along(state, wrapped(position - past + k, slots));
     /* The state changes first, since out may be x. */
@@ -148,7 +148,7 @@ static void update_sequence(const kiln_call *call, int64_t row, int64_t entry, i
         for (int64_t k = 0; k <= past; k++)
             sum += get_along(weight, k) * window[k];
         set_along(out, step, flag_at(call, UPDATE_SILU) ? sum * sigmoid(sum) : sum);
-        memmove(window, window + 1, MOST_WIDTH * sizeof *window);
+        memmove(window, window + 1, MAX_WIDTH * sizeof *window);
     }
 }
 

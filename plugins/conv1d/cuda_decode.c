@@ -8,7 +8,7 @@ static const kiln_kernel update_kernel =
     CONV1D_KERNEL("update", TAP_NAMES " VECTOR DENSE_TAPS SLOTS DENSE_STATE");
 static const kiln_kernel varlen_kernel = CONV1D_KERNEL("varlen_states", "BYTES BOUNDS");
 
-enum { MOST_HELD_SLOTS = 8 };
+enum { MAX_HELD_SLOTS = 8 };
 
 kiln_status cuda_update(const kiln_call *call) {
     const kiln_tensor *x = tensor_at(call, X), *state = tensor_at(call, STATE),
@@ -17,7 +17,7 @@ kiln_status cuda_update(const kiln_call *call) {
         return KILN_OK;
     const view states = view_of(state);
     const int64_t slots = state->shape[2];
-    const int32_t held = slots <= MOST_HELD_SLOTS && !tensor_at(call, CACHE_SEQLENS) ? (int32_t)slots : 0;
+    const int32_t held = slots <= MAX_HELD_SLOTS && !tensor_at(call, CACHE_SEQLENS) ? (int32_t)slots : 0;
     int32_t channels = vector_along(out, 1, vector_along(x, 1, channels_for(call, call->tuning[0])));
     const bool is_dense = held && states.step == 1 && states.channel == slots &&
                           is_aligned_for(state, channels * slots, states.row);
@@ -52,8 +52,8 @@ kiln_status cuda_varlen_states(const kiln_call *call) {
         (int32_t)states->shape[0], (int32_t)states->shape[1],  (int32_t)states->shape[2]};
     const int32_t constants[] = {(int32_t)kiln_dtype_bytes(x->dtype), (int32_t)bounds->dtype};
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY,
-                                          {divide_up(args.dim, THREADS), least(args.batch, MOST_GRID_Y),
-                                           least(divide_up(args.slots, 4), MOST_GRID_Y)},
+                                          {divide_up(args.dim, THREADS), least(args.batch, MAX_GRID_Y),
+                                           least(divide_up(args.slots, 4), MAX_GRID_Y)},
                                           {THREADS});
     return kiln_launch_with(call, &varlen_kernel, constants, &shape, &args);
 }

@@ -38,7 +38,7 @@ static int64_t chunk_vectors(const kiln_call *call, const operands *of, int64_t 
     const int64_t resident_warps =
         (int64_t)call->gpu->multiprocessors * call->gpu->threads_per_multiprocessor / WARP;
     const int64_t rounds = divide_up(vectors, round),
-                  most_chunks = least(is_backward ? MOST_PARTS : rounds, most((1 << 29) / of->dim, 1));
+                  most_chunks = least(is_backward ? MAX_PARTS : rounds, most((1 << 29) / of->dim, 1));
     const int64_t chunks = divide_up(rounds, clamped(rounds * of->dim / resident_warps, 1, most_rounds));
     return divide_up(rounds, least(chunks, most_chunks)) * round;
 }

@@ -24,7 +24,7 @@ static int64_t rounds_for(const kiln_call *call, int64_t pieces, int64_t column_
     const int64_t wanted = most(call->tuning[STAGED_VECTORS] / depth, divide_up(FEWEST_PART_STEPS, steps));
     const int64_t filling =
         divide_up(pieces * column_blocks, (int64_t)call->gpu->multiprocessors * BUSY_BLOCKS);
-    return most(least(wanted, filling), divide_up(pieces, MOST_PARTS));
+    return most(least(wanted, filling), divide_up(pieces, MAX_PARTS));
 }
 
 /* ---- Slabs ---- */
@@ -72,7 +72,7 @@ enum { TILE_DEPTH = 4, TILE_SHARED_BYTES = 28 << 10, SHORTEST_SPAN = 32, FEWEST_
  * steps are read much later, so it is their runs that must be long. */
 static int32_t tile_span(const kiln_call *call, const operands *of) {
     const int32_t longest = TILE_DEPTH * THREADS * whole_vector(call) / WARP;
-    return (int32_t)power_of_two_from(clamped(of->length + 2 * MOST_WIDTH, SHORTEST_SPAN, longest));
+    return (int32_t)power_of_two_from(clamped(of->length + 2 * MAX_WIDTH, SHORTEST_SPAN, longest));
 }
 
 static int32_t tile_channels(const kiln_call *call, const operands *of) {

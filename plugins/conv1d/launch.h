@@ -66,7 +66,7 @@ typedef struct partial_sums {
 } partial_sums;
 
 /* More parts than this would make their sum the slow step. */
-enum { MOST_PARTS = 1024 };
+enum { MAX_PARTS = 1024 };
 
 /* Each launches its backward kernel if it is given `sums` to fill in, and otherwise its forward kernel. Rows
  * and walks can take any tensors. Slabs and tiles take only those that suit them, and tiles only backward. */

@@ -70,7 +70,7 @@ static kiln_status check_sizes(const kiln_call *call, const char *name, int64_t 
 
 static kiln_status check_taps(const kiln_call *call) {
     const int64_t *x = tensor_at(call, X)->shape, width = tensor_at(call, WEIGHT)->shape[1];
-    if (width < LEAST_WIDTH || width > MOST_WIDTH)
+    if (width < MIN_WIDTH || width > MAX_WIDTH)
         return kiln_fail(call, KILN_INVALID, "weight has width %" PRId64 ", but the width must be 2 to 8",
                          width);
     return check_sizes(call, "x", x[0], x[1], x[2]);

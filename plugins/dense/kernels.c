@@ -23,7 +23,7 @@ static kiln_launch tiled(int64_t rows, int64_t rows_per_thread, int64_t threads_
     const int32_t width = (int32_t)power_of_two_from(least(threads_per_row, WARP));
     const int64_t groups = divide_up(rows, THREADS / width * rows_per_thread);
     return (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY,
-                                    {divide_up(threads_per_row, width), clamped(groups, 1, MOST_GRID_Y)},
+                                    {divide_up(threads_per_row, width), clamped(groups, 1, MAX_GRID_Y)},
                                     .block = {width, THREADS / width});
 }
 
@@ -83,7 +83,7 @@ static void *queue_sum(work *job, const matrix *total, const kiln_launch *shape)
 static kiln_status launch_summing(work *job, const kiln_kernel *kernel, const int32_t *constants,
                                   const kiln_launch *shape, const void *arguments) {
     KILN_TRY(launch(job, kernel, constants, shape, arguments));
-    return job->sum_count + 2 > MOST_SUMS ? finish_sums(job) : KILN_OK;
+    return job->sum_count + 2 > MAX_SUMS ? finish_sums(job) : KILN_OK;
 }
 
 /* Every block along y leaves a row of partial sums, so launch no more than the GPU holds at once. */

@@ -2,7 +2,7 @@
  * so our b becomes their A, and a bias for each of our columns is one for each of their rows. */
 #include "blas.h"
 
-enum { MOST_BATCHES = 65535 }; /* of one call: some of the libraries' kernels count them along a grid's z */
+enum { MAX_BATCHES = 65535 }; /* of one call: some of the libraries' kernels count them along a grid's z */
 
 static int64_t type_of(kiln_dtype dtype) {
     return dtype == KILN_F16    ? BLAS_F16
@@ -51,7 +51,7 @@ static blas_call translate(const work *job, const product *of) {
 
 static matrix some_batches(matrix of, int64_t first) {
     of.address += (uintptr_t)(first * of.batch_stride * kiln_dtype_bytes(of.dtype));
-    of.batches = least(of.batches - first, MOST_BATCHES);
+    of.batches = least(of.batches - first, MAX_BATCHES);
     return of;
 }
 
@@ -61,7 +61,7 @@ kiln_status multiply(work *job, const product *of) {
     if (!of->a.columns || of->alpha == 0)
         return of->beta == 1 ? KILN_OK : copy_matrix(job, &of->d, &of->d, of->beta);
     const bool is_row_major = pitch_of(&of->d) != 0;
-    for (int64_t first = 0; first < of->d.batches && !is_preparing(job->call); first += MOST_BATCHES) {
+    for (int64_t first = 0; first < of->d.batches && !is_preparing(job->call); first += MAX_BATCHES) {
         const product part = {some_batches(is_row_major ? of->a : transpose(of->b), first),
                               some_batches(is_row_major ? of->b : transpose(of->a), first),
                               some_batches(is_row_major ? of->d : transpose(of->d), first),

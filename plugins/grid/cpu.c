@@ -20,8 +20,8 @@ static void show_part(const bound_capture *capture, int64_t box, kiln_binding *t
 kiln_status cpu_loop(const kiln_call *call) {
     static const double identities[] = {0, INFINITY, -INFINITY, 1, 0};
     bound_loop loop;
-    kiln_binding bindings[MOST_CAPTURES];
-    double totals[MOST_CAPTURES];
+    kiln_binding bindings[MAX_CAPTURES];
+    double totals[MAX_CAPTURES];
     int32_t reductions = 0;
     KILN_TRY(bind_loop(call, &loop));
     const program *code = loop.code;

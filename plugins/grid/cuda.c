@@ -148,8 +148,8 @@ static kernel_value value_of(const bound_loop *loop, int32_t number) {
 static kiln_status launch_body(const kiln_call *call, bound_loop *loop, const loop_constants *chosen,
                                loop_arguments *all, uint32_t blocks) {
     const program *code = loop->code, *shared = code->key.shared;
-    kernel_value values[MOST_CAPTURES];
-    void *globals[MOST_GLOBALS], *parameters[1 + 2 * MOST_CAPTURES + MOST_GLOBALS];
+    kernel_value values[MAX_CAPTURES];
+    void *globals[MAX_GLOBALS], *parameters[1 + 2 * MAX_CAPTURES + MAX_GLOBALS];
     int32_t count = 0, constants[sizeof *chosen / sizeof(int32_t)];
     parameters[count++] = all;
     for (int32_t n = 0; n < code->capture_count; n++) {

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_BOXES = 1 << 20, MOST_GHOSTS = 32, MOST_COMPONENTS = 65535, MOST_ROWS = 1 << 24 };
+enum { MAX_BOXES = 1 << 20, MAX_GHOSTS = 32, MAX_COMPONENTS = 65535, MAX_ROWS = 1 << 24 };
 
 /* A row's first cell after the ghosts starts a sector of the GPU's memory. A loop then writes whole sectors,
  * which need not be read first. */
@@ -40,17 +40,17 @@ static kiln_status read_mesh(const kiln_call *call, plan *made) {
     const int64_t count = call->args[MESH_BOXES].count / 6;
     KILN_TRY(read_box(call, MESH_LO, &made->domain));
     KILN_TRY(check_range(call, MESH_DIMENSIONS, "dimensions", 1, 3));
-    KILN_TRY(check_range(call, MESH_GHOSTS, "ghosts", 0, MOST_GHOSTS));
-    KILN_TRY(check_range(call, MESH_COMPONENTS, "components", 1, MOST_COMPONENTS));
+    KILN_TRY(check_range(call, MESH_GHOSTS, "ghosts", 0, MAX_GHOSTS));
+    KILN_TRY(check_range(call, MESH_COMPONENTS, "components", 1, MAX_COMPONENTS));
     if (kiln_dtype_bytes(dtype) < 4)
         return kiln_fail(call, KILN_INVALID, "dtype must be f32, f64, i32 or i64, but is %s", name);
     if (periodic->count > 3)
         return kiln_fail(call, KILN_INVALID, "periodic has %u axes, but may have 3", periodic->count);
     if (call->args[MESH_BOXES].count % 6)
         return kiln_fail(call, KILN_INVALID, "boxes needs six numbers for each box");
-    if (count < 1 || count > MOST_BOXES)
+    if (count < 1 || count > MAX_BOXES)
         return kiln_fail(call, count ? KILN_UNSUPPORTED : KILN_INVALID,
-                         "a mesh needs from 1 to %d boxes, but has %" PRId64, MOST_BOXES, count);
+                         "a mesh needs from 1 to %d boxes, but has %" PRId64, MAX_BOXES, count);
     for (uint32_t axis = 0; axis < periodic->count; axis++)
         made->periodic[axis] = periodic->as.ints[axis] != 0;
     made->head = (layout_head){.signature = LAYOUT_SIGNATURE,
@@ -115,7 +115,7 @@ static kiln_status place_parts(plan *made) {
 
 static kiln_status take_rows(const plan *made, int64_t *count, int64_t rows) {
     *count += rows;
-    return *count <= MOST_ROWS
+    return *count <= MAX_ROWS
                ? KILN_OK
                : kiln_fail(made->call, KILN_UNSUPPORTED,
                            "the mesh needs tables of over 2^24 rows. Use larger boxes, or fewer ghost cells");
@@ -302,7 +302,7 @@ kiln_status read_layout(const kiln_call *call, const char *what, const kiln_tens
                       (uintptr_t)kiln_data(table) % 16))
         return kiln_fail(call, KILN_INVALID, "%s needs a copy of its layout on the GPU, aligned to 16 bytes",
                          what);
-    if (data && (data->ndim != 2 || data->shape[0] > MOST_COMPONENTS || data->shape[1] != head->elements ||
+    if (data && (data->ndim != 2 || data->shape[0] > MAX_COMPONENTS || data->shape[1] != head->elements ||
                  kiln_stride(data, 1) != 1))
         return kiln_fail(call, KILN_INVALID,
                          "%s must have the shape (components, %" PRId64

@@ -23,7 +23,7 @@ typedef struct bound_loop {
     field_layout over; /* its head is NULL unless there are several boxes */
     int32_t ghosts;
     const kiln_tensor *results;
-    bound_capture captures[MOST_CAPTURES];
+    bound_capture captures[MAX_CAPTURES];
 } bound_loop;
 
 kiln_status bind_loop(const kiln_call *call, bound_loop *loop);

@@ -55,9 +55,8 @@ static kiln_status parse_captures(const kiln_call *call, program *into) {
             return expected(call, into, "a capture's type (real, float, double, int or int64_t)", type);
         if (!is_name(name))
             return expected(call, into, "a capture's name, of at most 63 letters", name);
-        if (into->capture_count == MOST_CAPTURES)
-            return fail_in(call, into, KILN_UNSUPPORTED, "a loop may have at most %d captures",
-                           MOST_CAPTURES);
+        if (into->capture_count == MAX_CAPTURES)
+            return fail_in(call, into, KILN_UNSUPPORTED, "a loop may have at most %d captures", MAX_CAPTURES);
         memcpy(capture.name, name.start, (size_t)name.length);
         into->captures[into->capture_count++] = capture;
         into->reduction_count += is_reduction(&capture);
@@ -75,8 +74,8 @@ static kiln_status parse_globals(const kiln_call *call, program *into) {
         const word name = next_token(&rest);
         if (!is_name(name))
             return expected(call, into, "a global's name, of at most 63 letters", name);
-        if (into->global_count == MOST_GLOBALS)
-            return fail_in(call, into, KILN_UNSUPPORTED, "a text may have at most %d globals", MOST_GLOBALS);
+        if (into->global_count == MAX_GLOBALS)
+            return fail_in(call, into, KILN_UNSUPPORTED, "a text may have at most %d globals", MAX_GLOBALS);
         snprintf(into->globals[into->global_count++], sizeof *into->globals, GLOBAL_PREFIX "%.*s",
                  name.length, name.start);
     }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { BUCKETS = 1024, MOST_TEXT = 1 << 20 };
+enum { BUCKETS = 1024, MAX_TEXT = 1 << 20 };
 
 /* Programs are only ever added, so finding one takes no lock. */
 typedef struct library {
@@ -25,7 +25,7 @@ static void discard(program *unwanted) {
 void stop_programs(void *state) {
     library *all = state;
     for (int32_t bucket = 0; bucket < BUCKETS; bucket++) {
-        for (program *each = os_observe(&all->buckets[bucket]), *next; each; each = next) {
+        for (program *each = os_load_acquire(&all->buckets[bucket]), *next; each; each = next) {
             next = each->next;
             discard(each);
         }
@@ -62,7 +62,7 @@ static bool is_same(const program_key *a, const program_key *b) {
 }
 
 static const program *find_in(os_shared *bucket, const program_key *key) {
-    const program *each = os_observe(bucket);
+    const program *each = os_load_acquire(bucket);
     while (each && !is_same(&each->key, key))
         each = each->next;
     return each;
@@ -73,7 +73,7 @@ static kiln_status add_to(const kiln_call *call, os_shared *bucket, program_key 
     size_t bytes = 0;
     for (int32_t n = 0; n < COUNT_OF(strings); n++)
         bytes += strlen(*strings[n]) + 1;
-    if (bytes > MOST_TEXT)
+    if (bytes > MAX_TEXT)
         return kiln_fail(call, KILN_UNSUPPORTED, "a body or a shared text may have at most 1 MiB");
     program *added = calloc(1, sizeof *added + bytes);
     if (!added)
@@ -92,8 +92,8 @@ static kiln_status add_to(const kiln_call *call, os_shared *bucket, program_key 
         discard(added);
         return status;
     }
-    added->next = os_observe(bucket);
-    os_publish(bucket, added);
+    added->next = os_load_acquire(bucket);
+    os_store_release(bucket, added);
     *found = added;
     return KILN_OK;
 }
@@ -124,13 +124,13 @@ static kiln_status check_names(const kiln_call *call, const program *shared, con
 /* The host's linker merges globals by name, and a GPU keeps those of each text apart. They would disagree. */
 static kiln_status note_as_linked(const kiln_call *call, program *shared) {
     library *all = call->state;
-    if (os_observe(&shared->is_linked))
+    if (os_load_acquire(&shared->is_linked))
         return KILN_OK;
     for (const program *other = all->linked; other; other = other->next_linked)
         KILN_TRY(check_names(call, shared, other));
     shared->next_linked = all->linked;
     all->linked = shared;
-    os_publish(&shared->is_linked, shared);
+    os_store_release(&shared->is_linked, shared);
     return KILN_OK;
 }
 
@@ -138,7 +138,7 @@ kiln_status find_shared(const kiln_call *call, kiln_text shared, bool is_linked,
     library *all = call->state;
     KILN_TRY(find_or_add(call, (program_key){"shared", "", shared, NULL}, found));
     program *ours = (program *)*found;
-    if (!is_linked || os_observe(&ours->is_linked))
+    if (!is_linked || os_load_acquire(&ours->is_linked))
         return KILN_OK;
     os_lock(&all->lock);
     const kiln_status status = note_as_linked(call, ours);
@@ -155,5 +155,5 @@ kiln_status find_loop(const kiln_call *call, const kiln_loop *loop, const progra
 kiln_text text_at(const kiln_call *call, int32_t first) {
     const kiln_value *args = &call->args[first];
     return (kiln_text){args[0].as.string ? args[0].as.string : "", args[1].as.string,
-                       (int32_t)clamped(args[2].as.integer, 1, INT32_MAX - 2 * MOST_TEXT)};
+                       (int32_t)clamped(args[2].as.integer, 1, INT32_MAX - 2 * MAX_TEXT)};
 }

@@ -7,7 +7,7 @@
 #include "os.h"
 
 #define GLOBAL_PREFIX "kiln_global_"
-enum { NAME_BYTES = 64, MOST_SOURCES = 16 };
+enum { NAME_BYTES = 64, MAX_SOURCES = 16 };
 enum { TYPE_REAL, TYPE_FLOAT, TYPE_DOUBLE, TYPE_INT, TYPE_INT64, TYPES };
 extern const char *const type_names[TYPES];
 
@@ -42,10 +42,10 @@ typedef struct program {
     os_shared is_linked;
     program_key key;
     int32_t capture_count, reduction_count, global_count;
-    loop_capture captures[MOST_CAPTURES];
-    char globals[MOST_GLOBALS][sizeof GLOBAL_PREFIX + NAME_BYTES]; /* each with the prefix */
+    loop_capture captures[MAX_CAPTURES];
+    char globals[MAX_GLOBALS][sizeof GLOBAL_PREFIX + NAME_BYTES]; /* each with the prefix */
     char entry[NAME_BYTES + 8], *source;
-    kiln_source sources[MOST_SOURCES];
+    kiln_source sources[MAX_SOURCES];
     kiln_kernel kernel;
     char strings[]; /* those of the key */
 } program;

@@ -118,7 +118,7 @@ kiln_status write_program(const kiln_call *call, program *into) {
         return kiln_fail(call, KILN_FAILED, "out of memory");
     snprintf(into->entry, sizeof into->entry, "loop_%s", into->key.name);
     (into->key.shared ? write_loop : write_globals)(&source, into);
-    for (; grid_sources[count].name && count < MOST_SOURCES - 2; count++)
+    for (; grid_sources[count].name && count < MAX_SOURCES - 2; count++)
         into->sources[count] = grid_sources[count];
     into->sources[count] = (kiln_source){MAIN_FILE, into->source};
     into->kernel = (kiln_kernel)KILN_KERNEL(into->entry, MAIN_FILE, into->sources,

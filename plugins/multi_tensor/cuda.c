@@ -35,7 +35,7 @@ static const kiln_kernel rule_kernels[RULES] = {[VERBATIM] = RULE_KERNEL("verbat
 static const kiln_kernel finish_kernel = KERNEL_NAMED("finish", "THREADS");
 static const kiln_kernel loss_scale_kernel = KERNEL_NAMED("loss_scale", NULL);
 
-enum { SHORT_TABLE = 4096, LONG_TABLE = 32764, MOST_BLOCKS = 1 << 22, FINISH_THREADS = 256 };
+enum { SHORT_TABLE = 4096, LONG_TABLE = 32764, MAX_BLOCKS = 1 << 22, FINISH_THREADS = 256 };
 
 typedef struct table {
     table_head head;
@@ -236,7 +236,7 @@ static kiln_status launch_finish(const kiln_call *call, const pass *work, const 
 }
 
 kiln_status cuda_pass(const kiln_call *call, const pass *work) {
-    const int64_t most_blocks = work->sums ? call->tuning[TUNE_BLOCKS] : MOST_BLOCKS;
+    const int64_t most_blocks = work->sums ? call->tuning[TUNE_BLOCKS] : MAX_BLOCKS;
     packer p; /* too large to clear on every call */
     start_pass(&p, call, work, most_blocks);
     if (work->sums)

@@ -13,7 +13,7 @@ const kiln_tuning backward_tuning[] = {
     {0}};
 
 enum {
-    MOST_THREADS = 512,      /* which leaves each 128 registers */
+    MAX_THREADS = 512,       /* which leaves each 128 registers */
     HELD_BYTES = 96 * 4,     /* those of them that can hold a row and the sums of its columns */
     ROWS_AT_A_TIME = 1 << 14 /* bounds the scratch for rows that are cut into slabs */
 };
@@ -45,13 +45,13 @@ static team_plan plan_backward(const kiln_call *call, table_plan layout, int64_t
     }
     const int64_t most_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 16);
     team_limits limits = {least(call->tuning[VECTORS] * 16 / narrowest, most_steps), most_steps,
-                          call->tuning[THREADS], MOST_THREADS};
+                          call->tuning[THREADS], MAX_THREADS};
     /* Past 48 bytes to a thread, a cluster is faster than a fuller block, and needs fewer partial sums. */
     const int64_t vectors = width / layout.vector, roomy_steps = least(48 / narrowest, most_steps);
-    const int64_t blocks = clamped(divide_up(vectors, MOST_THREADS * roomy_steps), 1, most_blocks);
+    const int64_t blocks = clamped(divide_up(vectors, MAX_THREADS * roomy_steps), 1, most_blocks);
     /* Narrow vectors are bound by instructions, so a team that has the block to itself should fill it. */
-    if (narrowest < 16 && vectors > blocks * limits.wanted_steps * MOST_THREADS / 2)
-        limits.most_steps = least(divide_up(vectors, blocks * MOST_THREADS), most_steps);
+    if (narrowest < 16 && vectors > blocks * limits.wanted_steps * MAX_THREADS / 2)
+        limits.most_steps = least(divide_up(vectors, blocks * MAX_THREADS), most_steps);
     return plan_teams(vectors, blocks, limits);
 }
 

@@ -9,7 +9,7 @@ static int32_t add_axes(const kiln_tensor *x, int32_t begin, int32_t end, const 
                         int32_t count, table *shape, int32_t first) {
     if (!kiln_elements(x))
         return 0;
-    const kiln_tensor *tensors[MOST_JOINED_TENSORS] = {x};
+    const kiln_tensor *tensors[MAX_JOINED_TENSORS] = {x};
     for (int32_t i = 0; i < count; i++)
         tensors[1 + i] = operands[i].tensor;
     joined_axes joined;

@@ -31,7 +31,7 @@ static score_view view_of(const kiln_tensor *tensor) {
 static int32_t threads_for(int64_t vectors, int32_t pieces, int64_t vector_bytes) {
     const int64_t wanted =
         most(divide_up(vectors, pieces), vector_bytes < 8 ? 8 : least(vectors, 32 / vector_bytes));
-    return (int32_t)least(round_up(wanted, power_of_two_from(least(wanted, WARP))), MOST_ROW_THREADS);
+    return (int32_t)least(round_up(wanted, power_of_two_from(least(wanted, WARP))), MAX_ROW_THREADS);
 }
 
 /* As kernels/softmax/row.cuh takes them. */
@@ -49,14 +49,14 @@ static row_plan plan_row(const kiln_call *call, int64_t vectors, int32_t vector,
     /* A causal call reads only half of what it holds. */
     const int64_t wanted_bytes = call->tuning[VECTORS] * (flag_at(call, CAUSAL) ? 32 : 16);
     row_plan plan = {.pieces = (int32_t)least(wanted_bytes / vector_bytes, most_pieces), .blocks = 1};
-    if (vectors > plan.pieces * MOST_ROW_THREADS / 2)
+    if (vectors > plan.pieces * MAX_ROW_THREADS / 2)
         plan.pieces = most_pieces;
     /* Several small blocks on a multiprocessor overlap their loads with their sums. Narrow vectors are bound
      * by instructions, and gain nothing. */
     const int64_t threads = divide_up(vectors, plan.pieces);
-    if (threads > MOST_ROW_THREADS / 2 && threads <= most_blocks * MOST_ROW_THREADS && !is_narrow)
+    if (threads > MAX_ROW_THREADS / 2 && threads <= most_blocks * MAX_ROW_THREADS && !is_narrow)
         plan.blocks = (int32_t)least(divide_up(threads, 256), most_blocks);
-    plan.is_long = threads > plan.blocks * MOST_ROW_THREADS;
+    plan.is_long = threads > plan.blocks * MAX_ROW_THREADS;
     if (plan.is_long)
         plan.pieces /= 2;
     plan.threads = threads_for(divide_up(vectors, plan.blocks), plan.pieces, vector_bytes);

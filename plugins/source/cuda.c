@@ -140,8 +140,8 @@ static kiln_status copy_globals(const scope *in, void *const *globals, const sta
 kiln_status run_kernel(const kiln_call *call) {
     const source_op *op = call->user;
     scope in = {.call = call, .op = op};
-    passed values[MOST_ARGUMENTS];
-    void *arguments[MOST_ARGUMENTS], *globals[KILN_MAX_PARAMS] = {0};
+    passed values[MAX_ARGUMENTS];
+    void *arguments[MAX_ARGUMENTS], *globals[KILN_MAX_PARAMS] = {0};
     kiln_launch shape;
     staging staged;
     KILN_TRY(take_steps(&in));

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_DTYPES = 12 };
+enum { MAX_DTYPES = 12 };
 
 static kiln_status require_unused(const reader *line, word name) {
     const source_op *op = line->op;
@@ -26,8 +26,8 @@ static kiln_status require_lower_case(const reader *line, word name) {
 
 static kiln_status add_step(reader *line, int32_t constant) {
     source_op *op = line->op;
-    if (op->step_count == MOST_STEPS)
-        return REFUSE(line, "an op may have at most %d tensors, constants and requirements", MOST_STEPS);
+    if (op->step_count == MAX_STEPS)
+        return REFUSE(line, "an op may have at most %d tensors, constants and requirements", MAX_STEPS);
     op->steps[op->step_count].constant = constant;
     return parse_formula(line, FOR_LAUNCH, &op->steps[op->step_count++].value);
 }
@@ -103,7 +103,7 @@ kiln_status declare_number(reader *line, word name, int32_t kind) {
 }
 
 static kiln_status read_dtypes(reader *line, kiln_param *param) {
-    text dtypes = TEXT_OF(MOST_DTYPES * 48);
+    text dtypes = TEXT_OF(MAX_DTYPES * 48);
     int32_t count = 0;
     for (word name; accept_name(line, &name); count++) {
         const int32_t like = find_param(line->op, name);
@@ -113,8 +113,8 @@ static kiln_status read_dtypes(reader *line, kiln_param *param) {
                 line,
                 "\"%.*s\" is neither an earlier tensor nor one of f32 f16 bf16 f64 i8 i16 i32 i64 u8 bool",
                 name.length, name.start);
-        if (count == MOST_DTYPES)
-            return REFUSE(line, "a tensor may have at most %d dtypes", MOST_DTYPES);
+        if (count == MAX_DTYPES)
+            return REFUSE(line, "a tensor may have at most %d dtypes", MAX_DTYPES);
         text_add(&dtypes, "%s%s%.*s", count ? " " : "", like < 0 ? "" : "=", name.length, name.start);
     }
     if (!count)
@@ -146,8 +146,8 @@ static kiln_status bind_symbol(const reader *line, plain_axis axis, details *int
         return KILN_OK;
     if (symbol < 0) {
         KILN_TRY(require_unused(line, axis.name));
-        if (op->symbol_count == MOST_SYMBOLS)
-            return REFUSE(line, "an op may have at most %d shape symbols", MOST_SYMBOLS);
+        if (op->symbol_count == MAX_SYMBOLS)
+            return REFUSE(line, "an op may have at most %d shape symbols", MAX_SYMBOLS);
         if ((op->symbols[symbol = op->symbol_count++] = keep_word(line, axis.name)) == NULL)
             return OUT_OF_MEMORY(line);
     }

@@ -1,7 +1,7 @@
 /* Parses integer expressions, with C's operators and precedence. */
 #include "node.h"
 
-enum { MOST_NODES = 256 };
+enum { MAX_NODES = 256 };
 
 typedef struct parser {
     reader *line;
@@ -141,8 +141,8 @@ static kiln_status parse_term(parser *state, const node **parsed) {
     reader *line = state->line;
     node term = {.does = NUMBER};
     word name;
-    if (++state->terms > MOST_NODES)
-        return REFUSE(line, "a formula may have at most %d terms", MOST_NODES);
+    if (++state->terms > MAX_NODES)
+        return REFUSE(line, "a formula may have at most %d terms", MAX_NODES);
     if (accept(line, "(")) {
         KILN_TRY(parse_choice(state, parsed));
         return accept(line, ")") ? KILN_OK : EXPECTED(line, ")");

@@ -30,8 +30,8 @@ kiln_status read_search_folder(reader *line) {
         return KILN_OK;
     if (files->count)
         return REFUSE(line, "-I must come above source and link");
-    if (files->search_count == MOST_SEARCHED)
-        return REFUSE(line, "an op may have at most %d such folders", MOST_SEARCHED);
+    if (files->search_count == MAX_SEARCHED)
+        return REFUSE(line, "an op may have at most %d such folders", MAX_SEARCHED);
     text folder = TEXT_OF(PATH_BYTES);
     os_file_info info;
     text_add(&folder, "%s/", rest.at);
@@ -48,9 +48,9 @@ kiln_status read_part(reader *line) {
     const path file = path_join(line->folder, line->at);
     text cause = TEXT_OF(256);
     bytes content;
-    if (op->part_count == MOST_PARTS)
-        return REFUSE(line, "an op may link at most %d files", MOST_PARTS);
-    if (!read_file(file.text, LARGEST_PART, &content, &cause))
+    if (op->part_count == MAX_PARTS)
+        return REFUSE(line, "an op may link at most %d files", MAX_PARTS);
+    if (!read_file(file.text, MAX_PART_BYTES, &content, &cause))
         return REFUSE(line, "cannot read %s: %s", file.text, cause.start);
     kiln_part *part = &op->parts[op->part_count++];
     void *copy = arena_take(line->memory, content.size + 1);
@@ -131,8 +131,8 @@ kiln_status read_kernel(reader *line) {
     while (!accept(line, ")")) {
         if (op->argument_count && !accept(line, ","))
             return EXPECTED(line, "a comma or )");
-        if (op->argument_count == MOST_ARGUMENTS)
-            return REFUSE(line, "a kernel may have at most %d arguments", MOST_ARGUMENTS);
+        if (op->argument_count == MAX_ARGUMENTS)
+            return REFUSE(line, "a kernel may have at most %d arguments", MAX_ARGUMENTS);
         KILN_TRY(read_argument(line, &op->arguments[op->argument_count++]));
     }
     return (op->kernel.entry = keep_word(line, entry)) != NULL ? KILN_OK : OUT_OF_MEMORY(line);

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { MOST_OPS = 256, MOST_CASES = 1024 };
+enum { MAX_OPS = 256, MAX_CASES = 1024 };
 
 typedef struct source_case {
     struct source_case *next;
@@ -61,8 +61,8 @@ static kiln_status read_formulas(reader *line, formula *into, int32_t most) {
 }
 
 static kiln_status read_option(reader *line, const char **list, int32_t *count) {
-    if (*count == MOST_OPTIONS)
-        return REFUSE(line, "an op may have at most %d such options", MOST_OPTIONS);
+    if (*count == MAX_OPTIONS)
+        return REFUSE(line, "an op may have at most %d such options", MAX_OPTIONS);
     return read_text(line, &list[(*count)++]);
 }
 
@@ -144,8 +144,8 @@ static kiln_status begin_op(manifest *into, word name) {
     for (const source_op *each = line->op; each; each = each->next)
         if (word_is(name, each->name))
             return REFUSE(line, "[%s] is given twice", each->name);
-    if (++into->op_count > MOST_OPS)
-        return REFUSE(line, "a manifest may have at most %d ops", MOST_OPS);
+    if (++into->op_count > MAX_OPS)
+        return REFUSE(line, "a manifest may have at most %d ops", MAX_OPS);
     source_op *added = arena_take(line->memory, sizeof *added);
     if (!added || (added->name = keep_word(line, name)) == NULL)
         return OUT_OF_MEMORY(line);
@@ -195,8 +195,8 @@ static kiln_status begin_case(manifest *into, word name) {
     for (const source_case *each = into->cases; each && each->about.op == line->op->name; each = each->next)
         if (word_is(name, each->about.name))
             return REFUSE(line, "%s has a case named %s already", line->op->name, each->about.name);
-    if (++into->case_count > MOST_CASES)
-        return REFUSE(line, "a manifest may have at most %d cases", MOST_CASES);
+    if (++into->case_count > MAX_CASES)
+        return REFUSE(line, "a manifest may have at most %d cases", MAX_CASES);
     source_case *added = arena_take(line->memory, sizeof *added);
     if (!added)
         return OUT_OF_MEMORY(line);

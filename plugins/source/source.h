@@ -5,9 +5,11 @@
 
 #include "includes.h"
 
+#include <kiln/plugin.h>
+
 #define MANIFEST_SUFFIX ".plugin.ini"
 
-enum { MOST_SYMBOLS = 32, MOST_STEPS = 96, MOST_ARGUMENTS = 64, MOST_PARTS = 64, MOST_OPTIONS = 32 };
+enum { MAX_SYMBOLS = 32, MAX_STEPS = 96, MAX_ARGUMENTS = 64, MAX_PARTS = 64, MAX_OPTIONS = 32 };
 
 extern const kiln_source source_sources[];
 
@@ -51,16 +53,16 @@ typedef struct source_op {
     kiln_param params[KILN_MAX_PARAMS + 1];
     details details[KILN_MAX_PARAMS];
     kiln_tuning tuning[KILN_MAX_TUNING + 1];
-    const char *symbols[MOST_SYMBOLS], *constants[KILN_MAX_CONSTANTS];
-    step steps[MOST_STEPS];
+    const char *symbols[MAX_SYMBOLS], *constants[KILN_MAX_CONSTANTS];
+    step steps[MAX_STEPS];
 
     source_set files;
     const kiln_source *source;
-    kiln_part parts[MOST_PARTS + 1];
-    const char *options[MOST_OPTIONS + 2], *link_options[MOST_OPTIONS + 1];
+    kiln_part parts[MAX_PARTS + 1];
+    const char *options[MAX_OPTIONS + 2], *link_options[MAX_OPTIONS + 1];
     kiln_kernel kernel;
     const char *kernel_origin;
-    argument arguments[MOST_ARGUMENTS];
+    argument arguments[MAX_ARGUMENTS];
     formula grid[3], block[3], shared;
     bool is_early;
 } source_op;

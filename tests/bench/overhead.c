@@ -3,7 +3,7 @@
 #include <kiln/load.h>
 
 #include "cases.h"
-#include "cuda_api.h"
+#include "cuda/cuda_api.h"
 #include "files.h"
 
 #include <inttypes.h>

@@ -16,7 +16,7 @@ kiln_status do_nothing(const kiln_call *call);
 engine opened(const kiln_options *options);
 kiln_op *op_named(engine kiln, const char *name);
 /* Text that lasts to the end of the test. */
-KILN_PRINTF(1) const char *formatted(const char *format, ...);
+PRINTF_FORMAT(1) const char *formatted(const char *format, ...);
 int32_t occurrences(const char *string, const char *fragment);
 #define CHECK_LACKS(string, fragment) CHECK(occurrences(string, fragment) == 0)
 

@@ -1,9 +1,9 @@
 /* Kiln's own declarations against the headers that they stand in for, and the rules of its ABI. */
 #include "probe.h"
 
-#include "cuda_api.h"
-#include "nvjitlink_api.h"
-#include "nvrtc_api.h"
+#include "cuda/cuda_api.h"
+#include "cuda/nvjitlink_api.h"
+#include "cuda/nvrtc_api.h"
 
 #if __has_include(<dlpack/dlpack.h>)
 #include <dlpack/dlpack.h>

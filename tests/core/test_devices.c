@@ -2,7 +2,7 @@
  */
 #include "probe.h"
 
-#include "cuda_api.h"
+#include "cuda/cuda_api.h"
 
 #include <math.h>
 

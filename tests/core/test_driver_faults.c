@@ -2,7 +2,7 @@
 #include "probe.h"
 
 #include "../fixtures/fake_driver.h"
-#include "cuda_api.h"
+#include "cuda/cuda_api.h"
 
 #define FIXTURE(name) built_file("tests/fixtures/" name OS_LIBRARY_SUFFIX).text
 

@@ -1,7 +1,7 @@
 /* The cache's hash, against the examples of FIPS 180. The core does not export it. */
 #include "probe.h"
 
-#include "sha256.c" /* NOLINT(bugprone-suspicious-include) */
+#include "base/sha256.c" /* NOLINT(bugprone-suspicious-include) */
 
 static void check_digest(const char *piece, int32_t repeats, const char *expected) {
     sha256 hash = sha256_start();

@@ -16,6 +16,7 @@
 #include "files.h"
 
 #include <CUnit/CUnit.h>
+#include <kiln/plugin.h>
 #undef snprintf /* CUnit maps it to _snprintf under MSVC */
 
 enum { ON_CPU = 1, ON_GPU = 2 };
@@ -39,7 +40,7 @@ typedef struct suite {
 
 extern const suite all_suites[];
 
-/* ---- Surroundings ---- */
+/* ---- Fixtures ---- */
 
 extern const kiln_api *api;
 /* Where this run of the test belongs. */
@@ -72,13 +73,13 @@ void test_skip(const char *reason);
 /* ---- Calls from text (docs/cases.md). The text is "OP ARGUMENTS", as a printf format. ---- */
 
 /* Runs on test_device, checks the footprint, and gives the tensors on the host. A failure ends the test. */
-KILN_PRINTF(1) const instance *run_case(const char *format, ...);
+PRINTF_FORMAT(1) const instance *run_case(const char *format, ...);
 /* The same, on any runtime and device. `frame` may be NULL. */
-KILN_PRINTF(4)
+PRINTF_FORMAT(4)
 const instance *run_case_on(engine kiln, kiln_device device, const kiln_frame *frame, const char *format,
                             ...);
 /* Tensors on `device`, for a test that calls the op itself with ->args. */
-KILN_PRINTF(3) instance *place_case(engine kiln, kiln_device device, const char *format, ...);
+PRINTF_FORMAT(3) instance *place_case(engine kiln, kiln_device device, const char *format, ...);
 
 /* A tensor of a result: "out", or "params[2]" from a list. */
 const kiln_tensor *tensor_named(const instance *result, const char *name);
@@ -98,21 +99,21 @@ const double *values_named(const instance *result, const char *name);
 #define CHECK_CONTAINS(string, fragment) check_contains(HERE, string, fragment)
 /* Within tolerance * (1 + |expected|). NaN matches only NaN. */
 #define CHECK_NEAR(got, expected, tolerance) check_near(HERE, #got, got, expected, tolerance)
-/* Every element of a tensor, in row-major order, as CHECK_NEAR judges them. */
+/* Every element of a tensor, in row-major order, as CHECK_NEAR checks them. */
 #define CHECK_VALUES(result, name, tolerance, ...)                                                           \
     check_values(HERE, result, name, tolerance, (const double[]){__VA_ARGS__},                               \
                  (int64_t)(sizeof((const double[]){__VA_ARGS__}) / sizeof(double)))
 /* The case fails on test_device with this status, and with the fragment in its message. */
 #define CHECK_REFUSED(status, fragment, ...) check_refused(HERE, status, fragment, __VA_ARGS__)
 
-KILN_PRINTF(3) void test_fail(const char *file, int line, const char *format, ...);
+PRINTF_FORMAT(3) void test_fail(const char *file, int line, const char *format, ...);
 _Noreturn void test_stop(void);
 void check_fails(const char *file, int line, kiln_status got, kiln_status expected, const char *fragment);
 void check_contains(const char *file, int line, const char *string, const char *fragment);
 bool check_near(const char *file, int line, const char *what, double got, double expected, double tolerance);
 void check_values(const char *file, int line, const instance *result, const char *name, double tolerance,
                   const double *expected, int64_t count);
-KILN_PRINTF(5)
+PRINTF_FORMAT(5)
 void check_refused(const char *file, int line, kiln_status expected, const char *fragment, const char *format,
                    ...);
 

@@ -1,16 +1,19 @@
 /* Runs the suites under CUnit, and counts what passed, failed and was skipped. */
-#include "surroundings.h"
+#include "fixtures.h"
 
 static const char usage[] =
-    "usage: kiln-tests [--verbose] [--config FILE] [--cache FOLDER] [SUITE | SUITE/TEST]...\n";
+    "usage: kiln-tests [--verbose] [--device cpu|cuda] [--max-skipped N] [--config FILE] [--cache FOLDER]\n"
+    "                  [SUITE | SUITE/TEST]...\n";
 
 kiln_device test_device;
 
 static struct {
     int passed, failed, skipped;
+    int devices; /* ON_CPU and ON_GPU: which runs are wanted */
     bool is_verbose, is_skipping;
+    const char *gpu_name; /* once a test has needed it */
     path skip_reason;
-} tally;
+} tally = {.devices = ON_CPU | ON_GPU};
 
 void test_skip(const char *reason) {
     tally.is_skipping = true;
@@ -19,7 +22,9 @@ void test_skip(const char *reason) {
 
 static void run_test(CU_pSuite registered, const test *subject, kiln_device device) {
     text name = TEXT_OF(256);
-    text_add(&name, "%s%s", subject->name, device.type == KILN_CPU ? "" : " (GPU)");
+    text_add(&name, "%s", subject->name);
+    if (device.type != KILN_CPU)
+        text_add(&name, " (%s)", device.type ? tally.gpu_name : "GPU");
     tally.is_skipping = false;
     test_device = device;
     if (!device.type) {
@@ -34,7 +39,7 @@ static void run_test(CU_pSuite registered, const test *subject, kiln_device devi
                 printf("  %s:%u: %s\n", failure->strFileName, failure->uiLineNumber, failure->strCondition);
             fflush(stdout);
         }
-        surroundings_reset();
+        fixtures_reset();
         if (has_failed)
             return;
     }
@@ -62,8 +67,12 @@ static bool names_any(const char *filter) {
 /* Of type 0 if there is none. Asked only when needed, since it starts the driver. */
 static kiln_device gpu_device(void) {
     kiln_device device;
-    const bool found = api->default_device(shared_engine().runtime, &device) == KILN_OK;
-    return found && device.type == KILN_CUDA ? device : (kiln_device){0};
+    const kiln_gpu *gpu;
+    if (api->default_device(shared_engine().runtime, &device) != KILN_OK || device.type != KILN_CUDA ||
+        api->gpu(shared_engine().runtime, device, &gpu) != KILN_OK)
+        return (kiln_device){0};
+    tally.gpu_name = gpu->name;
+    return device;
 }
 
 static void run_suite(const suite *group, char **filters, int filter_count) {
@@ -72,9 +81,9 @@ static void run_suite(const suite *group, char **filters, int filter_count) {
         bool is_wanted = filter_count == 0;
         for (int i = 0; i < filter_count; i++)
             is_wanted |= names(filters[i], group, subject);
-        if (is_wanted && subject->devices != ON_GPU)
+        if (is_wanted && subject->devices & tally.devices & ON_CPU)
             run_test(registered, subject, CPU_DEVICE);
-        if (is_wanted && subject->devices & ON_GPU)
+        if (is_wanted && subject->devices & tally.devices & ON_GPU)
             run_test(registered, subject, gpu_device());
     }
 }
@@ -83,13 +92,21 @@ int main(int count, char **arguments) {
     os_start_program(&count, &arguments);
     const char *config = NULL, *cache = NULL;
     int filter_count = 0;
+    int64_t max_skipped = INT64_MAX;
     for (int i = 1; i < count; i++) {
+        const char *value = i + 1 < count ? arguments[i + 1] : "";
         if (strcmp(arguments[i], "--verbose") == 0) {
             tally.is_verbose = true;
         } else if (strcmp(arguments[i], "--config") == 0 && i + 1 < count) {
             config = arguments[++i];
         } else if (strcmp(arguments[i], "--cache") == 0 && i + 1 < count) {
             cache = arguments[++i];
+        } else if (strcmp(arguments[i], "--device") == 0 &&
+                   (strcmp(value, "cpu") == 0 || strcmp(value, "cuda") == 0)) {
+            tally.devices = strcmp(arguments[++i], "cpu") == 0 ? ON_CPU : ON_GPU;
+        } else if (strcmp(arguments[i], "--max-skipped") == 0 &&
+                   word_to_integer(whole(value), &max_skipped)) {
+            i++;
         } else if (names_any(arguments[i])) {
             arguments[filter_count++] = arguments[i];
         } else {
@@ -98,11 +115,14 @@ int main(int count, char **arguments) {
         }
     }
 
-    const bool is_ready = surroundings_open(config, cache) && CU_initialize_registry() == CUE_SUCCESS;
+    const bool is_ready = fixtures_open(config, cache) && CU_initialize_registry() == CUE_SUCCESS;
     for (const suite *group = all_suites; is_ready && group->name; group++)
         run_suite(group, arguments, filter_count);
     CU_cleanup_registry();
-    surroundings_close();
-    printf("%d passed, %d failed, %d skipped\n", tally.passed, tally.failed, tally.skipped);
-    return !is_ready || tally.failed;
+    printf("%d passed, %d failed, %d skipped%s%s\n", tally.passed, tally.failed, tally.skipped,
+           tally.gpu_name ? " with " : "", tally.gpu_name ? tally.gpu_name : "");
+    fixtures_close();
+    if (tally.skipped > max_skipped)
+        fprintf(stderr, "kiln-tests: at most %d may be skipped\n", (int)max_skipped);
+    return !is_ready || tally.failed || tally.skipped > max_skipped;
 }

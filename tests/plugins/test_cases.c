@@ -17,17 +17,17 @@ static int32_t count_cases(void) {
     return count;
 }
 
-static void judge_if_small(void *user, int32_t index) {
+static void check_if_small(void *user, int32_t index) {
     trial *all = user;
     if (!(case_at(index)->flags & KILN_BENCHMARK))
-        all->verdicts[index] = judge(shared_engine(), case_at(index), test_device, &all->turn);
+        all->verdicts[index] = check_case(shared_engine(), case_at(index), test_device, &all->turn);
 }
 
 static void small_cases_pass(void) {
     const int32_t count = count_cases();
     trial all = {.verdicts = test_memory((size_t)count * sizeof(verdict))};
     REQUIRE(count > 0);
-    run_jobs(count, os_processors(), judge_if_small, &all);
+    run_jobs(count, os_processors(), check_if_small, &all);
     for (int32_t i = 0; i < count; i++)
         if (all.verdicts[i].result == CASE_FAILED)
             FAIL_TEST("%s/%s: %s", case_at(i)->op, case_at(i)->name, all.verdicts[i].why);

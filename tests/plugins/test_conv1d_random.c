@@ -1,11 +1,11 @@
 /* Seeded random calls, over shapes, strides, dtypes and features. The GPU must agree with the CPU, and on
  * either, nothing but the outputs may change. */
-#include "dice.h"
 #include "harness.h"
+#include "rng.h"
 
 enum { CALLS = 144 };
 
-#define PICK(from, ...) ((const int[]){__VA_ARGS__})[roll(from, COUNT_OF(((const int[]){__VA_ARGS__})))]
+#define PICK(from, ...) ((const int[]){__VA_ARGS__})[rng_below(from, COUNT_OF(((const int[]){__VA_ARGS__})))]
 
 typedef struct plan {
     const char *dtype;
@@ -17,7 +17,7 @@ typedef struct plan {
 /* Now and then, a tensor has the other layout. */
 static void add_tensor(text *to, uint64_t *from, const plan *of, const char *name, int rows, int steps) {
     const bool is_channel_last =
-        of->is_channel_last != !roll(from, of->is_dense && of->is_channel_last ? 2 : 8);
+        of->is_channel_last != !rng_below(from, of->is_dense && of->is_channel_last ? 2 : 8);
     const int gap = of->is_dense     ? 0
                     : of->is_aligned ? PICK(from, 0, 0, 8)
                                      : PICK(from, 0, 0, 1, 3),
@@ -25,24 +25,24 @@ static void add_tensor(text *to, uint64_t *from, const plan *of, const char *nam
     const int line = (is_channel_last ? of->dim : steps) * (unit < 0 ? 1 : unit) + gap;
     text_add(to, " %s=%s[%d,%d,%d]:strides(%d,%d,%d):offset(%d)", name, of->dtype, rows, of->dim, steps,
              line * (is_channel_last ? steps : of->dim), is_channel_last ? unit : line,
-             is_channel_last ? line : unit, of->is_aligned ? 0 : roll(from, 8));
+             is_channel_last ? line : unit, of->is_aligned ? 0 : rng_below(from, 8));
 }
 
 static void add_update(text *to, uint64_t *from, const plan *of, int width) {
-    const bool has_pool = roll(from, 2);
+    const bool has_pool = rng_below(from, 2);
     add_tensor(to, from, of, "x", of->batch, PICK(from, 1, 1, 2, 13));
     add_tensor(to, from, of, "state", of->batch + has_pool, width + PICK(from, -1, 0, 9));
     if (has_pool)
-        text_add(to, " state_indices=i32[%d]:ramp(%d,-1)", of->batch, of->batch + roll(from, 3) - 1);
-    if (roll(from, 2))
+        text_add(to, " state_indices=i32[%d]:ramp(%d,-1)", of->batch, of->batch + rng_below(from, 3) - 1);
+    if (rng_below(from, 2))
         text_add(to, " cache_seqlens=i32[%d]:uniform(-9,99)", of->batch);
 }
 
 static void add_sequences(text *to, uint64_t *from, const plan *of, int width, bool is_backward) {
-    const int length = of->is_dense     ? 1 + roll(from, PICK(from, 20, 70, 260))
+    const int length = of->is_dense     ? 1 + rng_below(from, PICK(from, 20, 70, 260))
                        : of->is_aligned ? PICK(from, 8, 64, 520)
                                         : PICK(from, 1, 2, 7, 131, 533);
-    const bool has_ids = !roll(from, 3), has_states = !roll(from, 3);
+    const bool has_ids = !rng_below(from, 3), has_states = !rng_below(from, 3);
     add_tensor(to, from, of, "x", of->batch, length);
     add_tensor(to, from, of, is_backward ? "dx" : "out", of->batch, length);
     if (is_backward)
@@ -72,25 +72,25 @@ static void try_call(void *user, int32_t index) {
     trial *all = user;
     text arguments = {all->calls[index].arguments, sizeof all->calls[index].arguments, 0, false};
     uint64_t from = (uint64_t)index * 7919;
-    plan of = {.dtype = dtypes[roll(&from, 3)]};
+    plan of = {.dtype = dtypes[rng_below(&from, 3)]};
     of.batch = PICK(&from, 1, 2, 5);
-    of.is_channel_last = roll(&from, 2);
+    of.is_channel_last = rng_below(&from, 2);
     of.is_dense = index >= CALLS / 3 * 2;
-    of.is_aligned = of.is_dense || roll(&from, 2);
+    of.is_aligned = of.is_dense || rng_below(&from, 2);
     of.dim = of.is_dense     ? PICK(&from, 72, 130, 136)
              : of.is_aligned ? PICK(&from, 8, 136)
                              : PICK(&from, 1, 3, 10, 33);
-    const char *weight = dtypes[roll(&from, 3)];
-    const int width = 2 + roll(&from, 7);
-    text_add(&arguments, "weight=%s[%d,%d] silu=%d", weight, of.dim, width, roll(&from, 2));
-    if (roll(&from, 2))
+    const char *weight = dtypes[rng_below(&from, 3)];
+    const int width = 2 + rng_below(&from, 7);
+    text_add(&arguments, "weight=%s[%d,%d] silu=%d", weight, of.dim, width, rng_below(&from, 2));
+    if (rng_below(&from, 2))
         text_add(&arguments, " bias=%s[%d]", weight, of.dim);
     if (index % 3 == 2)
         add_update(&arguments, &from, &of, width);
     else
         add_sequences(&arguments, &from, &of, width, index % 3);
     const kiln_case subject = KILN_CASE(ops[index % 3], "random", arguments.start, 2e-5);
-    all->calls[index].outcome = judge(shared_engine(), &subject, test_device, &all->turn);
+    all->calls[index].outcome = check_case(shared_engine(), &subject, test_device, &all->turn);
 }
 
 static void random_calls_pass(void) {

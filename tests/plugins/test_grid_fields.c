@@ -1,10 +1,10 @@
 /* Fields on seeded random meshes, against what each cell should hold by its index alone. */
-#include "dice.h"
 #include "grid_support.h"
+#include "rng.h"
 
 #include <inttypes.h>
 
-enum { MESHES = 60, MOST_BOXES = 64 };
+enum { MESHES = 60, MAX_BOXES = 64 };
 
 /* clang-format off */
 KILN_SHARE(naming,
@@ -42,13 +42,13 @@ KILN_LOOP(blur, kiln_unshared, (out, real, to)(in, real, u),
 /* clang-format on */
 
 static int64_t pick(uint64_t *seed, int64_t low, int64_t high) {
-    return low + roll(seed, (int)(high - low + 1));
+    return low + rng_below(seed, (int)(high - low + 1));
 }
 
 /* Cuts boxes in two at random, and drops some if there may be holes. */
 static kiln_mesh draw_mesh(uint64_t *seed, int32_t dimensions, bool has_holes) {
     static const int64_t longest[] = {0, 200, 70, 26};
-    kiln_box *boxes = test_memory(MOST_BOXES * sizeof *boxes);
+    kiln_box *boxes = test_memory(MAX_BOXES * sizeof *boxes);
     kiln_mesh mesh = {.dimensions = dimensions, .boxes = boxes, .count = 1};
     for (int32_t axis = 0; axis < dimensions; axis++) {
         mesh.domain.lo[axis] = pick(seed, -1000, 1000);
@@ -57,7 +57,7 @@ static kiln_mesh draw_mesh(uint64_t *seed, int32_t dimensions, bool has_holes) {
         mesh.periodic[axis] = pick(seed, 0, 1);
     }
     boxes[0] = mesh.domain;
-    for (int64_t cuts = pick(seed, 0, 3) ? pick(seed, 1, MOST_BOXES - 1) : 0; cuts; cuts--) {
+    for (int64_t cuts = pick(seed, 0, 3) ? pick(seed, 1, MAX_BOXES - 1) : 0; cuts; cuts--) {
         kiln_box *cut = &boxes[pick(seed, 0, mesh.count - 1)], rest = *cut;
         const int64_t axis = pick(seed, 0, dimensions - 1);
         if (cut->lo[axis] == cut->hi[axis])

@@ -1,7 +1,7 @@
 /* Loops and reductions on seeded random views of every dtype, against sums worked out here in doubles. The
  * values are whole numbers, so every result is exact. */
-#include "dice.h"
 #include "grid_support.h"
+#include "rng.h"
 
 #include <inttypes.h>
 
@@ -33,36 +33,36 @@ static double *cell_in(const mirror *of, int64_t i, int64_t j, int64_t k, int64_
 }
 
 /* Those of a 64-bit dtype do not fit in 32 bits. */
-static double draw_whole_number(uint64_t *dice, kiln_dtype dtype) {
-    return (roll(dice, 2001) - 1000) * (kiln_dtype_bytes(dtype) == 8 ? 8388609.0 : 1);
+static double draw_whole_number(uint64_t *rng, kiln_dtype dtype) {
+    return (rng_below(rng, 2001) - 1000) * (kiln_dtype_bytes(dtype) == 8 ? 8388609.0 : 1);
 }
 
-static kiln_box draw_region(uint64_t *dice) {
+static kiln_box draw_region(uint64_t *rng) {
     static const int longest[][3] = {{3000, 1, 1}, {150, 40, 1}, {70, 12, 20}, {3, 5, 40}};
-    const int *most = longest[roll(dice, COUNT_OF(longest))];
+    const int *most = longest[rng_below(rng, COUNT_OF(longest))];
     kiln_box region;
     for (int32_t axis = 0; axis < 3; axis++) {
-        region.lo[axis] = roll(dice, 2001) - 1000;
-        region.hi[axis] = region.lo[axis] + (roll(dice, 40) ? roll(dice, most[axis]) : -1);
+        region.lo[axis] = rng_below(rng, 2001) - 1000;
+        region.hi[axis] = region.lo[axis] + (rng_below(rng, 40) ? rng_below(rng, most[axis]) : -1);
     }
     return region;
 }
 
 /* Its axes lie in any order, in either direction, with or without gaps. An input may repeat along one. */
-static mirror draw_view(const kiln_grid *grid, uint64_t *dice, kiln_dtype dtype, kiln_box box,
+static mirror draw_view(const kiln_grid *grid, uint64_t *rng, kiln_dtype dtype, kiln_box box,
                         int32_t components, bool may_repeat) {
-    mirror made = {.view = kiln_array_view(grid, NULL, dtype, box, components), .origin = roll(dice, 4)};
+    mirror made = {.view = kiln_array_view(grid, NULL, dtype, box, components), .origin = rng_below(rng, 4)};
     int order[] = {3, 2, 1, 0};
-    for (int n = roll(dice, 2) ? 3 : 0; n > 0; n--) {
-        const int other = roll(dice, n + 1), held = order[n];
+    for (int n = rng_below(rng, 2) ? 3 : 0; n > 0; n--) {
+        const int other = rng_below(rng, n + 1), held = order[n];
         order[n] = order[other];
         order[other] = held;
     }
     int64_t span = 1;
     for (int n = 0; n < 4; n++) {
-        const int64_t stride = may_repeat && !roll(dice, 12) ? 0 : span + !roll(dice, 4);
+        const int64_t stride = may_repeat && !rng_below(rng, 12) ? 0 : span + !rng_below(rng, 4);
         const int64_t reach = stride * (made.view.shape[order[n]] - 1);
-        const bool is_reversed = !roll(dice, 4);
+        const bool is_reversed = !rng_below(rng, 4);
         made.view.strides[order[n]] = is_reversed ? -stride : stride;
         made.origin += is_reversed ? reach : 0;
         span += reach;
@@ -70,7 +70,7 @@ static mirror draw_view(const kiln_grid *grid, uint64_t *dice, kiln_dtype dtype,
     const int64_t length = span + 4;
     made.values = test_memory((size_t)length * sizeof *made.values);
     for (int64_t n = 0; n < length; n++)
-        made.values[n] = draw_whole_number(dice, dtype);
+        made.values[n] = draw_whole_number(rng, dtype);
     made.allocation = test_view(grid, dtype, box_from(0, 0, 0, length, 1, 1), 1, made.values);
     made.view.data = (char *)made.allocation->data + made.origin * kiln_dtype_bytes(dtype);
     return made;
@@ -94,16 +94,16 @@ static void require_mirrored(const kiln_grid *grid, const mirror *of, int32_t tr
 
 static void a_loop_writes_its_region_and_nothing_else(void) {
     const kiln_grid *grid = test_grid();
-    uint64_t dice = 1;
+    uint64_t rng = 1;
     for (int32_t trial = 0; trial < TRIALS; trial++) {
         const kiln_dtype dtype = grid_dtypes[trial % COUNT_OF(grid_dtypes)];
-        const kiln_box region = draw_region(&dice);
-        const int32_t components = 1 + roll(&dice, 3);
+        const kiln_box region = draw_region(&rng);
+        const int32_t components = 1 + rng_below(&rng, 3);
         int shift[3];
         for (int32_t axis = 0; axis < 3; axis++)
-            shift[axis] = roll(&dice, 2 * MARGIN + 1) - MARGIN;
-        const mirror y = draw_view(grid, &dice, dtype, kiln_box_grow(region, 3, 1), components, false);
-        const mirror x = draw_view(grid, &dice, dtype, kiln_box_grow(region, 3, MARGIN), components, true);
+            shift[axis] = rng_below(&rng, 2 * MARGIN + 1) - MARGIN;
+        const mirror y = draw_view(grid, &rng, dtype, kiln_box_grow(region, 3, 1), components, false);
+        const mirror x = draw_view(grid, &rng, dtype, kiln_box_grow(region, 3, MARGIN), components, true);
         FOR_EACH_CELL(region) {
             for (int32_t c = 0; c < components; c++)
                 *cell_in(&y, i, j, k, c) =
@@ -118,13 +118,13 @@ static void a_loop_writes_its_region_and_nothing_else(void) {
 
 static void reductions_see_their_region_and_nothing_else(void) {
     const kiln_grid *grid = test_grid();
-    uint64_t dice = 2;
+    uint64_t rng = 2;
     for (int32_t trial = 0; trial < TRIALS; trial++) {
         const kiln_dtype dtype = grid_dtypes[trial % COUNT_OF(grid_dtypes)];
-        const kiln_box region = draw_region(&dice);
-        const int32_t components = 1 + roll(&dice, 3);
-        const mirror x = draw_view(grid, &dice, dtype, kiln_box_grow(region, 3, 1), components, true);
-        census expected = {.sought = (int64_t)draw_whole_number(&dice, dtype)};
+        const kiln_box region = draw_region(&rng);
+        const int32_t components = 1 + rng_below(&rng, 3);
+        const mirror x = draw_view(grid, &rng, dtype, kiln_box_grow(region, 3, 1), components, true);
+        census expected = {.sought = (int64_t)draw_whole_number(&rng, dtype)};
         FOR_EACH_CELL(region) {
             census_add(&expected, *cell_in(&x, i, j, k, components - 1));
         }

@@ -1,5 +1,5 @@
-#include "dice.h"
 #include "harness.h"
+#include "rng.h"
 
 #include <float.h>
 #include <math.h>
@@ -70,9 +70,9 @@ static void flatten_and_unflatten(kiln_op *copy, kiln_dtype dtype) {
     const int64_t first[] = {FIRST}, second[] = {ROWS, COLUMNS}, turned[] = {1, ROWS};
     const size_t size = (size_t)kiln_dtype_bytes(dtype), total = ELEMENTS * size;
     uint8_t *given = test_memory(total), *flat = test_memory(total), *back = test_memory(total);
-    uint64_t dice = dtype;
+    uint64_t rng = dtype;
     for (size_t i = 0; i < total; i++)
-        given[i] = (uint8_t)(roll(&dice, 4) ? roll(&dice, 256) : 0xff);
+        given[i] = (uint8_t)(rng_below(&rng, 4) ? rng_below(&rng, 256) : 0xff);
     void *memory[] = {on_device(given, total), on_device(flat, total), on_device(back, total)};
     kiln_tensor lists[3][2];
     for (int i = 0; i < 3; i++) {

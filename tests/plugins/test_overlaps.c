@@ -1,9 +1,9 @@
 /* Ops on lists refuse a written tensor that shares memory with any other, and take every other arrangement.
  */
-#include "dice.h"
 #include "harness.h"
+#include "rng.h"
 
-enum { BUFFER_BYTES = 1024, MOST_ITEMS = 3, TRIALS = 20000 };
+enum { BUFFER_BYTES = 1024, MAX_ITEMS = 3, TRIALS = 20000 };
 
 static kiln_status call(const char *name, const kiln_value *args, int32_t count) {
     kiln_op *op;
@@ -45,7 +45,7 @@ static void names_both_tensors_and_writes_nothing(void) {
         CHECK(memory[i] == (float)i + 1);
 }
 
-static void judges_a_repeated_call_as_the_first(void) {
+static void checks_a_repeated_call_as_the_first(void) {
     float memory[16] = {0};
     const kiln_tensor evens = floats(memory, 3, 2), odds = floats(memory + 1, 3, 2);
     kiln_tensor moved = odds;
@@ -97,13 +97,13 @@ static void tells_long_interleaved_views_apart(void) {
 }
 
 /* Anywhere in the buffer, with its axes in either order and direction, and no element twice. */
-static kiln_tensor random_view(uint64_t *dice, char *buffer, kiln_layout *layout) {
-    const int64_t size = kiln_dtype_bytes(layout->dtype), inner = roll(dice, 2);
-    int64_t *strides = layout->strides, start = roll(dice, (int)(320 / size));
-    strides[inner] = 1 + roll(dice, 4);
-    strides[!inner] = strides[inner] * layout->shape[inner] + roll(dice, 7);
+static kiln_tensor random_view(uint64_t *rng, char *buffer, kiln_layout *layout) {
+    const int64_t size = kiln_dtype_bytes(layout->dtype), inner = rng_below(rng, 2);
+    int64_t *strides = layout->strides, start = rng_below(rng, (int)(320 / size));
+    strides[inner] = 1 + rng_below(rng, 4);
+    strides[!inner] = strides[inner] * layout->shape[inner] + rng_below(rng, 7);
     for (int axis = 0; axis < 2; axis++) {
-        if (layout->shape[axis] && !roll(dice, 4)) {
+        if (layout->shape[axis] && !rng_below(rng, 4)) {
             start += (layout->shape[axis] - 1) * strides[axis];
             strides[axis] = -strides[axis];
         }
@@ -122,18 +122,18 @@ static void agrees_with_counting_the_bytes(void) {
     char *buffer = test_memory(BUFFER_BYTES);
     int refusals = 0;
     for (uint64_t seed = 0; seed < TRIALS; seed++) {
-        uint64_t dice = seed;
+        uint64_t rng = seed;
         uint8_t reads[BUFFER_BYTES] = {0}, writes[BUFFER_BYTES] = {0};
-        kiln_layout layouts[MOST_ITEMS][2];
-        kiln_tensor x[MOST_ITEMS], out[MOST_ITEMS];
-        const uint32_t count = 1 + (uint32_t)roll(&dice, MOST_ITEMS);
+        kiln_layout layouts[MAX_ITEMS][2];
+        kiln_tensor x[MAX_ITEMS], out[MAX_ITEMS];
+        const uint32_t count = 1 + (uint32_t)rng_below(&rng, MAX_ITEMS);
         for (uint32_t i = 0; i < count; i++) {
-            layouts[i][0] = (kiln_layout){dtypes[roll(&dice, 4)], 2, {0}, {0}};
-            layouts[i][0].shape[0] = roll(&dice, 4);
-            layouts[i][0].shape[1] = 1 + roll(&dice, 4);
+            layouts[i][0] = (kiln_layout){dtypes[rng_below(&rng, 4)], 2, {0}, {0}};
+            layouts[i][0].shape[0] = rng_below(&rng, 4);
+            layouts[i][0].shape[1] = 1 + rng_below(&rng, 4);
             layouts[i][1] = layouts[i][0];
-            x[i] = random_view(&dice, buffer, &layouts[i][0]);
-            out[i] = roll(&dice, 4) ? random_view(&dice, buffer, &layouts[i][1]) : x[i];
+            x[i] = random_view(&rng, buffer, &layouts[i][0]);
+            out[i] = rng_below(&rng, 4) ? random_view(&rng, buffer, &layouts[i][1]) : x[i];
             count_bytes(&out[i], buffer, writes);
             bool is_in_place = true;
             for (int64_t at = 0; at < kiln_elements(&x[i]); at++)
@@ -152,7 +152,7 @@ static void agrees_with_counting_the_bytes(void) {
 }
 
 const test overlaps_tests[] = {TEST(names_both_tensors_and_writes_nothing),
-                               TEST(judges_a_repeated_call_as_the_first),
+                               TEST(checks_a_repeated_call_as_the_first),
                                TEST(refuses_one_gradient_for_two_layers),
                                TEST(takes_many_columns_and_still_sees_a_repeat),
                                TEST(tells_long_interleaved_views_apart),

@@ -1,8 +1,8 @@
 /* Seeded variations on the small cases of every op, with other lengths, dtypes and strides. A variation is
  * refused with a reason, or it touches only its outputs, and gives the same values whatever its layouts. Each
  * GPU provider takes what the CPU provider takes, and agrees with it. */
-#include "dice.h"
 #include "harness.h"
+#include "rng.h"
 
 #include <kiln/elements.h>
 
@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { MOST_REPEATS = 8, MOST_CASES = 256, MOST_PROVIDERS = 4, TEXT_BYTES = 16384 };
+enum { MAX_REPEATS = 8, MAX_CASES = 256, MAX_PROVIDERS = 4, TEXT_BYTES = 16384 };
 
 static const int64_t lengths[] = {0, 1, 2, 3, 5, 8, 17, 33, 16, 64, 130, 264, 1031};
 
@@ -31,31 +31,32 @@ typedef struct variation {
 
 /* A length or a dtype changes in the same way wherever it stands, which keeps most calls valid. */
 static int64_t other_length(variation of, int64_t length) {
-    uint64_t dice = of.seed * 7919 + (uint64_t)length;
-    roll(&dice, 1);
-    return length > 1 && (length > 64 || !roll(&dice, 3)) ? lengths[roll(&dice, of.within->lengths)] : length;
+    uint64_t rng = of.seed * 7919 + (uint64_t)length;
+    rng_below(&rng, 1);
+    return length > 1 && (length > 64 || !rng_below(&rng, 3)) ? lengths[rng_below(&rng, of.within->lengths)]
+                                                              : length;
 }
 
 static kiln_dtype other_dtype(uint64_t seed, kiln_dtype dtype) {
     static const kiln_dtype floats[] = {KILN_F16, KILN_BF16, KILN_F32, KILN_F64};
-    uint64_t dice = seed * 7919 + dtype;
-    roll(&dice, 1);
-    return is_floating(dtype) && !roll(&dice, 3) ? floats[roll(&dice, COUNT_OF(floats))] : dtype;
+    uint64_t rng = seed * 7919 + dtype;
+    rng_below(&rng, 1);
+    return is_floating(dtype) && !rng_below(&rng, 3) ? floats[rng_below(&rng, COUNT_OF(floats))] : dtype;
 }
 
 /* The axes in any order, with gaps, and some of them reversed. */
-static void add_strides(text *to, uint64_t *dice, const int64_t *shape, int32_t ndim) {
-    int64_t strides[KILN_MAX_DIMS] = {0}, step = 1 + !roll(dice, 4);
+static void add_strides(text *to, uint64_t *rng, const int64_t *shape, int32_t ndim) {
+    int64_t strides[KILN_MAX_DIMS] = {0}, step = 1 + !rng_below(rng, 4);
     for (int32_t placed = 0; placed < ndim; placed++) {
-        int32_t axis = roll(dice, ndim);
+        int32_t axis = rng_below(rng, ndim);
         while (strides[axis])
             axis = (axis + 1) % ndim;
-        strides[axis] = roll(dice, 4) ? step : -step;
-        step = step * (shape[axis] ? shape[axis] : 1) + roll(dice, 2);
+        strides[axis] = rng_below(rng, 4) ? step : -step;
+        step = step * (shape[axis] ? shape[axis] : 1) + rng_below(rng, 2);
     }
     for (int32_t axis = 0; axis < ndim; axis++)
         text_add(to, "%s%" PRId64 "%s", axis ? "," : ":strides(", strides[axis], axis + 1 < ndim ? "" : ")");
-    text_add(to, ":offset(%d)", roll(dice, 4));
+    text_add(to, ":offset(%d)", rng_below(rng, 4));
 }
 
 /* A longer vector would repeat the values listed for it, and bounds must rise and indices differ. */
@@ -63,9 +64,9 @@ static bool repeats_indices(kiln_dtype dtype, int32_t ndim, const char *modifier
     return !is_floating(dtype) && ndim == 1 && starts_with(modifiers, ":values(");
 }
 
-/* Rewrites a case's tensors. They are row-major unless there are dice. False if one is too large to be quick,
+/* Rewrites a case's tensors. They are row-major unless there are rng. False if one is too large to be quick,
  * or would hold indices for which the op promises nothing. */
-static bool vary(text *to, variation of, uint64_t *dice) {
+static bool vary(text *to, variation of, uint64_t *rng) {
     const char *at = of.subject->arguments;
     while (*at) {
         const size_t name = strcspn(at, "[ ");
@@ -76,7 +77,7 @@ static bool vary(text *to, variation of, uint64_t *dice) {
             at += strcspn(at, ")") + 1;
         } else if (take(&at, "*")) {
             REQUIRE(take_integer(&at, &elements));
-            text_add(to, "*%" PRId64, elements > MOST_REPEATS ? 2 : elements);
+            text_add(to, "*%" PRId64, elements > MAX_REPEATS ? 2 : elements);
         } else if (dtype) {
             at += name;
             REQUIRE(take_integers(&at, "[]", shape, KILN_MAX_DIMS, &ndim));
@@ -91,8 +92,8 @@ static bool vary(text *to, variation of, uint64_t *dice) {
             text_add(to, "]");
             if (elements > of.within->elements)
                 return false;
-            if (dice && roll(dice, 2))
-                add_strides(to, dice, shape, ndim);
+            if (rng && rng_below(rng, 2))
+                add_strides(to, rng, shape, ndim);
         } else {
             text_add(to, "%c", *at++);
         }
@@ -113,10 +114,10 @@ static void close_attempt(void *user) {
 }
 
 /* False if the call is too large, or is refused. */
-static bool try_variation(attempt *made, variation of, uint64_t *dice) {
+static bool try_variation(attempt *made, variation of, uint64_t *rng) {
     const char *op = of.subject->op;
     text arguments = {made->arguments, TEXT_BYTES, 0, false}, why = TEXT_OF(1024);
-    if (!vary(&arguments, of, dice))
+    if (!vary(&arguments, of, rng))
         return false;
     kiln_status status = sample_parse(&made->call, shared_engine(), op, made->arguments, &why);
     if (status == KILN_OK)
@@ -142,8 +143,8 @@ static bool have_same_values(const kiln_tensor *one, const kiln_tensor *other) {
 
 static bool compare_layouts(variation of, void *user) {
     attempt plain = {0}, strided = {0};
-    uint64_t dice = of.seed;
-    const bool have_run = try_variation(&plain, of, NULL) && try_variation(&strided, of, &dice);
+    uint64_t rng = of.seed;
+    const bool have_run = try_variation(&plain, of, NULL) && try_variation(&strided, of, &rng);
     (void)user;
     for (int32_t i = 0; have_run && i < plain.result.tensor_count; i++)
         if (!have_same_values(&plain.result.tensors[i], &strided.result.tensors[i]))
@@ -159,7 +160,7 @@ static bool compare_layouts(variation of, void *user) {
 typedef struct comparison {
     attempt expected;
     double tolerance;
-    const char *providers[MOST_PROVIDERS];
+    const char *providers[MAX_PROVIDERS];
     int32_t provider_count;
     char why[1024]; /* empty if all agree */
 } comparison;
@@ -195,7 +196,7 @@ static void note_provider(void *user, const kiln_field *fields, int32_t count) {
         strcmp(kiln_field_named(fields, count, "device").as.string, "cuda") != 0)
         return;
     const char *name = kiln_field_named(fields, count, "name").as.string;
-    if (of->provider_count < MOST_PROVIDERS)
+    if (of->provider_count < MAX_PROVIDERS)
         of->providers[of->provider_count] = memcpy(test_memory(strlen(name) + 1), name, strlen(name));
     of->provider_count++;
 }
@@ -204,18 +205,18 @@ static void note_provider(void *user, const kiln_field *fields, int32_t count) {
 static bool add_comparison(variation of, void *user) {
     comparisons *all = user;
     comparison *next = all->each[all->count];
-    uint64_t dice = of.seed;
+    uint64_t rng = of.seed;
     if (!next) {
         next = all->each[all->count] = test_memory(sizeof *next);
         test_defer(close_attempt, &next->expected);
     }
-    if (!try_variation(&next->expected, of, roll(&dice, 3) ? &dice : NULL)) {
+    if (!try_variation(&next->expected, of, rng_below(&rng, 3) ? &rng : NULL)) {
         close_attempt(&next->expected);
         return false;
     }
     next->tolerance = tolerance_for(of.subject, next->expected.arguments);
     REQUIRE_OK(api->report(shared_engine().runtime, "providers", note_provider, next));
-    REQUIRE(next->provider_count >= 1 && next->provider_count <= MOST_PROVIDERS);
+    REQUIRE(next->provider_count >= 1 && next->provider_count <= MAX_PROVIDERS);
     all->count++;
     return true;
 }
@@ -275,12 +276,12 @@ static void vary_every_op(const scope *within, bool (*take_up)(variation of, voi
     const kiln_op *op;
     for (int32_t n = 0; (op = api->op_at(runtime, n)) != NULL; n++) {
         const char *name = api->schema(op)->name;
-        const kiln_case *cases[MOST_CASES], *each;
+        const kiln_case *cases[MAX_CASES], *each;
         int32_t count = 0, taken = 0;
-        for (int32_t i = 0; count < MOST_CASES && (each = api->case_at(runtime, i)) != NULL; i++)
+        for (int32_t i = 0; count < MAX_CASES && (each = api->case_at(runtime, i)) != NULL; i++)
             if (!(each->flags & KILN_BENCHMARK) && strcmp(each->op, name) == 0)
                 cases[count++] = each;
-        for (int32_t i = 0; count < MOST_CASES && i < COUNT_OF(more_cases); i++)
+        for (int32_t i = 0; count < MAX_CASES && i < COUNT_OF(more_cases); i++)
             if (strcmp(more_cases[i].op, name) == 0)
                 cases[count++] = &more_cases[i];
         if (starts_with(name, "grid."))

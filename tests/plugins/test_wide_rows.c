@@ -1,6 +1,6 @@
 /* Rows too wide for one block, at seeded widths and with each limit on clusters, against the CPU. */
-#include "dice.h"
 #include "harness.h"
+#include "rng.h"
 
 #include <kiln/plugin.h>
 
@@ -18,13 +18,13 @@ typedef struct trial {
     } calls[CALLS];
 } trial;
 
-static void add_arguments(text *arguments, int32_t op, uint64_t *dice) {
+static void add_arguments(text *arguments, int32_t op, uint64_t *rng) {
     static const char *const dtypes[] = {"bf16", "f16", "f32"};
     static const int alignments[] = {1, 4, 8, 8};
-    const char *dtype = dtypes[roll(dice, 3)];
-    const int rows = 1 + roll(dice, 40), alignment = alignments[roll(dice, 4)];
-    const int span = 1000 << roll(dice, 4), width = (span + roll(dice, span)) * alignment;
-    const int flag = roll(dice, 2);
+    const char *dtype = dtypes[rng_below(rng, 3)];
+    const int rows = 1 + rng_below(rng, 40), alignment = alignments[rng_below(rng, 4)];
+    const int span = 1000 << rng_below(rng, 4), width = (span + rng_below(rng, span)) * alignment;
+    const int flag = rng_below(rng, 2);
     text matrix = TEXT_OF(32);
     text_add(&matrix, "%s[%d,%d]", dtype, rows, width);
     if (op == 0)
@@ -44,10 +44,10 @@ static void add_arguments(text *arguments, int32_t op, uint64_t *dice) {
 static void try_call(void *user, int32_t index) {
     trial *all = user;
     text arguments = {all->calls[index].arguments, sizeof all->calls[index].arguments, 0, false};
-    uint64_t dice = all->seed + (uint64_t)index * 7919;
-    add_arguments(&arguments, index % OPS, &dice);
+    uint64_t rng = all->seed + (uint64_t)index * 7919;
+    add_arguments(&arguments, index % OPS, &rng);
     const kiln_case subject = KILN_CASE(ops[index % OPS], "wide", arguments.start, 1e-5);
-    all->calls[index].outcome = judge(all->kiln, &subject, test_device, &all->turn);
+    all->calls[index].outcome = check_case(all->kiln, &subject, test_device, &all->turn);
 }
 
 static void pass_with_each_limit_on_clusters(void) {

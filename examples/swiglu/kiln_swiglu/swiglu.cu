@@ -6,7 +6,8 @@ using T = element<K_GATE>;
 template <int N> DEVICE void forward(const T *gate, const T *up, T *out) {
     const packed<T, N> gates = load<N>(gate), ups = load<N>(up);
     float results[N];
-    UNROLL for (int i = 0; i < N; i++) {
+    UNROLL
+    for (int i = 0; i < N; i++) {
         const float g = item(gates, i);
         results[i] = g * sigmoid(g) * item(ups, i);
     }
@@ -16,7 +17,8 @@ template <int N> DEVICE void forward(const T *gate, const T *up, T *out) {
 template <int N> DEVICE void backward(const T *gate, const T *up, const T *dout, T *dgate, T *dup) {
     const packed<T, N> gates = load<N>(gate), ups = load<N>(up), douts = load<N>(dout);
     float dgates[N], dups[N];
-    UNROLL for (int i = 0; i < N; i++) {
+    UNROLL
+    for (int i = 0; i < N; i++) {
         const float g = item(gates, i), s = sigmoid(g);
         dgates[i] = item(douts, i) * item(ups, i) * (s + g * s * (1 - s));
         dups[i] = item(douts, i) * (g * s);
@@ -35,7 +37,9 @@ KERNEL(K_THREADS) swiglu_forward(const T *gate, const T *up, T *out, int64_t cou
     int64_t at = first_element();
     if (at + K_VECTOR <= count)
         return forward<K_VECTOR>(gate + at, up + at, out + at);
-    ROLLED for (; at < count; at++) forward<1>(gate + at, up + at, out + at);
+    ROLLED
+    for (; at < count; at++)
+        forward<1>(gate + at, up + at, out + at);
 }
 
 KERNEL(K_THREADS)
@@ -43,5 +47,7 @@ swiglu_backward(const T *gate, const T *up, const T *dout, T *dgate, T *dup, int
     int64_t at = first_element();
     if (at + K_VECTOR <= count)
         return backward<K_VECTOR>(gate + at, up + at, dout + at, dgate + at, dup + at);
-    ROLLED for (; at < count; at++) backward<1>(gate + at, up + at, dout + at, dgate + at, dup + at);
+    ROLLED
+    for (; at < count; at++)
+        backward<1>(gate + at, up + at, dout + at, dgate + at, dup + at);
 }

@@ -1,4 +1,4 @@
-/* Python objects as the tagged values of a call. The core judges everything but their Python types. */
+/* Python objects as the tagged values of a call. The core checks everything but their Python types. */
 #include "shim.h"
 
 static bool append_axis(holdings *all, kiln_tensor *tensor) {

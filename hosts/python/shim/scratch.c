@@ -2,7 +2,7 @@
  * Its scratch memory comes from the framework's pool, which knows about streams and graph capture. */
 #include "shim.h"
 
-enum { MOST_PIECES = 64 };
+enum { MAX_PIECES = 64 };
 
 typedef struct lender {
     const array_framework *framework;
@@ -10,7 +10,7 @@ typedef struct lender {
     kiln_device device;
     void *thread;
     bool raised;
-    dlpack_managed *pieces[MOST_PIECES];
+    dlpack_managed *pieces[MAX_PIECES];
 } lender;
 
 static void ignore_complaint(void *user, const char *kind, const char *message) {
@@ -19,7 +19,7 @@ static void ignore_complaint(void *user, const char *kind, const char *message) 
 
 static void *lend_through_exchange(lender *self, int64_t bytes) {
     kiln_tensor prototype = {NULL, self->device, 1, KILN_U8, &bytes, NULL, 0};
-    for (int32_t i = 0; i < MOST_PIECES; i++) {
+    for (int32_t i = 0; i < MAX_PIECES; i++) {
         dlpack_managed *piece = NULL;
         if (self->pieces[i])
             continue;
@@ -54,7 +54,7 @@ static void *lend(void *user, uint64_t bytes) {
 
 static void take_back(void *user, void *memory) {
     lender *self = user;
-    for (int32_t i = 0; i < MOST_PIECES; i++) {
+    for (int32_t i = 0; i < MAX_PIECES; i++) {
         dlpack_managed *piece = self->pieces[i];
         if (piece && kiln_data(&piece->tensor) == memory) {
             self->pieces[i] = NULL;

@@ -2,12 +2,11 @@
  * three ways: as a whole file, as an entry that the cache seals, and as damage to that entry. */
 #include "fuzz.h"
 
-#include "image.h"
-#include "runtime.h"
+#include "jit/cache.h"
 
 static const kiln_source sources[] = {{"empty.cu", ""}, {0}};
 static const kiln_kernel kernel = KILN_KERNEL("empty", "empty.cu", sources);
-static const recipe variant = {&kernel, NULL, 80, false};
+static const cache_key variant = {&kernel, NULL, 80, false};
 
 static void note_entry(void *file, const char *name) {
     *(path *)file = path_join("cache", name);

@@ -2,8 +2,10 @@
  * plugins and libraries that it names are not loaded. */
 #include "fuzz.h"
 
-#include "route.h"
-#include "runtime.h"
+#include "api.h"
+#include "base/error.h"
+#include "base/runtime.h"
+#include "ops/route.h"
 
 static kiln_status run(const kiln_call *call) {
     ENSURE(call->tuning[0] == 8 || call->tuning[0] == 16 || call->tuning[0] == 32);
@@ -30,7 +32,7 @@ static kiln_status use_settings(kiln_runtime *runtime, const char *file) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const path file = save_input("input.ini", data, size);
-    kiln_runtime *runtime = calloc(1, sizeof *runtime);
+    kiln_runtime *runtime = runtime_create();
     ENSURE(runtime);
     error_set("%s", "");
     ENSURE(use_settings(runtime, file.text) == KILN_OK || strstr(error_text(), "input.ini"));

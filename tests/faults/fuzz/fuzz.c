@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "runtime.h"
+#include "api.h"
 
 path save_input(const char *name, const void *data, size_t size) {
     os_remove(name); /* ext4 waits for the disk when a file is overwritten */

@@ -1,0 +1,171 @@
+#include "jit/launch.h"
+
+#include "base/error.h"
+#include "base/report.h"
+#include "base/runtime.h"
+#include "base/sized.h"
+#include "jit/variant.h"
+
+#include <inttypes.h>
+
+static int64_t or_one(int64_t count) {
+    return count ? count : 1;
+}
+
+static int32_t threads_of(const kiln_launch *shape) {
+    return (int32_t)(or_one(shape->block[0]) * or_one(shape->block[1]) * or_one(shape->block[2]));
+}
+
+static int32_t shared_of(const ready_kernel *ready, const kiln_launch *shape) {
+    return shape->shared_bytes + (ready->module ? ready->module->static_shared : ready->image->static_shared);
+}
+
+static kiln_status check_shape(const kiln_call *call, const ready_kernel *ready, const kiln_launch *shape) {
+    const char *entry = ready->key.kernel->entry;
+    if (shape->flags & ~(uint32_t)KILN_LAUNCH_EARLY || shape->reserved)
+        return FAIL(KILN_INVALID, "the launch of %s has flags unknown to Kiln " KILN_VERSION, entry);
+    if ((uint64_t)shape->grid[0] > INT32_MAX || (uint64_t)shape->grid[1] > 65535 ||
+        (uint64_t)shape->grid[2] > 65535)
+        return FAIL(KILN_UNSUPPORTED,
+                    "%s needs a grid of (%" PRId64 ", %" PRId64 ", %" PRId64
+                    "), past the limit of (2^31 - 1, 65535, 65535)",
+                    entry, shape->grid[0], shape->grid[1], shape->grid[2]);
+    if ((uint32_t)shape->block[0] > 1024 || (uint32_t)shape->block[1] > 1024 ||
+        (uint32_t)shape->block[2] > 64 || threads_of(shape) > 1024)
+        return FAIL(KILN_UNSUPPORTED, "%s needs a block of (%d, %d, %d), past the limit of 1024 threads",
+                    entry, shape->block[0], shape->block[1], shape->block[2]);
+    if ((uint32_t)shape->shared_bytes > 1 << 30 || shared_of(ready, shape) > call->gpu->shared_per_block)
+        return FAIL(KILN_UNSUPPORTED, "%s needs %u bytes of shared memory, but a block on this GPU has %d",
+                    entry, (uint32_t)shape->shared_bytes + (uint32_t)ready->image->static_shared,
+                    call->gpu->shared_per_block);
+    if (shape->cluster > 1 && ready->image->architecture < 90)
+        return FAIL(KILN_UNSUPPORTED, "%s needs clusters, which came with sm_90", entry);
+    return KILN_OK;
+}
+
+static void trace(const kiln_frame *frame, const ready_kernel *ready, const kiln_launch *shape) {
+    const image *code = ready->image;
+    text constants = TEXT_OF(2048), made_for = TEXT_OF(32);
+    cache_key_add_constants(&ready->key, &constants);
+    text_add(&made_for, "%s_%d", code->is_ptx ? "compute" : "sm", code->architecture);
+    SEND_ROW(frame->trace, frame->tracer, {"kernel", kiln_string(ready->key.kernel->entry)},
+             {"constants", kiln_string(constants.start)}, {"target", kiln_string(made_for.start)},
+             {"origin", kiln_string(ready->origin)}, {"registers", kiln_int(code->registers)},
+             {"local_bytes", kiln_int(code->local_bytes)}, {"spill_bytes", kiln_int(code->spill_bytes)},
+             {"blocks", kiln_int(shape->grid[0] * or_one(shape->grid[1]) * or_one(shape->grid[2]))},
+             {"threads", kiln_int(threads_of(shape))}, {"shared_bytes", kiln_int(shared_of(ready, shape))});
+}
+
+/* `attributes` has room for two. */
+static cu_launch_config config_of(const kiln_call *call, const kiln_launch *shape,
+                                  cu_launch_attribute *attributes) {
+    cu_launch_config config = {.shared_bytes = (unsigned int)shape->shared_bytes,
+                               .stream = call->frame->stream,
+                               .attributes = attributes};
+    for (int axis = 0; axis < 3; axis++) {
+        config.grid[axis] = (unsigned int)or_one(shape->grid[axis]);
+        config.block[axis] = (unsigned int)or_one(shape->block[axis]);
+    }
+    if (shape->cluster > 1)
+        attributes[config.attribute_count++] =
+            (cu_launch_attribute){LAUNCH_CLUSTER, {(unsigned int)shape->cluster, 1, 1}};
+    return config;
+}
+
+kiln_status launch_kernel(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                          const kiln_launch *given, void **parameters, int32_t count) {
+    const driver *cuda = call->runtime->driver;
+    ready_kernel ready;
+    kiln_launch shape;
+    copy_sized(&shape, sizeof shape, given);
+    if (!given->size || count < 0 || (count && !parameters))
+        return FAIL(KILN_INVALID, "a launch needs its size set, and its arguments");
+    if (!shape.grid[0])
+        return KILN_OK;
+    KILN_TRY(variant_find(call, kernel, constants, &ready));
+    KILN_TRY(check_shape(call, &ready, &shape));
+    if (call->frame->trace)
+        trace(call->frame, &ready, &shape);
+    if (is_preparing(call))
+        return KILN_OK;
+
+    cu_launch_attribute attributes[2];
+    cu_launch_config config = config_of(call, &shape, attributes);
+    /* Code for an older target does not wait, and graphs have held early launches only since CUDA 12.3. */
+    if (shape.flags & KILN_LAUNCH_EARLY && ready.image->architecture >= 90 && cuda->version >= 12030)
+        attributes[config.attribute_count++] = (cu_launch_attribute){LAUNCH_PDL, {1}};
+    return CUDA(cuda, cuLaunchKernelEx, &config, ready.module->function, parameters, NULL);
+}
+
+static int32_t smaller(int32_t a, int32_t b) {
+    return a < b ? a : b;
+}
+
+kiln_status launch_resident_blocks(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                                   const kiln_launch *given, int32_t *blocks) {
+    ready_kernel ready;
+    kiln_launch shape;
+    copy_sized(&shape, sizeof shape, given);
+    KILN_TRY(variant_find(call, kernel, constants, &ready));
+    KILN_TRY(check_shape(call, &ready, &shape));
+    const int32_t threads = threads_of(&shape);
+    if (ready.module) {
+        KILN_TRY(CUDA(call->runtime->driver, cuOccupancyMaxActiveBlocksPerMultiprocessor, blocks,
+                      ready.module->function, threads, (size_t)shape.shared_bytes));
+    } else {
+        const int32_t registers = ready.image->registers ? (ready.image->registers + 7) / 8 * 8 : 64;
+        *blocks =
+            smaller(smaller(call->gpu->threads_per_multiprocessor, 65536 / registers) / threads,
+                    smaller(32, call->gpu->shared_per_multiprocessor / (shared_of(&ready, &shape) + 1024)));
+    }
+    *blocks = *blocks < 1 ? 1 : *blocks; /* callers divide by it; if none fits, the launch says so */
+    return KILN_OK;
+}
+
+kiln_status launch_resident_clusters(const kiln_call *call, const kiln_kernel *kernel,
+                                     const int32_t *constants, const kiln_launch *given, int32_t *clusters) {
+    kiln_launch shape;
+    copy_sized(&shape, sizeof shape, given);
+    if (shape.cluster <= 1 || is_preparing(call)) {
+        int32_t blocks;
+        KILN_TRY(launch_resident_blocks(call, kernel, constants, given, &blocks));
+        *clusters = blocks * call->gpu->multiprocessors;
+        if (shape.cluster > 1)
+            *clusters = (*clusters + shape.cluster - 1) / shape.cluster;
+        return KILN_OK;
+    }
+    ready_kernel ready;
+    KILN_TRY(variant_find(call, kernel, constants, &ready));
+    KILN_TRY(check_shape(call, &ready, &shape));
+    shape.grid[0] = shape.cluster; /* the caller may be about to choose it */
+    cu_launch_attribute attributes[2];
+    const cu_launch_config config = config_of(call, &shape, attributes);
+    return CUDA(call->runtime->driver, cuOccupancyMaxActiveClusters, clusters, ready.module->function,
+                &config);
+}
+
+kiln_status launch_global(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                          const char *name, void **address, uint64_t *size) {
+    const driver *cuda = call->runtime->driver;
+    ready_kernel ready;
+    cu_address found = 0;
+    size_t found_size = 0;
+    KILN_TRY(variant_find(call, kernel, constants, &ready));
+    const cu_result result =
+        is_preparing(call) ? CUDA_OK
+                           : cuda->api.cuModuleGetGlobal_v2(&found, &found_size, ready.module->handle, name);
+    if (result == CUDA_NOT_FOUND)
+        return FAIL(KILN_MISSING, "%s has no global variable named %s",
+                    ready.key.kernel->parts ? ready.key.kernel->entry : ready.key.kernel->file, name);
+    *address = (void *)(uintptr_t)found;
+    *size = found_size;
+    return driver_check(cuda, "cuModuleGetGlobal_v2", result);
+}
+
+/* No NVRTC from before CUDA 12.1 is ever chosen, so only the driver and the GPU can lower it. */
+int32_t launch_parameter_limit(const kiln_call *call) {
+    const int32_t driver_version = call_driver_version(call);
+    const bool is_old =
+        (driver_version && driver_version < 12010) || (call->gpu && call->gpu->architecture < 70);
+    return is_old ? 4096 : 32764;
+}

@@ -1,0 +1,243 @@
+#include "jit/variant.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/runtime.h"
+#include "base/settings.h"
+#include "base/sized.h"
+#include "jit/cache.h"
+#include "jit/compile.h"
+
+#include <stdlib.h>
+
+enum { VARIANT_BUCKETS = 64 };
+
+typedef struct variant {
+    struct variant *next;
+    /* Code made with no driver in sight may be too new for this one, so it is kept apart. */
+    int32_t architecture, driver_version;
+    os_mutex lock; /* held while compiling or loading */
+    os_shared image, modules;
+    int32_t constants[];
+} variant;
+
+typedef struct known_kernel {
+    struct known_kernel *next;
+    const kiln_kernel *address;
+    kiln_kernel kernel;
+    int32_t constant_count;
+    os_shared variants[VARIANT_BUCKETS];
+} known_kernel;
+
+void variants_start(kiln_runtime *runtime) {
+    const setting *dump = settings_find(runtime, "kiln", "dump");
+    runtime->kernels->has_line_info = strcmp(settings_find(runtime, "kiln", "line_info")->value, "true") == 0;
+    runtime->kernels->dump_folder = dump && strcmp(dump->value, "none") != 0 ? dump->value : NULL;
+}
+
+/* Each `find` works with no lock. Each `add` has the table's lock, and looks again first. */
+
+static os_shared *kernel_bucket(kiln_runtime *runtime, const kiln_kernel *address) {
+    return &runtime->kernels->buckets[(uintptr_t)address / 16 % KERNEL_BUCKETS];
+}
+
+static known_kernel *find_kernel(kiln_runtime *runtime, const kiln_kernel *address) {
+    known_kernel *each = os_load_acquire(kernel_bucket(runtime, address));
+    while (each && each->address != address)
+        each = each->next;
+    return each;
+}
+
+static bool is_identifier(const char *name) {
+    return name && name[0] &&
+           !name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")];
+}
+
+static kiln_status add_kernel(kiln_runtime *runtime, const kiln_kernel *address, known_kernel **found) {
+    word name;
+    if ((*found = find_kernel(runtime, address)) != NULL)
+        return KILN_OK;
+    known_kernel *added = *found = arena_take(&runtime->memory, sizeof *added);
+    if (!added)
+        return OUT_OF_MEMORY();
+    copy_sized(&added->kernel, sizeof added->kernel, address);
+    for (const char *cursor = added->kernel.constants; next_word(&cursor, &name);)
+        added->constant_count++;
+    if (!is_identifier(added->kernel.entry) || (!added->kernel.file && !added->kernel.parts) ||
+        added->constant_count > KILN_MAX_CONSTANTS)
+        return FAIL(KILN_INVALID,
+                    "a kernel needs the name of its entry, a file or parts, and at most %d constants",
+                    KILN_MAX_CONSTANTS);
+    added->address = address;
+    added->next = os_load_acquire(kernel_bucket(runtime, address));
+    os_store_release(kernel_bucket(runtime, address), added);
+    return KILN_OK;
+}
+
+static os_shared *variant_bucket(known_kernel *kind, const int32_t *constants) {
+    uint32_t hash = 0;
+    for (int32_t i = 0; i < kind->constant_count; i++)
+        hash = hash * 33 + (uint32_t)constants[i];
+    return &kind->variants[(hash * 0x9e3779b1u >> 16) % VARIANT_BUCKETS];
+}
+
+static variant *find_variant(const kiln_call *call, known_kernel *kind, const int32_t *constants) {
+    const int32_t driver_version = call_driver_version(call);
+    variant *each = os_load_acquire(variant_bucket(kind, constants));
+    while (each && (each->architecture != call->gpu->architecture || each->driver_version != driver_version ||
+                    (kind->constant_count && memcmp(each->constants, constants,
+                                                    (size_t)kind->constant_count * sizeof *constants) != 0)))
+        each = each->next;
+    return each;
+}
+
+static kiln_status add_variant(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                               known_kernel **kind, variant **found) {
+    KILN_TRY(add_kernel(call->runtime, kernel, kind));
+    if ((*found = find_variant(call, *kind, constants)) != NULL)
+        return KILN_OK;
+    variant *added = *found = arena_take(&call->runtime->memory,
+                                         sizeof *added + (size_t)(*kind)->constant_count * sizeof *constants);
+    if (!added)
+        return OUT_OF_MEMORY();
+    added->architecture = call->gpu->architecture;
+    added->driver_version = call_driver_version(call);
+    for (int32_t i = 0; i < (*kind)->constant_count; i++)
+        added->constants[i] = constants[i];
+    added->next = os_load_acquire(variant_bucket(*kind, constants));
+    os_store_release(variant_bucket(*kind, constants), added);
+    return KILN_OK;
+}
+
+static const module *find_module(variant *slot, const context *in) {
+    const module *each = os_load_acquire(&slot->modules);
+    while (each && each->context != in)
+        each = each->next_of_variant;
+    return each;
+}
+
+/* ---- The slow path, under the variant's lock ---- */
+
+static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, image **result) {
+    const cache_key *key = &wanted->key;
+    const int32_t driver_version = call_driver_version(call);
+    const char *dump_folder = call->runtime->kernels->dump_folder;
+    const compiler *with = NULL;
+    target to;
+    const kiln_status status =
+        libraries_compiler(call->runtime, key->architecture, driver_version, &with, &to);
+    text obstacles = TEXT_OF(2048);
+    wanted->origin = "disk";
+    /* The cache holds no PTX beside a cubin, so a dump needs a compile. */
+    if (!(with && dump_folder) &&
+        (*result = cache_load(call->runtime, key, with, driver_version, &obstacles)) != NULL)
+        return KILN_OK;
+    if (status != KILN_OK) {
+        text name = TEXT_OF(1024);
+        cache_key_add_name(key, &name);
+        return FAIL(status, "%s for sm_%d is not in the cache%s, and %s", name.start, key->architecture,
+                    obstacles.start, error_text());
+    }
+    to.is_ptx |= key->wants_ptx;
+    wanted->origin = "compiled";
+    KILN_TRY(compile(call->runtime, key, with, to, driver_version, dump_folder, result));
+    cache_store(call->runtime, key, with, *result);
+    return KILN_OK;
+}
+
+static kiln_status make_image(const kiln_call *call, variant *slot, ready_kernel *wanted) {
+    image *made;
+    KILN_TRY(read_or_compile(call, wanted, &made));
+    /* One zero more, which ends PTX whatever the file held. */
+    image *kept = arena_take(&call->runtime->memory, sizeof *made + made->code_bytes + 1);
+    if (kept)
+        os_store_release(&slot->image, memcpy(kept, made, sizeof *made + made->code_bytes));
+    free(made);
+    return kept ? KILN_OK : OUT_OF_MEMORY();
+}
+
+static kiln_status open_function(const kiln_call *call, const char *entry, module *into) {
+    const driver *cuda = call->runtime->driver;
+    const cu_result result = cuda->api.cuModuleGetFunction(&into->function, into->handle, entry);
+    if (result == CUDA_NOT_FOUND)
+        return FAIL(KILN_INVALID, "the source defines no extern \"C\" kernel named %s", entry);
+    KILN_TRY(driver_check(cuda, "cuModuleGetFunction", result));
+    KILN_TRY(CUDA(cuda, cuFuncGetAttribute, &into->static_shared, FUNCTION_STATIC_SHARED, into->function));
+    const int room = call->gpu->shared_per_block - into->static_shared;
+    return room > 0 ? CUDA(cuda, cuFuncSetAttribute, into->function, FUNCTION_DYNAMIC_SHARED, room) : KILN_OK;
+}
+
+/* Only [kiln] target can lead to code that the GPU cannot run. */
+static kiln_status check_target(const kiln_call *call, const image *code) {
+    const int32_t actual = active(call)->context->gpu->architecture;
+    if (code->architecture <= actual && (code->is_ptx || code->architecture / 10 == actual / 10))
+        return KILN_OK;
+    const setting *forced = settings_find(call->runtime, "kiln", "target");
+    return FAIL(KILN_UNSUPPORTED, "%s: target = %s does not run on this GPU, which is sm_%d", forced->origin,
+                forced->value, actual);
+}
+
+static kiln_status make_module(const kiln_call *call, variant *slot, const ready_kernel *wanted) {
+    const driver *cuda = call->runtime->driver;
+    context *in = active(call)->context;
+    KILN_TRY(check_target(call, wanted->image));
+    module *added = arena_take(&call->runtime->memory, sizeof *added);
+    if (!added)
+        return OUT_OF_MEMORY();
+    KILN_TRY(CUDA(cuda, cuModuleLoadData, &added->handle, wanted->image->code));
+    const kiln_status status = open_function(call, wanted->key.kernel->entry, added);
+    if (status != KILN_OK) {
+        cuda->api.cuModuleUnload(added->handle);
+        return status;
+    }
+    added->context = in;
+    os_lock(&in->lock);
+    added->next_of_context = in->modules;
+    in->modules = added;
+    os_unlock(&in->lock);
+    added->next_of_variant = os_load_acquire(&slot->modules);
+    os_store_release(&slot->modules, added);
+    return KILN_OK;
+}
+
+static kiln_status complete(const kiln_call *call, variant *slot, ready_kernel *wanted) {
+    const context *in = active(call)->context;
+    if (!os_load_acquire(&slot->image))
+        KILN_TRY(make_image(call, slot, wanted));
+    wanted->image = os_load_acquire(&slot->image);
+    if (!in || (wanted->module = find_module(slot, in)) != NULL)
+        return KILN_OK;
+    const cu_enum mode = driver_begin_setup(call->runtime->driver);
+    const kiln_status status = make_module(call, slot, wanted);
+    driver_end_setup(call->runtime->driver, mode);
+    wanted->module = find_module(slot, in);
+    return status;
+}
+
+kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                         ready_kernel *found) {
+    kiln_runtime *runtime = call->runtime;
+    if (!call->gpu)
+        return FAIL(KILN_INVALID, "only a CUDA provider can use kernels");
+    known_kernel *kind = find_kernel(runtime, kernel);
+    variant *slot = kind ? find_variant(call, kind, constants) : NULL;
+    kiln_status status = KILN_OK;
+    if (!slot) {
+        os_lock(&runtime->kernels->lock);
+        status = add_variant(call, kernel, constants, &kind, &slot);
+        os_unlock(&runtime->kernels->lock);
+        KILN_TRY(status);
+    }
+    /* The module is read first: once there is one, there is an image. */
+    found->module = find_module(slot, active(call)->context);
+    found->image = os_load_acquire(&slot->image);
+    found->key = (cache_key){&kind->kernel, slot->constants, slot->architecture,
+                             runtime->driver->forced_target.is_ptx, runtime->kernels->has_line_info};
+    found->origin = "memory";
+    if (!found->module) {
+        lock_and_defer_log(&slot->lock);
+        status = complete(call, slot, found);
+        unlock_and_flush_log(&slot->lock);
+    }
+    return status;
+}

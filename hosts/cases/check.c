@@ -1,0 +1,109 @@
+/* Runs one case through every check. */
+#include "cases.h"
+
+typedef struct search {
+    const char *op, *device;
+    bool found;
+} search;
+
+static void match_provider(void *user, const kiln_field *fields, int32_t count) {
+    search *wanted = user;
+    wanted->found |= strcmp(kiln_field_named(fields, count, "op").as.string, wanted->op) == 0 &&
+                     strcmp(kiln_field_named(fields, count, "device").as.string, wanted->device) == 0;
+}
+
+bool has_provider(engine kiln, const char *op, int32_t device_type) {
+    search wanted = {op, device_type == KILN_CPU ? "cpu" : "cuda", false};
+    kiln.api->report(kiln.runtime, "providers", match_provider, &wanted);
+    return wanted.found;
+}
+
+static kiln_status run_twice(sample *call, kiln_device device, instance *result, text *why) {
+    instance again;
+    KILN_TRY(sample_run(call, device, NULL, result, why));
+    kiln_status status = sample_run(call, device, NULL, &again, why);
+    if (!status)
+        status = check_same_bits(result, &again, why);
+    instance_close(&again);
+    return status;
+}
+
+/* Whether another op, or the case itself, says what to expect. */
+static bool brings_answers(const kiln_case *subject) {
+    return subject->expected || subject->reference;
+}
+
+/* One case on its way through the checks. */
+typedef struct trial {
+    const kiln_case *subject;
+    kiln_device device;
+    sample call;
+    answers known;
+    instance result;
+} trial;
+
+static kiln_status run_on_device(trial *of, text *why) {
+    if (of->subject->reference)
+        KILN_TRY(answers_from_reference(&of->known, &of->call, of->subject, of->device, why));
+    const kiln_status status = run_twice(&of->call, of->device, &of->result, why);
+    if (status)
+        instance_close(&of->result);
+    return status;
+}
+
+/* The answers come first because they draw the inputs, which other threads need not wait for. */
+static kiln_status run_checks(trial *of, os_mutex *turn, text *why) {
+    const bool is_on_gpu = of->device.type != KILN_CPU;
+    if (is_on_gpu)
+        KILN_TRY(sample_prepare(&of->call, of->device, NULL, why));
+    if (is_on_gpu && !brings_answers(of->subject) && has_provider(of->call.kiln, of->subject->op, KILN_CPU))
+        KILN_TRY(answers_from_cpu(&of->known, &of->call, why));
+    if (is_on_gpu)
+        os_lock(turn);
+    const kiln_status status = run_on_device(of, why);
+    if (is_on_gpu)
+        os_unlock(turn);
+    return status ? status : check_footprint(&of->result, why);
+}
+
+static kiln_status reach_verdict(trial *of, engine kiln, os_mutex *turn, verdict *found, text *why) {
+    const kiln_case *subject = of->subject;
+    const operand *unchecked = NULL;
+    KILN_TRY(sample_of_case(&of->call, kiln, subject, why));
+    if (subject->expected)
+        KILN_TRY(answers_from_expected(&of->known, &of->call, subject, why));
+    const bool can_run = has_provider(kiln, subject->op, of->device.type);
+    if (can_run)
+        KILN_TRY(run_checks(of, turn, why));
+    if (!brings_answers(subject) && !has_provider(kiln, subject->op, KILN_CPU)) {
+        found->result = CASE_UNCHECKED;
+        return explain(why, KILN_OK,
+                       "it names no expected results or reference op, and the op has no CPU provider");
+    }
+    if (!can_run) {
+        found->result = CASE_SKIPPED;
+        return explain(why, KILN_OK, "the op has no %s provider",
+                       of->device.type == KILN_CPU ? "CPU" : "CUDA");
+    }
+    found->is_compared = brings_answers(subject) || of->device.type != KILN_CPU;
+    if (found->is_compared)
+        KILN_TRY(check_answers(&of->result, &of->known, subject->tolerance, &found->error, &unchecked, why));
+    found->result = unchecked ? CASE_UNCHECKED : CASE_PASSED;
+    if (unchecked) {
+        text_add(why, "nothing says what to expect of ");
+        text_add_operand(why, &of->call, unchecked);
+    }
+    return KILN_OK;
+}
+
+verdict check_case(engine kiln, const kiln_case *subject, kiln_device device, os_mutex *turn) {
+    verdict found = {0};
+    text why = {found.why, sizeof found.why, 0, false};
+    trial running = {.subject = subject, .device = device};
+    if (reach_verdict(&running, kiln, turn, &found, &why))
+        found.result = CASE_FAILED;
+    instance_close(&running.result);
+    instance_close(&running.known.tensors);
+    sample_close(&running.call);
+    return found;
+}
