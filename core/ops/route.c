@@ -195,11 +195,11 @@ static kiln_status make_route(kiln_op *op, const kiln_gpu *on, const route **fou
     const route wanted = {.device_type = on ? KILN_CUDA : KILN_CPU,
                           .architecture = on ? on->architecture : 0,
                           .gpu_name = on ? on->name : NULL};
-    size_t most = 0;
+    size_t capacity = 0;
     KILN_TRY(check_lines(op, &wanted));
     FOR_EACH_PROVIDER (each, op->runtime, op->schema.name)
-        most++;
-    route *made = arena_take(&op->runtime->memory, sizeof *made + most * sizeof(choice));
+        capacity++;
+    route *made = arena_take(&op->runtime->memory, sizeof *made + capacity * sizeof(choice));
     if (!made)
         return OUT_OF_MEMORY();
     *made = wanted;

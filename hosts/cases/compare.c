@@ -88,10 +88,10 @@ kiln_status check_same_bits(const instance *first, const instance *second, text 
 
 static double unit_in_last_place(kiln_dtype dtype, double value) {
     const int digits = dtype == KILN_F64 ? 53 : dtype == KILN_F32 ? 24 : dtype == KILN_F16 ? 11 : 8;
-    const int least_exponent = dtype == KILN_F64 ? -1021 : dtype == KILN_F16 ? -13 : -125;
+    const int min_exponent = dtype == KILN_F64 ? -1021 : dtype == KILN_F16 ? -13 : -125;
     int exponent;
     frexp(value, &exponent);
-    return ldexp(1, (value == 0 || exponent < least_exponent ? least_exponent : exponent) - digits);
+    return ldexp(1, (value == 0 || exponent < min_exponent ? min_exponent : exponent) - digits);
 }
 
 /* Of the finite elements, scaled so that no square overflows. */

@@ -51,7 +51,7 @@ typedef struct measurement {
         bool is_lent;
     } pieces[MAX_PIECES];
     int32_t piece_count;
-    uint64_t lent_bytes, most_bytes;
+    uint64_t lent_bytes, max_bytes;
 } measurement;
 
 static void *lend(void *user, uint64_t size) {
@@ -69,8 +69,8 @@ static void *lend(void *user, uint64_t size) {
     }
     piece->is_lent = true;
     run->lent_bytes += size;
-    if (run->lent_bytes > run->most_bytes)
-        run->most_bytes = run->lent_bytes;
+    if (run->lent_bytes > run->max_bytes)
+        run->max_bytes = run->lent_bytes;
     return piece->memory;
 }
 
@@ -103,6 +103,6 @@ kiln_status rotation_time(rotation *turns, timing *measured, text *why) {
         relay(kiln, kiln.api->measure(kiln.runtime, device, queue_calls, &run, &total), why);
     for (int32_t i = 0; i < run.piece_count; i++)
         kiln.api->release(kiln.runtime, device, run.pieces[i].memory);
-    *measured = (timing){total / turns->calls, (int64_t)run.most_bytes};
+    *measured = (timing){total / turns->calls, (int64_t)run.max_bytes};
     return status;
 }

@@ -206,12 +206,12 @@ static double residual_norm(const level *at, double *rounding_floor) {
 
 typedef struct outcome {
     int cycles;
-    double least_cut, residual, error, fingerprint; /* the residual is relative to the first */
+    double min_cut, residual, error, fingerprint; /* the residual is relative to the first */
 } outcome;
 
 /* Smooth errors hide below the residual's floor, so some cycles may follow it. */
 static outcome iterate(const level *levels, int count) {
-    outcome found = {.least_cut = INFINITY};
+    outcome found = {.min_cut = INFINITY};
     double rounding_floor;
     const double first = residual_norm(levels, &rounding_floor);
     double residual = first;
@@ -221,7 +221,7 @@ static outcome iterate(const level *levels, int count) {
         v_cycle(levels, count);
         residual = residual_norm(levels, &rounding_floor);
         if (residual > rounding_floor)
-            found.least_cut = fmin(found.least_cut, before / residual);
+            found.min_cut = fmin(found.min_cut, before / residual);
     }
     found.residual = residual / first;
     return found;
@@ -260,11 +260,11 @@ static bool study(int size, int side, bool is_periodic, kiln_dtype dtype) {
         const outcome found = solve(n, side, is_periodic, dtype);
         const double order = coarser_error ? log2(coarser_error / found.error) : 0;
         printf("%-9s  %-4s  %4d  %6d  %9.1f  %8.1e  %9.3e  %11llx", is_periodic ? "periodic" : "dirichlet",
-               kiln_dtype_name(dtype), n, found.cycles, found.least_cut, found.residual, found.error,
+               kiln_dtype_name(dtype), n, found.cycles, found.min_cut, found.residual, found.error,
                (unsigned long long)found.fingerprint);
         printf(coarser_error ? "  %5.2f\n" : "\n", order);
         fflush(stdout);
-        is_sound &= found.least_cut >= 5 && (!coarser_error || fabs(order - 2) < 0.2);
+        is_sound &= found.min_cut >= 5 && (!coarser_error || fabs(order - 2) < 0.2);
         coarser_error = found.error;
     }
     return is_sound;

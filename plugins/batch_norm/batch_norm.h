@@ -26,7 +26,7 @@ static inline int64_t channel_count(const kiln_call *call) {
 
 /* How many elements each channel has. */
 static inline int64_t position_count(const kiln_call *call) {
-    return kiln_elements(tensor_at(call, X)) / most(channel_count(call), 1);
+    return kiln_elements(tensor_at(call, X)) / max64(channel_count(call), 1);
 }
 
 kiln_status cpu_statistics(const kiln_call *call);

@@ -32,7 +32,7 @@ static int64_t index_of(extent e, int64_t channel, int64_t position) {
 
 kiln_status cpu_statistics(const kiln_call *call) {
     const extent e = extent_of(call);
-    const double count = (double)most(e.positions, 1);
+    const double count = (double)max64(e.positions, 1);
     for (int64_t channel = 0; channel < e.channels; channel++) {
         double sum = 0, squares = 0;
         for (int64_t position = 0; position < e.positions; position++)

@@ -19,7 +19,7 @@ static position_axes find_positions(const kiln_tensor *const *tensors, int32_t c
     joined_axes joined;
     join_axes(tensors, ACTIVATIONS, order_in_memory(tensors[ACTIVATION_X], channel), &joined);
     const size_t bytes = (size_t)joined.count * sizeof(int64_t);
-    position_axes axes = {(int32_t)most(joined.count, 1), {1}};
+    position_axes axes = {(int32_t)max64(joined.count, 1), {1}};
     memcpy(axes.sizes, joined.shape, bytes);
     for (int32_t t = 0; t < ACTIVATIONS; t++) {
         views[t] = (activation_view){data_or_null(tensors[t]), stride_or_zero(tensors[t], channel), {0}};
@@ -73,7 +73,7 @@ static int64_t unfold_images(const kiln_call *call, const kiln_tensor *const *te
 
 /* A power of two. Down to a cache line's worth, fewer are better if that leaves fewer idle. */
 static int32_t lanes_for(int64_t vectors, int64_t vector_bytes, int64_t width) {
-    int64_t lanes = least(width / vector_bytes, WARP);
+    int64_t lanes = min64(width / vector_bytes, WARP);
     while (lanes / 2 >= vectors ||
            (lanes * vector_bytes > 128 && round_up(vectors, lanes / 2) < round_up(vectors, lanes)))
         lanes /= 2;
@@ -101,7 +101,7 @@ kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, 
     const int32_t vector = vector_for(tensors, views, across, across ? columns : axes.sizes[0]);
     const int64_t vector_bytes = vector * kiln_dtype_bytes(dtype);
     /* Unfolded images leave few positions for a narrow block to share out. */
-    const int32_t lanes = per_channel > 1 ? (int32_t)power_of_two_from(least(columns / vector, WARP))
+    const int32_t lanes = per_channel > 1 ? (int32_t)power_of_two_from(min64(columns / vector, WARP))
                           : across ? lanes_for(columns / vector, vector_bytes, call->tuning[TUNED_WIDTH])
                                    : 1;
     const int32_t steps = call->tuning[TUNED_STEPS];
@@ -129,11 +129,11 @@ kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, 
     /* Short blocks stream best, but a thread must read enough to pay for its start and end. A reduction is
      * cheaper in a block of one channel. */
     const int64_t waves = call->tuning[TUNED_WAVES] * (sums && !across ? 4 : 1);
-    const int64_t least_share = walkers * (sums ? 128 : 32) / vector_bytes;
+    const int64_t min_share = walkers * (sums ? 128 : 32) / vector_bytes;
     const int64_t blocks = waves * resident * call->gpu->multiprocessors;
     const int64_t splits = clamped(blocks / groups, 1, MAX_GRID_Y);
-    const int64_t share = round_up(most(divide_up(positions, splits), least_share), walkers * steps);
-    shape->grid[1] = most(divide_up(positions, share), 1);
+    const int64_t share = round_up(max64(divide_up(positions, splits), min_share), walkers * steps);
+    shape->grid[1] = max64(divide_up(positions, share), 1);
     over->per_channel = divisor_of(per_channel);
     over->columns = (uint32_t)columns;
     over->positions = (uint32_t)positions;

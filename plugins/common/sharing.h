@@ -15,7 +15,7 @@ typedef struct stride_set {
     int32_t count;
     int64_t slack;
     struct stride_term {
-        int64_t bytes, most_steps, inner_reach, grain;
+        int64_t bytes, max_steps, inner_reach, grain;
     } terms[2 * KILN_MAX_DIMS];
 } stride_set;
 
@@ -33,7 +33,7 @@ static inline void collect_strides(stride_set *set, const kiln_tensor *tensor) {
             *term = (struct stride_term){.bytes = bytes};
             set->count++;
         }
-        term->most_steps += tensor->shape[axis] - 1;
+        term->max_steps += tensor->shape[axis] - 1;
     }
 }
 
@@ -48,7 +48,7 @@ static inline bool can_cover(const stride_set *set, int32_t count, int64_t dista
     const struct stride_term *longest = &set->terms[count - 1];
     if (distance % longest->grain > set->slack)
         return false;
-    for (int64_t steps = least(longest->most_steps, distance / longest->bytes); steps >= 0; steps--) {
+    for (int64_t steps = min64(longest->max_steps, distance / longest->bytes); steps >= 0; steps--) {
         const int64_t rest = distance - steps * longest->bytes;
         if (rest > longest->inner_reach + set->slack || --*effort < 0)
             return false;
@@ -71,7 +71,7 @@ static inline bool share_a_byte(const kiln_tensor *a, const kiln_tensor *b, int6
     for (struct stride_term *term = set.terms; term < set.terms + set.count; term++) {
         term->inner_reach = reach;
         term->grain = grain = common_divisor(term->bytes, grain);
-        reach += term->bytes * term->most_steps;
+        reach += term->bytes * term->max_steps;
     }
     return can_cover(&set, set.count, distance, effort);
 }

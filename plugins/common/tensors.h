@@ -40,16 +40,16 @@ static inline bool is_same_view(const kiln_tensor *a, const kiln_tensor *b) {
     return kiln_data(a) == kiln_data(b) && kiln_dtype_bytes(a->dtype) == kiln_dtype_bytes(b->dtype);
 }
 
-static inline int64_t least(int64_t a, int64_t b) {
+static inline int64_t min64(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-static inline int64_t most(int64_t a, int64_t b) {
+static inline int64_t max64(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
 static inline int64_t clamped(int64_t value, int64_t low, int64_t high) {
-    return most(low, least(value, high));
+    return max64(low, min64(value, high));
 }
 
 static inline int64_t divide_up(int64_t count, int64_t group) {

@@ -40,7 +40,7 @@ static double input(const sequence *s, int64_t step) {
 /* Whether the output at `step` reads the input at `source`. */
 static bool reads(const sequence *s, int64_t step, int64_t source) {
     double id = get_along(s->ids, step);
-    return id >= 0 && id == get_along(s->ids, most(source, 0));
+    return id >= 0 && id == get_along(s->ids, max64(source, 0));
 }
 
 static double preactivation(const sequence *s, int64_t step) {

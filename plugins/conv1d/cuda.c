@@ -68,7 +68,7 @@ static kiln_status launch_states(const kiln_call *call, const operands *of, cons
     args.out = view_of(states);
     const int32_t constants[] = {TAP_VALUES(call), is_backward};
     const kiln_launch shape = KILN_LAUNCH(
-        KILN_LAUNCH_EARLY, {divide_up(of->dim, THREADS), least(of->batch, MAX_GRID_Y)}, {THREADS});
+        KILN_LAUNCH_EARLY, {divide_up(of->dim, THREADS), min64(of->batch, MAX_GRID_Y)}, {THREADS});
     return kiln_launch_with(call, &states_kernel, constants, &shape, &args);
 }
 

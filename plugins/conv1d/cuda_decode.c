@@ -52,8 +52,8 @@ kiln_status cuda_varlen_states(const kiln_call *call) {
         (int32_t)states->shape[0], (int32_t)states->shape[1],  (int32_t)states->shape[2]};
     const int32_t constants[] = {(int32_t)kiln_dtype_bytes(x->dtype), (int32_t)bounds->dtype};
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY,
-                                          {divide_up(args.dim, THREADS), least(args.batch, MAX_GRID_Y),
-                                           least(divide_up(args.slots, 4), MAX_GRID_Y)},
+                                          {divide_up(args.dim, THREADS), min64(args.batch, MAX_GRID_Y),
+                                           min64(divide_up(args.slots, 4), MAX_GRID_Y)},
                                           {THREADS});
     return kiln_launch_with(call, &varlen_kernel, constants, &shape, &args);
 }

@@ -20,8 +20,8 @@ static bool is_in_phase(const view *a, const view *b, int64_t bytes, int32_t vec
 static bool has_whole_vectors(const operands *of, const view *tensor, int64_t bytes, int32_t vector) {
     const int64_t rows = (of->batch - 1) * tensor->row, channels = (of->dim - 1) * tensor->channel;
     const int64_t start = (int64_t)((uintptr_t)tensor->data / (uint64_t)bytes);
-    const int64_t low = start + least(rows, 0) + least(channels, 0),
-                  high = start + most(rows, 0) + most(channels, 0) + of->length;
+    const int64_t low = start + min64(rows, 0) + min64(channels, 0),
+                  high = start + max64(rows, 0) + max64(channels, 0) + of->length;
     return low % vector == 0 && high % vector == 0;
 }
 
@@ -34,13 +34,13 @@ static bool loads_vectors(const operands *of, const view *tensor, const view *an
 /* A chunk is whole rounds of loads. Short ones keep the card's accesses close together in memory, and long
  * ones spread the cost of starting. A small input gets short ones. */
 static int64_t chunk_vectors(const kiln_call *call, const operands *of, int64_t vectors, int64_t round,
-                             int64_t most_rounds, bool is_backward) {
+                             int64_t max_rounds, bool is_backward) {
     const int64_t resident_warps =
         (int64_t)call->gpu->multiprocessors * call->gpu->threads_per_multiprocessor / WARP;
     const int64_t rounds = divide_up(vectors, round),
-                  most_chunks = least(is_backward ? MAX_PARTS : rounds, most((1 << 29) / of->dim, 1));
-    const int64_t chunks = divide_up(rounds, clamped(rounds * of->dim / resident_warps, 1, most_rounds));
-    return divide_up(rounds, least(chunks, most_chunks)) * round;
+                  max_chunks = min64(is_backward ? MAX_PARTS : rounds, max64((1 << 29) / of->dim, 1));
+    const int64_t chunks = divide_up(rounds, clamped(rounds * of->dim / resident_warps, 1, max_rounds));
+    return divide_up(rounds, min64(chunks, max_chunks)) * round;
 }
 
 kiln_status launch_rows(const kiln_call *call, const operands *of, partial_sums *sums) {
@@ -63,7 +63,7 @@ kiln_status launch_rows(const kiln_call *call, const operands *of, partial_sums 
     const int64_t rounds = call->tuning[ROW_ROUNDS] * (is_gathered || tensor_at(call, SEQ_IDX) ? 2 : 1);
     const int64_t chunk = chunk_vectors(call, of, of->batch * row_vectors, depth * WARP, rounds, sums);
     const int64_t chunks = divide_up(of->batch * row_vectors, chunk),
-                  row_chunks = most(row_vectors / chunk, 1);
+                  row_chunks = max64(row_vectors / chunk, 1);
     rows_args args = {*of,
                       NULL,
                       divisor_of(row_vectors),

@@ -21,16 +21,16 @@ static int32_t whole_vector(const kiln_call *call) {
  * steps and `depth` vectors to a thread. A small input gets fewer, to keep the card busy. */
 static int64_t rounds_for(const kiln_call *call, int64_t pieces, int64_t column_blocks, int64_t steps,
                           int32_t depth) {
-    const int64_t wanted = most(call->tuning[STAGED_VECTORS] / depth, divide_up(FEWEST_PART_STEPS, steps));
+    const int64_t wanted = max64(call->tuning[STAGED_VECTORS] / depth, divide_up(FEWEST_PART_STEPS, steps));
     const int64_t filling =
         divide_up(pieces * column_blocks, (int64_t)call->gpu->multiprocessors * BUSY_BLOCKS);
-    return most(least(wanted, filling), divide_up(pieces, MAX_PARTS));
+    return max64(min64(wanted, filling), divide_up(pieces, MAX_PARTS));
 }
 
 /* ---- Slabs ---- */
 
 static int32_t slab_channels(const kiln_call *call, const operands *of) {
-    return (int32_t)least(SLAB_DEPTH * THREADS * whole_vector(call) / power_of_two_from(of->length), THREADS);
+    return (int32_t)min64(SLAB_DEPTH * THREADS * whole_vector(call) / power_of_two_from(of->length), THREADS);
 }
 
 static bool is_made_of_slabs(const operands *of, const view *tensor, int32_t vector) {
@@ -98,8 +98,8 @@ bool suits_tiles(const kiln_call *call, const operands *of) {
 /* The span also holds the steps before and after a tile. What remains is evened out over the row, in whole
  * vectors or, in a long span, whole sectors. */
 static int64_t tile_steps(const kiln_call *call, const operands *of, int32_t span) {
-    const int64_t past = width_of(call) - 1, unit = most(span / 8, 8);
-    const int64_t room = (span - round_up(past, most(moves_of(call, X), 1)) - past) / unit * unit;
+    const int64_t past = width_of(call) - 1, unit = max64(span / 8, 8);
+    const int64_t room = (span - round_up(past, max64(moves_of(call, X), 1)) - past) / unit * unit;
     return round_up(divide_up(of->length, divide_up(of->length, room)), unit);
 }
 

@@ -58,8 +58,8 @@ static pace backward_pace(const kiln_call *call, const operands *of, const colum
                   walkers = across->blocks * across->lanes * of->batch;
     const int64_t waves =
         clamped(walkers * of->length / threads / FEWEST_STEPS_FOR_MORE_WAVES, 1, call->tuning[WALK_WAVES]);
-    const int64_t steps = divide_up(of->length, most(waves * threads / walkers, 1));
-    return (pace){round_up(most(steps, FEWEST_STEPS) + past, depth) - past, depth, resident_blocks};
+    const int64_t steps = divide_up(of->length, max64(waves * threads / walkers, 1));
+    return (pace){round_up(max64(steps, FEWEST_STEPS) + past, depth) - past, depth, resident_blocks};
 }
 
 kiln_status launch_walk(const kiln_call *call, const operands *of, partial_sums *sums) {

@@ -36,7 +36,7 @@ static inline view view_of(const kiln_tensor *tensor) {
 /* Whether a thread can load the `run` elements of its channels, which lie together, in the widest pieces. */
 static inline bool is_aligned_for(const kiln_tensor *tensor, int64_t run, int64_t row_stride) {
     const int64_t bytes = kiln_dtype_bytes(tensor->dtype),
-                  piece = least(lowest_bit((uint64_t)run) * bytes, 16);
+                  piece = min64(lowest_bit((uint64_t)run) * bytes, 16);
     return (((uintptr_t)kiln_data(tensor) | (uintptr_t)(row_stride * bytes)) & (uintptr_t)(piece - 1)) == 0;
 }
 
@@ -51,7 +51,7 @@ static inline bool has_dense_taps(const kiln_call *call, int32_t channels) {
 static inline int32_t channels_for(const kiln_call *call, int32_t wanted) {
     const kiln_tensor *x = tensor_at(call, X);
     const int32_t fitting =
-        (int32_t)least(width_of(call) > 4 ? most(wanted / 2, 1) : wanted, 16 / kiln_dtype_bytes(x->dtype));
+        (int32_t)min64(width_of(call) > 4 ? max64(wanted / 2, 1) : wanted, 16 / kiln_dtype_bytes(x->dtype));
     return (int32_t)lowest_bit((uint64_t)(x->shape[1] | fitting));
 }
 

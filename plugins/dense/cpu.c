@@ -114,7 +114,7 @@ static double gelu_slope(double z) {
 
 /* `saved` is GELU's input, or another activation's output. */
 static table activated_backward(table dy, int64_t activation, table saved) {
-    for (int64_t i = 0; i < least(count_of(dy), count_of(saved)); i++) {
+    for (int64_t i = 0; i < min64(count_of(dy), count_of(saved)); i++) {
         const double value = saved.values[i];
         if (activation == RELU && value <= 0)
             dy.values[i] = 0;

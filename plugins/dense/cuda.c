@@ -124,7 +124,7 @@ static relay new_relay(work *job, uint32_t layers) {
     const kiln_tensor *x = tensor_at(job->call, X);
     int64_t widest[2] = {0};
     for (uint32_t i = 0; i < layers; i++)
-        widest[i % 2] = most(widest[i % 2], item_at(job->call, WEIGHTS, i)->shape[0]);
+        widest[i % 2] = max64(widest[i % 2], item_at(job->call, WEIGHTS, i)->shape[0]);
     relay made;
     for (int i = 0; i < 2; i++)
         made.buffers[i] = new_matrix(job, x->dtype, rows_of(x), widest[i]).address;

@@ -20,7 +20,7 @@ static kiln_status launch(const work *job, const kiln_kernel *kernel, const int3
 
 /* A block is at most a warp wide, and narrower for rows that would leave lanes idle. */
 static kiln_launch tiled(int64_t rows, int64_t rows_per_thread, int64_t threads_per_row) {
-    const int32_t width = (int32_t)power_of_two_from(least(threads_per_row, WARP));
+    const int32_t width = (int32_t)power_of_two_from(min64(threads_per_row, WARP));
     const int64_t groups = divide_up(rows, THREADS / width * rows_per_thread);
     return (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY,
                                     {divide_up(threads_per_row, width), clamped(groups, 1, MAX_GRID_Y)},
@@ -63,7 +63,7 @@ kiln_status finish_sums(work *job) {
     kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {0, job->sum_count}, .block = {SUM_COLUMNS, THREADS / SUM_COLUMNS});
     for (int32_t i = 0; i < job->sum_count; i++)
-        shape.grid[0] = most(shape.grid[0], divide_up(job->sums.jobs[i].columns, SUM_COLUMNS));
+        shape.grid[0] = max64(shape.grid[0], divide_up(job->sums.jobs[i].columns, SUM_COLUMNS));
     job->sum_count = 0;
     return launch(job, &sum_kernel, &dtype, &shape, &job->sums);
 }

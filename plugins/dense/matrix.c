@@ -24,7 +24,7 @@ int64_t pitch_of(const matrix *of) {
     if (of->columns > 1 && of->column_stride != 1)
         return 0;
     if (of->rows <= 1 || !of->columns)
-        return most(of->columns, 1);
+        return max64(of->columns, 1);
     return of->row_stride >= of->columns && of->row_stride <= INT32_MAX ? of->row_stride : 0;
 }
 

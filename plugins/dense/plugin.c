@@ -95,7 +95,7 @@ static const kiln_param accumulate_params[] = {
 
 /* cuBLAS counts rows and columns in 32 bits. Offsets have 64. */
 static kiln_status check_size(const kiln_call *call, const char *name, int64_t rows, int64_t columns) {
-    if (most(rows, columns) > INT32_MAX)
+    if (max64(rows, columns) > INT32_MAX)
         return kiln_fail(call, KILN_UNSUPPORTED,
                          "%s has %" PRId64 " rows and %" PRId64 " columns, but the limit of each is 2^31 - 1",
                          name, rows, columns);

@@ -51,7 +51,7 @@ static blas_call translate(const work *job, const product *of) {
 
 static matrix some_batches(matrix of, int64_t first) {
     of.address += (uintptr_t)(first * of.batch_stride * kiln_dtype_bytes(of.dtype));
-    of.batches = least(of.batches - first, MAX_BATCHES);
+    of.batches = min64(of.batches - first, MAX_BATCHES);
     return of;
 }
 

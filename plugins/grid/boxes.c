@@ -33,8 +33,8 @@ kiln_status read_box(const kiln_call *call, int32_t lo, kiln_box *box) {
 
 kiln_box hull_of(kiln_box box, kiln_box other) {
     for (int32_t axis = 0; axis < 3; axis++) {
-        box.lo[axis] = least(box.lo[axis], other.lo[axis]);
-        box.hi[axis] = most(box.hi[axis], other.hi[axis]);
+        box.lo[axis] = min64(box.lo[axis], other.lo[axis]);
+        box.hi[axis] = max64(box.hi[axis], other.hi[axis]);
     }
     return box;
 }
@@ -42,7 +42,7 @@ kiln_box hull_of(kiln_box box, kiln_box other) {
 /* ---- Pieces ---- */
 
 static int64_t pieces_along(kiln_box box, const int64_t *size, int32_t axis) {
-    return (box.hi[axis] - box.lo[axis]) / most(size[axis], 1) + 1;
+    return (box.hi[axis] - box.lo[axis]) / max64(size[axis], 1) + 1;
 }
 
 int64_t count_pieces(kiln_box box, const int64_t *size) {
@@ -67,7 +67,7 @@ void choose_piece_size(const kiln_box *boxes, int32_t count, int64_t *size) {
     double costs[STEPS] = {0};
     for (int32_t n = 0; n < count; n++)
         for (int32_t axis = 0; axis < 3; axis++)
-            sizes[0][axis] = most(sizes[0][axis], kiln_box_length(boxes[n], axis));
+            sizes[0][axis] = max64(sizes[0][axis], kiln_box_length(boxes[n], axis));
     double best = costs[0] = cost_of(boxes, count, sizes[0]);
     for (int32_t step = 1; step < STEPS; step++) {
         costs[step] = INFINITY;
@@ -95,7 +95,7 @@ kiln_box piece_of(kiln_box box, const int64_t *size, int64_t number) {
     for (int32_t axis = 0; axis < 3; axis++) {
         const int64_t along = pieces_along(box, size, axis);
         box.lo[axis] += number % along * size[axis];
-        box.hi[axis] = least(box.hi[axis], box.lo[axis] + size[axis] - 1);
+        box.hi[axis] = min64(box.hi[axis], box.lo[axis] + size[axis] - 1);
         number /= along;
     }
     return box;

@@ -97,11 +97,11 @@ static double plan_tiles(const kiln_call *call, const bound_loop *loop, loop_con
         all->ghosts[axis] = over && axis < over->dimensions ? loop->ghosts : 0;
         lengths[axis] = kiln_box_length(loop->within, axis);
         if (over)
-            lengths[axis] = least(lengths[axis], over->piece_size[axis] + 2 * all->ghosts[axis]);
+            lengths[axis] = min64(lengths[axis], over->piece_size[axis] + 2 * all->ghosts[axis]);
         chosen->axis = lengths[axis] > 1 ? axis : chosen->axis;
     }
     if (chosen->axis > 0) {
-        const int64_t width = least(call->tuning[WIDTH], chosen->threads);
+        const int64_t width = min64(call->tuning[WIDTH], chosen->threads);
         /* Rows that take several tiles keep each warp on whole lines of memory. */
         threads[0] = lengths[0] > 2 * width ? width : threads_along(lengths[0], width);
         threads[1] = threads_along(divide_up(lengths[1], chosen->axis == 1 ? chosen->cells : 1),

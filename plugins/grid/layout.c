@@ -179,8 +179,8 @@ static kiln_status search_images(plan *made, kiln_box grown, int32_t axis) {
     if (axis == 3)
         return tree_search(made->tree, (int32_t)made->head.box_count, grown, add_copies, made);
     const int64_t period = made->domain.hi[axis] - made->domain.lo[axis] + 1;
-    const int64_t below = made->periodic[axis] ? most(made->domain.lo[axis] - grown.lo[axis], 0) : 0;
-    const int64_t above = made->periodic[axis] ? most(grown.hi[axis] - made->domain.hi[axis], 0) : 0;
+    const int64_t below = made->periodic[axis] ? max64(made->domain.lo[axis] - grown.lo[axis], 0) : 0;
+    const int64_t above = made->periodic[axis] ? max64(grown.hi[axis] - made->domain.hi[axis], 0) : 0;
     for (int64_t n = -divide_up(above, period); n <= divide_up(below, period); n++) {
         kiln_box image = grown;
         made->shift[axis] = n * period;

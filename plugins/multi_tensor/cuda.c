@@ -47,7 +47,7 @@ typedef struct packer {
     const pass *work;
     const kiln_tensor *present[LISTS];
     int32_t list_count, read_count;
-    int64_t least_span;
+    int64_t min_span;
     int32_t constants[CONSTANTS];
     uint32_t records, blocks; /* waiting in the table */
     table table;
@@ -90,13 +90,13 @@ static void start_kind(packer *p, uint32_t item, int32_t axes) {
     for (int32_t list = 0; list < LISTS; list++) {
         const kiln_dtype dtype = p->work->lists[list] ? p->work->lists[list][item].dtype : 0;
         p->constants[list] = (int32_t)dtype;
-        widest = most(widest, kiln_dtype_bytes(dtype));
+        widest = max64(widest, kiln_dtype_bytes(dtype));
     }
     /* Arithmetic on doubles needs the registers. */
     const int64_t depth = clamped(tuning[TUNE_LOADS] / p->read_count / (widest == 8 ? 2 : 1), 1, 8);
     head->axes = (uint32_t)axes;
     head->record_words = (uint32_t)(RECORD_ADDRESSES + p->list_count + axes * (p->list_count + 1));
-    head->span = (uint32_t)round_up(p->least_span, tuning[TUNE_THREADS] * depth * (16 / most(widest, 1)));
+    head->span = (uint32_t)round_up(p->min_span, tuning[TUNE_THREADS] * depth * (16 / max64(widest, 1)));
     p->constants[K_WIDEST] = (int32_t)widest;
     p->constants[K_STRIDED] = axes > 0;
     p->constants[K_THREADS] = tuning[TUNE_THREADS];
@@ -105,7 +105,7 @@ static void start_kind(packer *p, uint32_t item, int32_t axes) {
     p->constants[K_WORDS] = words_within(SHORT_TABLE);
     if ((int64_t)(p->work->count - item) * head->record_words > p->constants[K_WORDS])
         p->constants[K_WORDS] =
-            words_within(least(tuning[TUNE_TABLE] * 1024, p->call->host->parameter_limit(p->call)));
+            words_within(min64(tuning[TUNE_TABLE] * 1024, p->call->host->parameter_limit(p->call)));
 }
 
 static bool is_row_major(const kiln_tensor *tensor) {
@@ -191,13 +191,13 @@ static kiln_status launch_kinds(packer *p) {
     return KILN_OK;
 }
 
-static void start_pass(packer *p, const kiln_call *call, const pass *work, int64_t most_blocks) {
+static void start_pass(packer *p, const kiln_call *call, const pass *work, int64_t max_blocks) {
     int64_t elements = 0;
     for (uint32_t item = 0; item < work->count; item++)
         elements += kiln_elements(&work->lists[GRAD][item]);
     p->call = call;
     p->work = work;
-    p->least_span = most(1, divide_up(elements, most_blocks));
+    p->min_span = max64(1, divide_up(elements, max_blocks));
     p->list_count = p->read_count = 0;
     for (int32_t list = 0; list < LISTS; list++) {
         if (work->lists[list]) {
@@ -210,9 +210,9 @@ static void start_pass(packer *p, const kiln_call *call, const pass *work, int64
 }
 
 /* Each tensor may have one block that is not full. */
-static kiln_status find_room_for_sums(const kiln_call *call, const pass *work, int64_t most_blocks,
+static kiln_status find_room_for_sums(const kiln_call *call, const pass *work, int64_t max_blocks,
                                       partial_sums *sums) {
-    const uint64_t each = ((uint64_t)most_blocks + work->count) * sizeof(double);
+    const uint64_t each = ((uint64_t)max_blocks + work->count) * sizeof(double);
     const uint64_t values = (uint64_t)work->sums * each;
     void *memory;
     KILN_TRY(call->host->scratch(call, values + work->count * sizeof(block_range), &memory));
@@ -231,16 +231,16 @@ static kiln_status launch_finish(const kiln_call *call, const pass *work, const 
     /* Under KILN_PREPARE every address may be NULL, and the kernel must still be compiled. */
     const int64_t blocks = (args.total != NULL) + (args.norms[0].data ? (int64_t)work->count : 0);
     const kiln_launch shape =
-        KILN_LAUNCH(KILN_LAUNCH_EARLY, {most(blocks, is_preparing(call)), work->sums}, {threads});
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {max64(blocks, is_preparing(call)), work->sums}, {threads});
     return kiln_launch_with(call, &finish_kernel, &threads, &shape, &args);
 }
 
 kiln_status cuda_pass(const kiln_call *call, const pass *work) {
-    const int64_t most_blocks = work->sums ? call->tuning[TUNE_BLOCKS] : MAX_BLOCKS;
+    const int64_t max_blocks = work->sums ? call->tuning[TUNE_BLOCKS] : MAX_BLOCKS;
     packer p; /* too large to clear on every call */
-    start_pass(&p, call, work, most_blocks);
+    start_pass(&p, call, work, max_blocks);
     if (work->sums)
-        KILN_TRY(find_room_for_sums(call, work, most_blocks, &p.table.head.sums));
+        KILN_TRY(find_room_for_sums(call, work, max_blocks, &p.table.head.sums));
     KILN_TRY(launch_kinds(&p));
     return work->sums ? launch_finish(call, work, &p.table.head) : KILN_OK;
 }

@@ -57,7 +57,7 @@ static double mean_of(const double *a, const double *b, int64_t width) {
     double sum = 0;
     for (int64_t i = 0; i < width; i++)
         sum += b ? a[i] * b[i] : a[i];
-    return sum / (double)most(width, 1);
+    return sum / (double)max64(width, 1);
 }
 
 static double subtract(double *values, int64_t width, double amount) {

@@ -34,24 +34,24 @@ static int64_t bytes_or_zero(const kiln_call *call, int32_t param) {
     return kiln_dtype_bytes((kiln_dtype)dtype_or_zero(tensor_at(call, param)));
 }
 
-static team_plan plan_backward(const kiln_call *call, table_plan layout, int64_t width, int32_t most_blocks) {
+static team_plan plan_backward(const kiln_call *call, table_plan layout, int64_t width, int32_t max_blocks) {
     const int32_t read[] = {X, DOUT, DSUM};
     const int64_t sums = !!tensor_at(call, DWEIGHT) + !!tensor_at(call, DBIAS);
     int64_t held_bytes = sums * layout.vector * bytes_or_zero(call, RSTD), narrowest = 16;
     for (int32_t i = 0; i < 3; i++) {
         const int64_t bytes = layout.vector * bytes_or_zero(call, read[i]);
         held_bytes += round_up(bytes, 4);
-        narrowest = bytes ? least(narrowest, bytes) : narrowest;
+        narrowest = bytes ? min64(narrowest, bytes) : narrowest;
     }
-    const int64_t most_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 16);
-    team_limits limits = {least(call->tuning[VECTORS] * 16 / narrowest, most_steps), most_steps,
+    const int64_t max_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 16);
+    team_limits limits = {min64(call->tuning[VECTORS] * 16 / narrowest, max_steps), max_steps,
                           call->tuning[THREADS], MAX_THREADS};
     /* Past 48 bytes to a thread, a cluster is faster than a fuller block, and needs fewer partial sums. */
-    const int64_t vectors = width / layout.vector, roomy_steps = least(48 / narrowest, most_steps);
-    const int64_t blocks = clamped(divide_up(vectors, MAX_THREADS * roomy_steps), 1, most_blocks);
+    const int64_t vectors = width / layout.vector, roomy_steps = min64(48 / narrowest, max_steps);
+    const int64_t blocks = clamped(divide_up(vectors, MAX_THREADS * roomy_steps), 1, max_blocks);
     /* Narrow vectors are bound by instructions, so a team that has the block to itself should fill it. */
     if (narrowest < 16 && vectors > blocks * limits.wanted_steps * MAX_THREADS / 2)
-        limits.most_steps = least(divide_up(vectors, blocks * MAX_THREADS), most_steps);
+        limits.max_steps = min64(divide_up(vectors, blocks * MAX_THREADS), max_steps);
     return plan_teams(vectors, blocks, limits);
 }
 
@@ -83,7 +83,7 @@ static kiln_status take_scratch(const kiln_call *call, backward_arguments *a, in
     return KILN_OK;
 }
 
-static kiln_status launch_backward(const kiln_call *call, int32_t most_blocks) {
+static kiln_status launch_backward(const kiln_call *call, int32_t max_blocks) {
     const kiln_tensor *x = tensor_at(call, X), *dout = tensor_at(call, DOUT), *dsum = tensor_at(call, DSUM);
     const kiln_tensor *weight = tensor_at(call, WEIGHT), *rstd = tensor_at(call, RSTD);
     const kiln_tensor *bias = flag_at(call, FROM_OUTPUT) ? tensor_at(call, BIAS) : NULL;
@@ -101,7 +101,7 @@ static kiln_status launch_backward(const kiln_call *call, int32_t most_blocks) {
         return add_partials(call, a.partials, 0);
     a.per_width = scalar_of(1 / (double)width);
 
-    team_plan team = plan_backward(call, layout, width, most_blocks);
+    team_plan team = plan_backward(call, layout, width, max_blocks);
     const bool has_slabs = !team.steps;
     team.steps += has_slabs;
     const int32_t constants[] = {(int32_t)rstd->dtype,
@@ -126,7 +126,7 @@ static kiln_status launch_backward(const kiln_call *call, int32_t most_blocks) {
                                  !!tensor_at(call, DWEIGHT),
                                  !!tensor_at(call, DBIAS)};
     const int64_t slabs = has_slabs ? divide_up(width, team.lanes * layout.vector) : 1;
-    const int64_t batch = has_slabs ? least(rows, ROWS_AT_A_TIME) : rows;
+    const int64_t batch = has_slabs ? min64(rows, ROWS_AT_A_TIME) : rows;
     const int32_t threads = team.lanes * team.teams;
     kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {slabs * team.blocks}, {threads},
@@ -140,12 +140,12 @@ static kiln_status launch_backward(const kiln_call *call, int32_t most_blocks) {
     }
     /* No more blocks than run at once, and no more than it takes to finish in as many rounds. */
     const int64_t tiles = divide_up(batch, team.teams);
-    const int64_t rounds = divide_up(tiles, most(resident / slabs, 1));
+    const int64_t rounds = divide_up(tiles, max64(resident / slabs, 1));
     shape.grid[1] = divide_up(tiles, rounds);
     KILN_TRY(take_scratch(call, &a, shape.grid[1], has_slabs ? batch : 0));
 
     for (; a.first_row < rows; a.first_row = a.end_row) {
-        a.end_row = (uint32_t)least(rows, a.first_row + batch);
+        a.end_row = (uint32_t)min64(rows, a.first_row + batch);
         if (has_slabs) {
             const kiln_launch by_row =
                 KILN_LAUNCH(KILN_LAUNCH_EARLY, {a.end_row - a.first_row}, {team.lanes});

@@ -41,7 +41,7 @@ table_plan plan_table(const kiln_call *call, const operand *operands, int32_t co
     table_plan plan;
     shape->rows = (uint32_t)size.rows;
     shape->width = (uint32_t)size.width;
-    plan.row_axes = (int32_t)most(1, add_axes(x, 0, split, operands, count, shape, 0));
+    plan.row_axes = (int32_t)max64(1, add_axes(x, 0, split, operands, count, shape, 0));
     plan.column_axes = add_axes(x, split, x->ndim, operands, count, shape, plan.row_axes);
     bool is_dense = plan.column_axes <= 1;
     uint64_t bits = shape->width;
@@ -58,23 +58,23 @@ table_plan plan_table(const kiln_call *call, const operand *operands, int32_t co
 }
 
 static int64_t team_at_least(int64_t lanes) {
-    return round_up(most(lanes, 1), power_of_two_from(least(lanes, WARP)));
+    return round_up(max64(lanes, 1), power_of_two_from(min64(lanes, WARP)));
 }
 
 static int64_t team_at_most(int64_t lanes) {
-    return lanes >= WARP ? lanes / WARP * WARP : most(team_at_least(lanes + 1) / 2, 1);
+    return lanes >= WARP ? lanes / WARP * WARP : max64(team_at_least(lanes + 1) / 2, 1);
 }
 
 team_plan plan_teams(int64_t row_vectors, int64_t blocks, team_limits limits) {
     const int64_t vectors = divide_up(row_vectors, blocks);
-    const int64_t needed = team_at_least(divide_up(vectors, limits.most_steps));
-    if (needed > limits.most_threads)
-        return (team_plan){(int32_t)limits.most_threads, 1, 0, 1};
+    const int64_t needed = team_at_least(divide_up(vectors, limits.max_steps));
+    if (needed > limits.max_threads)
+        return (team_plan){(int32_t)limits.max_threads, 1, 0, 1};
     /* Under four lanes, a row moves in scraps of a cache line. Over 512, a multiprocessor holds just one
      * block, and memory idles while it adds. */
-    const int64_t wanted = team_at_most(clamped(vectors / limits.wanted_steps, least(vectors, 4), 512));
-    const int64_t lanes = most(needed, least(wanted, limits.most_threads));
-    const int64_t teams = blocks > 1 ? 1 : most(limits.wanted_threads / lanes, 1);
-    return (team_plan){(int32_t)lanes, (int32_t)teams, (int32_t)most(divide_up(vectors, lanes), 1),
+    const int64_t wanted = team_at_most(clamped(vectors / limits.wanted_steps, min64(vectors, 4), 512));
+    const int64_t lanes = max64(needed, min64(wanted, limits.max_threads));
+    const int64_t teams = blocks > 1 ? 1 : max64(limits.wanted_threads / lanes, 1);
+    return (team_plan){(int32_t)lanes, (int32_t)teams, (int32_t)max64(divide_up(vectors, lanes), 1),
                        (int32_t)blocks};
 }

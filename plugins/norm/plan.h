@@ -27,8 +27,8 @@ typedef struct team_plan {
 } team_plan;
 
 typedef struct team_limits {
-    int64_t wanted_steps, most_steps;
-    int64_t wanted_threads, most_threads;
+    int64_t wanted_steps, max_steps;
+    int64_t wanted_threads, max_threads;
 } team_limits;
 
 /* For a row of that many vectors, shared by that many blocks. If it does not fit them, `steps` is 0 and the

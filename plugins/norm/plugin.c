@@ -98,7 +98,7 @@ static kiln_status check_inputs(const kiln_call *call) {
         return kiln_fail(call, KILN_INVALID, "eps is %g, but must be finite and not negative", eps);
     const matrix size = matrix_of(call);
     /* Kernels count rows and columns in 32 bits. Offsets have 64. */
-    if (most(size.rows, size.width) > 2000000000)
+    if (max64(size.rows, size.width) > 2000000000)
         return kiln_fail(call, KILN_UNSUPPORTED,
                          "x may have at most 2,000,000,000 rows, and as many elements in each");
     KILN_TRY(check_row_shaped(call, WEIGHT, "weight", size.axes));
@@ -147,7 +147,7 @@ static kiln_status lay_out(kiln_layout *layout, const int64_t *shape, int32_t nd
     for (int32_t axis = ndim - 1; axis >= 0; axis--) {
         layout->shape[axis] = shape[axis];
         layout->strides[axis] = stride;
-        stride *= most(shape[axis], 1);
+        stride *= max64(shape[axis], 1);
     }
     return KILN_OK;
 }

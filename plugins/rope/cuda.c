@@ -42,7 +42,7 @@ kiln_status cuda_rotate(const kiln_call *call) {
                                 .dim = (int32_t)r.shape[CHANNEL],
                                 .half = (int32_t)(r.rotary / 2),
                                 .sequences = r.bounds ? (int32_t)r.bounds->shape[0] - 1 : 0,
-                                .positions = (int32_t)least(r.cos[0]->shape[r.position_axis], INT32_MAX),
+                                .positions = (int32_t)min64(r.cos[0]->shape[r.position_axis], INT32_MAX),
                                 .backward = r.backward};
     const int32_t constants[] = {
         (int32_t)r.from->dtype, (int32_t)r.cos[0]->dtype, vector,          heads, threads,
@@ -50,10 +50,10 @@ kiln_status cuda_rotate(const kiln_call *call) {
 
     /* One launch numbers its threads in 31 bits. */
     const int64_t tokens = r.shape[OUTER] * r.shape[ROW] * r.shape[COLUMN],
-                  most_tokens = INT32_MAX / (slots * groups);
-    for (int64_t first = 0; first < tokens; first += most_tokens) {
+                  max_tokens = INT32_MAX / (slots * groups);
+    for (int64_t first = 0; first < tokens; first += max_tokens) {
         arguments.first_token = (uint32_t)first;
-        arguments.threads = (uint32_t)(least(tokens - first, most_tokens) * slots * groups);
+        arguments.threads = (uint32_t)(min64(tokens - first, max_tokens) * slots * groups);
         const kiln_launch shape =
             KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(arguments.threads, threads)}, {threads});
         KILN_TRY(kiln_launch_with(call, &kernel, constants, &shape, &arguments));

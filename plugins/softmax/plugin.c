@@ -1,29 +1,7 @@
 #include "softmax.h"
 
-#define OPTIONS                                                                                              \
-    KILN_PARAM("scale", KILN_FLOAT, KILN_OPTIONAL, .doc = "Multiplies the scores", .fallback = "1"),         \
-        KILN_PARAM("causal", KILN_BOOL, KILN_OPTIONAL,                                                       \
-                   .doc = "Hide later keys. The last query sees every key", .fallback = "false")
-
-static const kiln_param forward_params[] = {
-    KILN_PARAM("x", KILN_TENSOR, 0, FLOATS, "... queries keys", "The scores, with 2 to 4 axes"),
-    KILN_PARAM("mask", KILN_TENSOR, KILN_OPTIONAL, "bool u8", NULL,
-               "Hides the keys where it is not 0. It is broadcast to x"),
-    OPTIONS,
-    KILN_PARAM("y", KILN_TENSOR, KILN_OUT | KILN_IN_PLACE, "=x", "... queries keys",
-               "The result. A row with every key hidden, or at -infinity, is zeros"),
-    {0}};
-
-static const kiln_param backward_params[] = {
-    KILN_PARAM("dy", KILN_TENSOR, 0, FLOATS, "... queries keys", "The gradient of y"),
-    KILN_PARAM("y", KILN_TENSOR, 0, "=dy", "=dy", "The result of softmax.forward"),
-    OPTIONS,
-    KILN_PARAM("dx", KILN_TENSOR, KILN_OUT | KILN_IN_PLACE, "=dy", "... queries keys", "The gradient of x"),
-    {0}};
-
 /* Kernels count rows and keys in 32 bits. Offsets have 64. */
-static kiln_status check_sizes(const kiln_call *call) {
-    const kiln_tensor *scores = tensor_at(call, X);
+static kiln_status check_sizes(const kiln_call *call, const kiln_tensor *scores) {
     if (scores->ndim > SCORE_AXES)
         return kiln_fail(call, KILN_UNSUPPORTED, "the scores have %d axes, but may have at most 4",
                          scores->ndim);
@@ -34,8 +12,9 @@ static kiln_status check_sizes(const kiln_call *call) {
 }
 
 static kiln_status check_forward(const kiln_call *call) {
-    KILN_TRY(check_sizes(call));
-    const kiln_tensor *x = tensor_at(call, X), *mask = tensor_at(call, MASK);
+    const forward_args args = forward_args_of(call);
+    const kiln_tensor *x = args.x, *mask = args.mask;
+    KILN_TRY(check_sizes(call, x));
     if (!mask)
         return KILN_OK;
     if (mask->ndim > x->ndim)
@@ -48,10 +27,15 @@ static kiln_status check_forward(const kiln_call *call) {
     return KILN_OK;
 }
 
+static kiln_status check_backward(const kiln_call *call) {
+    return check_sizes(call, backward_args_of(call).dy);
+}
+
 static const kiln_schema ops[] = {
     KILN_SCHEMA("softmax.forward", "The softmax of scaled scores, over the keys that are not hidden",
-                forward_params, check_forward),
-    KILN_SCHEMA("softmax.backward", "The gradient of softmax.forward", backward_params, check_sizes),
+                PARAMS_OF(FORWARD_PARAMS), check_forward),
+    KILN_SCHEMA("softmax.backward", "The gradient of softmax.forward", PARAMS_OF(BACKWARD_PARAMS),
+                check_backward),
     {0}};
 
 static const kiln_provider providers[] = {

@@ -2,11 +2,29 @@
 #ifndef KILN_SOFTMAX_H
 #define KILN_SOFTMAX_H
 
+#include "common/binding.h"
 #include "common/tensors.h"
 
-/* Positions in the schemas. */
-enum { X, MASK, SCALE, CAUSAL, FORWARD_Y };
-enum { DY, BACKWARD_Y, DX = FORWARD_Y };
+#define SOFTMAX_OPTIONS(P)                                                                                   \
+    P(FLOAT, scale, KILN_OPTIONAL, .doc = "Multiplies the scores", .fallback = "1")                          \
+    P(BOOL, causal, KILN_OPTIONAL, .doc = "Hide later keys. The last query sees every key",                  \
+      .fallback = "false")
+
+#define FORWARD_PARAMS(P)                                                                                    \
+    P(TENSOR, x, 0, FLOATS, "... queries keys", "The scores, with 2 to 4 axes")                              \
+    P(TENSOR, mask, KILN_OPTIONAL, "bool u8", NULL,                                                          \
+      "Hides the keys where it is not 0. It is broadcast to x")                                              \
+    SOFTMAX_OPTIONS(P)                                                                                       \
+    P(TENSOR, y, KILN_OUT | KILN_IN_PLACE, "=x", "... queries keys",                                         \
+      "The result. A row with every key hidden, or at -infinity, is zeros")
+DEFINE_ARGS(forward_args, FORWARD_PARAMS)
+
+#define BACKWARD_PARAMS(P)                                                                                   \
+    P(TENSOR, dy, 0, FLOATS, "... queries keys", "The gradient of y")                                        \
+    P(TENSOR, y, 0, "=dy", "=dy", "The result of softmax.forward")                                           \
+    SOFTMAX_OPTIONS(P)                                                                                       \
+    P(TENSOR, dx, KILN_OUT | KILN_IN_PLACE, "=dy", "... queries keys", "The gradient of x")
+DEFINE_ARGS(backward_args, BACKWARD_PARAMS)
 
 /* Scores have up to four axes, and tensors line up at the last. */
 enum { BATCH, HEADS, QUERIES, KEYS, SCORE_AXES };

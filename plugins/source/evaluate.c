@@ -73,9 +73,9 @@ static int64_t combine(operation how, int64_t a, int64_t b, const char **fault) 
     case ABOVE:
         return a > b;
     case LEAST:
-        return least(a, b);
+        return min64(a, b);
     case MOST:
-        return most(a, b);
+        return max64(a, b);
     case SUM:
         return unless_wrapped((uint64_t)a + (uint64_t)b, (double)a + (double)b, fault);
     case DIFFERENCE:

@@ -18,7 +18,7 @@ static bool is_as_promised(const kiln_tensor *tensor) {
 static void merge_axes(const kiln_tensor *tensor, copy_arguments *into) {
     joined_axes joined = {.shape = {1}};
     join_axes(&tensor, 1, row_major_order(tensor, 0, tensor->ndim), &joined);
-    into->ndim = (int32_t)most(joined.count, 1);
+    into->ndim = (int32_t)max64(joined.count, 1);
     memcpy(into->shape, joined.shape, sizeof into->shape);
     memcpy(into->strides, joined.strides[0], sizeof into->strides);
 }
@@ -46,7 +46,7 @@ static kiln_status copy(const kiln_call *call, const kiln_tensor *tensor, void *
     merge_axes(tensor, &arguments);
     const int32_t unit_bytes = widen_units(kiln_dtype_bytes(tensor->dtype), &arguments);
     const kiln_launch shape = KILN_LAUNCH(
-        KILN_LAUNCH_EARLY, {least(divide_up(arguments.units, COPY_THREADS), INT32_MAX)}, {COPY_THREADS});
+        KILN_LAUNCH_EARLY, {min64(divide_up(arguments.units, COPY_THREADS), INT32_MAX)}, {COPY_THREADS});
     return kiln_launch_with(call, &kernel, &unit_bytes, &shape, &arguments);
 }
 
