@@ -245,12 +245,13 @@ kiln_status declare_tensor(reader *line, word name, uint32_t flags) {
 kiln_status declare_tuning(reader *line, word name) {
     source_op *op = line->op;
     int64_t fallback, candidate;
-    word of;
+    word separator;
     KILN_TRY(require_lower_case(line, name));
     KILN_TRY(require_unused(line, name));
     if (op->tuning_count == KILN_MAX_TUNING || word_is(name, "provider"))
         return REFUSE(line, "an op may have at most %d tuning keys, none named provider", KILN_MAX_TUNING);
-    if (!accept_integer(line, &fallback) || !accept_name(line, &of) || !word_is(of, "of") || is_at_end(line))
+    if (!accept_integer(line, &fallback) || !accept_name(line, &separator) || !word_is(separator, "of") ||
+        is_at_end(line))
         return REFUSE(line, "expected the default and the candidates, such as 256 of 128 256 512");
     const kiln_tuning key =
         KILN_TUNING(keep_word(line, name), (int32_t)fallback, keep_word(line, whole(line->at)));

@@ -5,13 +5,13 @@
 
 #include <math.h>
 
-int64_t symbol_value(const scope *in, int32_t symbol) {
-    for (int32_t param = 0; param < in->op->param_count; param++) {
-        const details *of = &in->op->details[param];
-        const kiln_tensor *tensor = tensor_at(in->call, param);
-        for (int32_t i = 0; i < of->axis_count && tensor; i++)
-            if (of->symbols[i] == symbol)
-                return tensor->shape[tensor->ndim - of->axis_count + i] - of->offsets[i];
+int64_t symbol_value(const scope *context, int32_t symbol) {
+    for (int32_t param = 0; param < context->op->param_count; param++) {
+        const details *input = &context->op->details[param];
+        const kiln_tensor *tensor = tensor_at(context->call, param);
+        for (int32_t i = 0; i < input->axis_count && tensor; i++)
+            if (input->symbols[i] == symbol)
+                return tensor->shape[tensor->ndim - input->axis_count + i] - input->offsets[i];
     }
     return 0;
 }
@@ -62,19 +62,19 @@ static int64_t combine(operation how, int64_t a, int64_t b, const char **fault) 
     switch (how) {
     case EQUAL:
         return a == b;
-    case UNEQUAL:
+    case NOT_EQUAL:
         return a != b;
-    case AT_MOST:
+    case LESS_EQUAL:
         return a <= b;
-    case AT_LEAST:
+    case GREATER_EQUAL:
         return a >= b;
-    case BELOW:
+    case LESS:
         return a < b;
-    case ABOVE:
+    case GREATER:
         return a > b;
-    case LEAST:
+    case MINIMUM:
         return min64(a, b);
-    case MOST:
+    case MAXIMUM:
         return max64(a, b);
     case SUM:
         return unless_wrapped((uint64_t)a + (uint64_t)b, (double)a + (double)b, fault);
@@ -87,21 +87,21 @@ static int64_t combine(operation how, int64_t a, int64_t b, const char **fault) 
     }
 }
 
-static int64_t value_of(const scope *in, const node *of, const char **fault) {
-    const kiln_call *call = in->call;
-    const int32_t position = (int32_t)of->value;
-    const int64_t first = of->operands[0] ? value_of(in, of->operands[0], fault) : 0;
-    switch (of->does) {
+static int64_t value_of(const scope *context, const node *term, const char **fault) {
+    const kiln_call *call = context->call;
+    const int32_t position = (int32_t)term->value;
+    const int64_t first = term->operands[0] ? value_of(context, term->operands[0], fault) : 0;
+    switch (term->kind) {
     case NUMBER:
-        return of->value;
+        return term->value;
     case PARAMETER:
         return call->args[position].as.integer;
     case SYMBOL:
-        return symbol_value(in, position);
+        return symbol_value(context, position);
     case TUNING:
         return call->tuning[position];
     case CONSTANT:
-        return in->constants[position];
+        return context->constants[position];
     case ARCHITECTURE:
         return call->gpu->architecture;
     case MULTIPROCESSORS:
@@ -109,25 +109,26 @@ static int64_t value_of(const scope *in, const node *of, const char **fault) {
     case SHARED_PER_BLOCK:
         return call->gpu->shared_per_block;
     case CHOICE:
-        return value_of(in, of->operands[first ? 1 : 2], fault);
-    case EITHER:
-        return first || value_of(in, of->operands[1], fault);
-    case BOTH:
-        return first && value_of(in, of->operands[1], fault);
+        return value_of(context, term->operands[first ? 1 : 2], fault);
+    case LOGICAL_OR:
+        return first || value_of(context, term->operands[1], fault);
+    case LOGICAL_AND:
+        return first && value_of(context, term->operands[1], fault);
     default:
-        return of->does <= STRIDE ? property_of(tensor_at(call, position), of->does, first, fault)
-                                  : combine(of->does, first, value_of(in, of->operands[1], fault), fault);
+        return term->kind <= STRIDE
+                   ? property_of(tensor_at(call, position), term->kind, first, fault)
+                   : combine(term->kind, first, value_of(context, term->operands[1], fault), fault);
     }
 }
 
-kiln_status evaluate(const scope *in, const formula *of, int64_t low, int64_t high, int64_t *value) {
+kiln_status evaluate(const scope *context, const formula *written, int64_t min, int64_t max, int64_t *value) {
     const char *fault = NULL;
-    *value = value_of(in, of->root, &fault);
+    *value = value_of(context, written->root, &fault);
     if (fault)
-        return kiln_fail(in->call, KILN_INVALID, "%s: %s %s", of->origin, of->text, fault);
-    if (*value < low || *value > high)
-        return kiln_fail(in->call, KILN_UNSUPPORTED, "%s: %s is %" PRId64 ", but must be at %s %" PRId64,
-                         of->origin, of->text, *value, *value < low ? "least" : "most",
-                         *value < low ? low : high);
+        return kiln_fail(context->call, KILN_INVALID, "%s: %s %s", written->origin, written->text, fault);
+    if (*value < min || *value > max)
+        return kiln_fail(context->call, KILN_UNSUPPORTED, "%s: %s is %" PRId64 ", but must be at %s %" PRId64,
+                         written->origin, written->text, *value, *value < min ? "least" : "most",
+                         *value < min ? min : max);
     return KILN_OK;
 }

@@ -11,23 +11,23 @@ typedef struct parser {
 
 typedef struct named_operation {
     const char *name;
-    operation does;
+    operation kind;
     int32_t level; /* of an operator: a higher one binds tighter */
 } named_operation;
 
 /* A symbol comes before any that starts it. */
-static const named_operation operators[] = {{"||", EITHER, 1},   {"&&", BOTH, 2},
-                                            {"==", EQUAL, 3},    {"!=", UNEQUAL, 3},
-                                            {"<=", AT_MOST, 4},  {">=", AT_LEAST, 4},
-                                            {"<", BELOW, 4},     {">", ABOVE, 4},
-                                            {"+", SUM, 5},       {"-", DIFFERENCE, 5},
-                                            {"*", PRODUCT, 6},   {"/", QUOTIENT, 6},
-                                            {"%", REMAINDER, 6}, {0}};
+static const named_operation operators[] = {{"||", LOGICAL_OR, 1}, {"&&", LOGICAL_AND, 2},
+                                            {"==", EQUAL, 3},      {"!=", NOT_EQUAL, 3},
+                                            {"<=", LESS_EQUAL, 4}, {">=", GREATER_EQUAL, 4},
+                                            {"<", LESS, 4},        {">", GREATER, 4},
+                                            {"+", SUM, 5},         {"-", DIFFERENCE, 5},
+                                            {"*", PRODUCT, 6},     {"/", QUOTIENT, 6},
+                                            {"%", REMAINDER, 6},   {0}};
 
 static const named_operation functions[] = {
     {"given", GIVEN, 0},       {"dtype", DTYPE, 0},   {"itemsize", ITEMSIZE, 0}, {"size", ELEMENTS, 0},
     {"ndim", NDIM, 0},         {"vector", VECTOR, 0}, {"shape", SHAPE, 0},       {"stride", STRIDE, 0},
-    {"ceil_div", CEIL_DIV, 0}, {"min", LEAST, 0},     {"max", MOST, 0},          {0}};
+    {"ceil_div", CEIL_DIV, 0}, {"min", MINIMUM, 0},   {"max", MAXIMUM, 0},       {0}};
 
 static const char *const gpu_properties[] = {"architecture", "multiprocessors", "shared_per_block"};
 
@@ -51,7 +51,7 @@ static bool look_up(const source_op *op, word name, node *found) {
 
 bool is_known_name(const source_op *op, word name) {
     node found;
-    return look_up(op, name, &found) && found.does < ARCHITECTURE;
+    return look_up(op, name, &found) && found.kind < ARCHITECTURE;
 }
 
 static kiln_status refuse_name(const reader *line, word name, bool is_function) {
@@ -96,7 +96,7 @@ static kiln_status parse_tensor(parser *state, node *call) {
         return REFUSE(line, "%.*s is not a tensor", name.length, name.start);
     if (state->use == FOR_SHAPE && line->op->params[call->value].flags & KILN_OUT)
         return REFUSE(line, "a shape cannot depend on the output %.*s", name.length, name.start);
-    if ((call->does == STRIDE || call->does == VECTOR) && !line->op->details[call->value].is_strided)
+    if ((call->kind == STRIDE || call->kind == VECTOR) && !line->op->details[call->value].is_strided)
         return REFUSE(line, "%.*s reaches the kernel without gaps, unless it is declared strided",
                       name.length, name.start);
     return KILN_OK;
@@ -108,10 +108,10 @@ static kiln_status parse_call(parser *state, word name, const node **parsed) {
         function++;
     if (!function->name)
         return refuse_name(state->line, name, true);
-    node call = {.does = function->does};
-    const bool takes_tensor = call.does <= STRIDE;
+    node call = {.kind = function->does};
+    const bool takes_tensor = call.kind <= STRIDE;
     KILN_TRY(takes_tensor ? parse_tensor(state, &call) : parse_choice(state, &call.operands[0]));
-    if (call.does >= SHAPE) {
+    if (call.kind >= SHAPE) {
         if (!accept(state->line, ","))
             return EXPECTED(state->line, takes_tensor ? "a comma and an axis" : "a comma");
         KILN_TRY(parse_choice(state, &call.operands[!takes_tensor]));
@@ -124,22 +124,22 @@ static kiln_status parse_name(parser *state, word name, const node **parsed) {
     node found;
     if (!look_up(line->op, name, &found))
         return refuse_name(line, name, false);
-    const int32_t kind = found.does == PARAMETER ? line->op->params[found.value].kind : KILN_INT;
+    const int32_t kind = found.kind == PARAMETER ? line->op->params[found.value].kind : KILN_INT;
     if (kind == KILN_TENSOR)
         return REFUSE(line, "%.*s is a tensor. Did you mean size(%.*s)?", name.length, name.start,
                       name.length, name.start);
     if (kind == KILN_FLOAT)
         return REFUSE(line, "%.*s is a float, and formulas take integers", name.length, name.start);
-    if (state->use == FOR_SHAPE && found.does >= TUNING)
+    if (state->use == FOR_SHAPE && found.kind >= TUNING)
         return REFUSE(line, "a shape can depend on the arguments alone, not on %.*s", name.length,
                       name.start);
     return make(state, found, parsed);
 }
 
 static kiln_status parse_term(parser *state, const node **parsed) {
-    static const node zero = {.does = NUMBER};
+    static const node zero = {.kind = NUMBER};
     reader *line = state->line;
-    node term = {.does = NUMBER};
+    node term = {.kind = NUMBER};
     word name;
     if (++state->terms > MAX_NODES)
         return REFUSE(line, "a formula may have at most %d terms", MAX_NODES);

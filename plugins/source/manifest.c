@@ -51,11 +51,11 @@ static kiln_status read_truth(reader *line, bool *truth) {
 
 /* ---- Ops ---- */
 
-static kiln_status read_formulas(reader *line, formula *into, int32_t most) {
+static kiln_status read_formulas(reader *line, formula *into, int32_t max_count) {
     if (into->root)
         return REFUSE(line, "this is given twice");
     KILN_TRY(parse_formula(line, FOR_LAUNCH, into));
-    for (int32_t i = 1; i < most && accept(line, ","); i++)
+    for (int32_t i = 1; i < max_count && accept(line, ","); i++)
         KILN_TRY(parse_formula(line, FOR_LAUNCH, &into[i]));
     return KILN_OK;
 }
@@ -127,7 +127,7 @@ static kiln_status read_op_key(reader *line, word key, word name) {
     case SHARED_KEY:
         return read_formulas(line, &op->shared, 1);
     case EARLY_KEY:
-        return read_truth(line, &op->is_early);
+        return read_truth(line, &op->uses_pdl);
     case NVRTC_KEY:
         KILN_TRY(read_search_folder(line));
         return is_at_end(line) ? KILN_OK : read_option(line, op->options, &op->option_count);
@@ -210,14 +210,14 @@ static kiln_status begin_case(manifest *into, word name) {
 
 /* ---- Sections ---- */
 
-static kiln_status end_section(const manifest *of) {
-    reader first = of->line;
+static kiln_status end_section(const manifest *read) {
+    reader first = read->line;
     if (!first.op)
         return KILN_OK;
-    first.origin = of->is_in_case ? of->cases->about.origin : first.op->origin;
-    if (!of->is_in_case)
+    first.origin = read->is_in_case ? read->cases->about.origin : first.op->origin;
+    if (!read->is_in_case)
         return finish_kernel(&first);
-    return of->cases->about.arguments ? KILN_OK : REFUSE(&first, "[%s] has no arguments", of->section);
+    return read->cases->about.arguments ? KILN_OK : REFUSE(&first, "[%s] has no arguments", read->section);
 }
 
 static kiln_status begin_section(manifest *into, const char *section) {

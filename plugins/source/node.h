@@ -11,14 +11,14 @@ typedef enum operation {
     /* `value` is the tensor's position. The last two have an axis as their operand. */
     GIVEN, DTYPE, ITEMSIZE, ELEMENTS, NDIM, VECTOR, SHAPE, STRIDE,
     /* These may leave an operand unevaluated. */
-    CHOICE, EITHER, BOTH,
-    EQUAL, UNEQUAL, AT_MOST, AT_LEAST, BELOW, ABOVE, SUM, DIFFERENCE, PRODUCT, QUOTIENT, REMAINDER,
-    CEIL_DIV, LEAST, MOST
+    CHOICE, LOGICAL_OR, LOGICAL_AND,
+    EQUAL, NOT_EQUAL, LESS_EQUAL, GREATER_EQUAL, LESS, GREATER, SUM, DIFFERENCE, PRODUCT, QUOTIENT, REMAINDER,
+    CEIL_DIV, MINIMUM, MAXIMUM
 } operation;
 /* clang-format on */
 
 typedef struct node {
-    operation does;
+    operation kind;
     int64_t value;
     const struct node *operands[3];
 } node;

@@ -64,7 +64,7 @@ typedef struct source_op {
     const char *kernel_origin;
     argument arguments[MAX_ARGUMENTS];
     formula grid[3], block[3], shared;
-    bool is_early;
+    bool uses_pdl;
 } source_op;
 
 /* ---- reader.c: what the parsers share ---- */
@@ -118,9 +118,9 @@ typedef struct scope {
     int32_t constants[KILN_MAX_CONSTANTS];
 } scope;
 
-/* Fails unless the value lies from `low` to `high`. */
-kiln_status evaluate(const scope *in, const formula *of, int64_t low, int64_t high, int64_t *value);
-int64_t symbol_value(const scope *in, int32_t symbol);
+/* Fails unless the value lies from `min` to `max`. */
+kiln_status evaluate(const scope *context, const formula *written, int64_t min, int64_t max, int64_t *value);
+int64_t symbol_value(const scope *context, int32_t symbol);
 
 /* ---- declarations.c. Each takes the name in the line's key. ---- */
 

@@ -24,18 +24,18 @@ static void merge_axes(const kiln_tensor *tensor, copy_arguments *into) {
 }
 
 /* Counts in the widest vectors that every row can be cut into, and gives their bytes. */
-static int32_t widen_units(int64_t itemsize, copy_arguments *of) {
-    if (of->strides[0] != 1)
+static int32_t widen_units(int64_t itemsize, copy_arguments *copy) {
+    if (copy->strides[0] != 1)
         return (int32_t)itemsize;
-    uint64_t bits = (uint64_t)(PROMISED_ALIGNMENT / itemsize | of->shape[0]) |
+    uint64_t bits = (uint64_t)(PROMISED_ALIGNMENT / itemsize | copy->shape[0]) |
                     (uintptr_t)of->strided / (uint64_t)itemsize;
-    for (int32_t axis = 1; axis < of->ndim; axis++)
+    for (int32_t axis = 1; axis < copy->ndim; axis++)
         bits |= (uint64_t)of->strides[axis];
     const int64_t width = lowest_bit(bits);
-    of->units /= width;
-    of->shape[0] /= width;
-    for (int32_t axis = 1; axis < of->ndim; axis++)
-        of->strides[axis] /= width;
+    copy->units /= width;
+    copy->shape[0] /= width;
+    for (int32_t axis = 1; axis < copy->ndim; axis++)
+        copy->strides[axis] /= width;
     return (int32_t)(width * itemsize);
 }
 
