@@ -108,7 +108,7 @@ static kiln_status parse_call(parser *state, word name, const node **parsed) {
         function++;
     if (!function->name)
         return refuse_name(state->line, name, true);
-    node call = {.kind = function->does};
+    node call = {.kind = function->kind};
     const bool takes_tensor = call.kind <= STRIDE;
     KILN_TRY(takes_tensor ? parse_tensor(state, &call) : parse_choice(state, &call.operands[0]));
     if (call.kind >= SHAPE) {
@@ -167,7 +167,7 @@ static kiln_status parse_operators(parser *state, int32_t level, const node **pa
             next++;
         if (!next->name)
             return KILN_OK;
-        node joined = {next->does, 0, {*parsed}};
+        node joined = {next->kind, 0, {*parsed}};
         KILN_TRY(parse_operators(state, next->level + 1, &joined.operands[1]));
         KILN_TRY(make(state, joined, parsed));
     }

@@ -28,9 +28,9 @@ static int32_t widen_units(int64_t itemsize, copy_arguments *copy) {
     if (copy->strides[0] != 1)
         return (int32_t)itemsize;
     uint64_t bits = (uint64_t)(PROMISED_ALIGNMENT / itemsize | copy->shape[0]) |
-                    (uintptr_t)of->strided / (uint64_t)itemsize;
+                    (uintptr_t)copy->strided / (uint64_t)itemsize;
     for (int32_t axis = 1; axis < copy->ndim; axis++)
-        bits |= (uint64_t)of->strides[axis];
+        bits |= (uint64_t)copy->strides[axis];
     const int64_t width = lowest_bit(bits);
     copy->units /= width;
     copy->shape[0] /= width;
