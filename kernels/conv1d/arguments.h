@@ -52,12 +52,6 @@ typedef struct tiles_args {
     int32_t rounds; /* of a block: one tile each */
 } tiles_args;
 
-typedef struct reduce_args {
-    const float *partials; /* parts x dim x (width + 1), with the bias last */
-    view dweight, dbias;
-    int32_t parts, dim;
-} reduce_args;
-
 typedef struct update_args {
     view x, weight, bias, state, positions, indices, out;
     int32_t dim, length, pool, slots;

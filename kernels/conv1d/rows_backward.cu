@@ -3,6 +3,7 @@
  *
  * dx needs the slopes of the next PAST steps. A lane gets them from the lane above. The warp goes through its
  * tiles from last to first, so the top lane gets them from the tile before. */
+#include "conv1d/partials.cuh"
 #include "conv1d/rows.cuh"
 
 /* The slopes that follow the chunk, where it ends inside a row. */
@@ -94,7 +95,6 @@ KERNEL(THREADS) conv1d_rows_backward(const rows_args a) {
             backward_tile(a.of, mine.channel, filter, inputs[tile], douts[tile], carried, sums);
     }
 
-    float *partials = a.partials + ((int64_t)mine.index * a.of.dim + mine.channel) * (WIDTH + 1);
     float own = warp_reduce(sums.bias);
     UNROLL
     for (int k = 0; k < WIDTH; k++) {
@@ -102,5 +102,5 @@ KERNEL(THREADS) conv1d_rows_backward(const rows_args a) {
         own = lane == k ? sum : own;
     }
     if (lane <= WIDTH)
-        partials[lane] = own;
+        *partial_at(a.partials, a.of.dim, mine.index, mine.channel, lane) = own;
 }

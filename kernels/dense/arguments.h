@@ -8,9 +8,7 @@ enum {
     THREADS = 256,
     ROWS_IN_FLIGHT = 4, /* that a thread loads before it uses one */
     COLUMNS_PER_COPIER = 8,
-    MAX_AXES = 16,
-    MAX_SUMS = 16,
-    SUM_COLUMNS = 16 /* that one block of dense_sum finishes */
+    MAX_AXES = 16
 };
 
 typedef struct strided_axis {
@@ -52,15 +50,5 @@ typedef struct head_arguments {
     pitched dy, dx;
     void *dweight_partials, *dbias_partials; /* (gridDim.y, columns) and (gridDim.y), or NULL */
 } head_arguments;
-
-typedef struct sum_job {
-    const void *partials; /* (chunks, columns) */
-    void *to;
-    int64_t chunks, columns, to_stride;
-} sum_job;
-
-typedef struct sum_arguments {
-    sum_job jobs[MAX_SUMS];
-} sum_arguments;
 
 #endif

@@ -51,13 +51,4 @@ typedef struct backward_arguments {
     table_view x, dout, dsum, weight, bias, dx, dresidual;
 } backward_arguments;
 
-enum { TOTALS_COLUMNS = 32, TOTALS_THREADS = 512 };
-
-typedef struct totals_arguments {
-    uint32_t count;
-    const void *partials[2];
-    table shape;
-    table_view dweight, dbias;
-} totals_arguments;
-
 #endif

@@ -1,6 +1,8 @@
 /* The CUDA providers of forward and backward: the kernel for the layout, then those that finish up. */
 #include "launch.h"
 
+#include "common/partial_sums.h"
+
 #include <stdlib.h>
 
 #define ROW_DEPTH_DOC "Channel-first: vectors that a thread loads before it uses one"
@@ -33,7 +35,6 @@ const kiln_tuning backward_tuning[] = {
     {0}};
 
 static const kiln_kernel states_kernel = CONV1D_KERNEL("states", TAP_NAMES " BACKWARD");
-static const kiln_kernel reduce_kernel = CONV1D_KERNEL("reduce", "DTYPE WIDTH");
 
 static operands operands_of(const kiln_call *call, int32_t written) {
     const kiln_tensor *x = tensor_at(call, X);
@@ -72,15 +73,12 @@ static kiln_status launch_states(const kiln_call *call, const operands *of, cons
     return kiln_launch_with(call, &states_kernel, constants, &shape, &args);
 }
 
-static kiln_status launch_reduce(const kiln_call *call, int32_t dim, partial_sums sums) {
-    const kiln_tensor *dweight = tensor_at(call, DWEIGHT);
-    const reduce_args args = {sums.values, view_by(dweight, -1, 0, 1),
-                              view_by(tensor_at(call, DBIAS), -1, 0, -1), sums.parts, dim};
-    const int32_t constants[] = {(int32_t)dweight->dtype, width_of(call)};
-    const kiln_launch shape =
-        KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up((int64_t)dim * (width_of(call) + 1), WARP)},
-                    {WARP, (int32_t)clamped(divide_up(sums.parts, 8), 1, 32)});
-    return kiln_launch_with(call, &reduce_kernel, constants, &shape, &args);
+static kiln_status finish_tap_gradients(const kiln_call *call, int64_t dim, partial_sums sums) {
+    const int64_t weights = dim * width_of(call), pitch = weights + dim;
+    const partial_sum both[] = {
+        {tensor_at(call, DWEIGHT), sums.values, sums.parts, pitch},
+        {tensor_at(call, DBIAS), sums.values ? sums.values + weights : NULL, sums.parts, pitch}};
+    return add_partial_sums(call, KILN_F32, both, 2);
 }
 
 kiln_status cuda_forward(const kiln_call *call) {
@@ -95,6 +93,6 @@ kiln_status cuda_backward(const kiln_call *call) {
     of.dout = view_of(tensor_at(call, DOUT));
     of.dfinal = view_of(tensor_at(call, DFINAL_STATES));
     KILN_TRY(launch_layout(call, &of, &sums));
-    KILN_TRY(launch_reduce(call, of.dim, sums));
+    KILN_TRY(finish_tap_gradients(call, of.dim, sums));
     return launch_states(call, &of, tensor_at(call, DINITIAL_STATES), true);
 }

@@ -1,13 +1,12 @@
 /* Launches our own kernels. */
 #include "work.h"
 
-#include "common/axes.h"
+#include "common/partial_sums.h"
 
 #define DENSE_KERNEL(name, constants)                                                                        \
     KILN_KERNEL("dense_" name, "dense/" name ".cu", dense_sources, constants)
 
 static const kiln_kernel copy_kernel = DENSE_KERNEL("copy", "DTYPE");
-static const kiln_kernel sum_kernel = DENSE_KERNEL("sum", "DTYPE");
 static const kiln_kernel activate_kernel = DENSE_KERNEL("activate", "DTYPE VECTOR ACTIVATION");
 static const kiln_kernel gradient_kernel = DENSE_KERNEL("gradient", "DTYPE VECTOR ACTIVATION");
 static const kiln_kernel head_forward_kernel = DENSE_KERNEL("head_forward", "DTYPE VECTOR");
@@ -59,13 +58,19 @@ kiln_status copy_matrix(work *job, const matrix *to, const matrix *from, double 
 /* ---- Sums of columns: partial ones in a layer's kernel, and then one launch for many layers ---- */
 
 kiln_status finish_sums(work *job) {
-    const int32_t dtype = (int32_t)tensor_at(job->call, X)->dtype;
-    kiln_launch shape =
-        KILN_LAUNCH(KILN_LAUNCH_EARLY, {0, job->sum_count}, .block = {SUM_COLUMNS, THREADS / SUM_COLUMNS});
-    for (int32_t i = 0; i < job->sum_count; i++)
-        shape.grid[0] = max64(shape.grid[0], divide_up(job->sums.jobs[i].columns, SUM_COLUMNS));
+    const kiln_dtype dtype = tensor_at(job->call, X)->dtype;
+    const int32_t count = job->is_rehearsal ? 0 : job->sum_count;
+    kiln_tensor totals[MAX_SUMS];
+    partial_sum sums[MAX_SUMS];
+    for (int32_t i = 0; i < count; i++) {
+        const column_sum *sum = &job->sums[i];
+        totals[i] =
+            (kiln_tensor){sum->total, job->call->frame->device, 1, dtype, &sum->columns, &sum->stride, 0};
+        sums[i] = (partial_sum){&totals[i], sum->partials, sum->parts, 0};
+    }
     job->sum_count = 0;
-    return launch(job, &sum_kernel, &dtype, &shape, &job->sums);
+    return count ? add_partial_sums(job->call, dtype == KILN_F64 ? KILN_F64 : KILN_F32, sums, count)
+                 : KILN_OK;
 }
 
 /* Gives room for the partial sums of `total`, or NULL if it is absent. */
@@ -74,8 +79,8 @@ static void *queue_sum(work *job, const matrix *total, const kiln_launch *shape)
         return NULL;
     const int64_t chunks = shape->grid[1], bytes = total->dtype == KILN_F64 ? 8 : 4;
     void *partials = (void *)take_scratch(job, chunks * total->columns * bytes);
-    job->sums.jobs[job->sum_count++] =
-        (sum_job){partials, (void *)total->address, chunks, total->columns, total->column_stride};
+    job->sums[job->sum_count++] =
+        (column_sum){(void *)total->address, partials, chunks, total->columns, total->column_stride};
     return partials;
 }
 

@@ -9,6 +9,14 @@
 
 /* ---- work.c ---- */
 
+enum { MAX_SUMS = 16 };
+
+/* A vector of `columns` totals, and the (parts, columns) partial sums that it waits for. */
+typedef struct column_sum {
+    void *total, *partials;
+    int64_t parts, columns, stride;
+} column_sum;
+
 /* An op's steps run twice. The rehearsal queues nothing: it makes the plans and adds up the memory, so
  * that a call takes one piece of scratch, of just the size it needs, however many layers it has. */
 typedef struct work {
@@ -18,7 +26,7 @@ typedef struct work {
     void *workspace;     /* for the libraries; all of a call's products share it */
     uint64_t workspace_bytes;
     int32_t sum_count; /* of column sums that wait for finish_sums */
-    sum_arguments sums;
+    column_sum sums[MAX_SUMS];
 } work;
 
 uintptr_t take_scratch(work *job, int64_t bytes);

@@ -1,5 +1,7 @@
 #include "plan.h"
 
+#include "common/partial_sums.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -27,8 +29,6 @@ static const kiln_kernel row_sums =
 static const kiln_kernel backward =
     KILN_KERNEL("norm_backward", "norm/backward.cu", norm_sources,
                 ROW_CONSTANTS " STEPS SLABS DSUM DX DRESIDUAL WANTS_DWEIGHT WANTS_DBIAS");
-static const kiln_kernel totals =
-    KILN_KERNEL("norm_totals", "norm/totals.cu", norm_sources, "NUMBER DWEIGHT DBIAS ROW_AXES COLUMN_AXES");
 
 static int64_t bytes_or_zero(const kiln_call *call, int32_t param) {
     return kiln_dtype_bytes((kiln_dtype)dtype_or_zero(tensor_at(call, param)));
@@ -56,17 +56,9 @@ static team_plan plan_backward(const kiln_call *call, table_plan layout, int64_t
 }
 
 static kiln_status add_partials(const kiln_call *call, void *const *partials, int64_t count) {
-    const kiln_tensor *dweight = tensor_at(call, DWEIGHT), *dbias = tensor_at(call, DBIAS);
-    if (!dweight && !dbias)
-        return KILN_OK;
-    totals_arguments a = {.count = (uint32_t)count, .partials = {partials[0], partials[1]}};
-    const operand operands[] = {{dweight, &a.dweight}, {dbias, &a.dbias}};
-    const table_plan layout = plan_table(call, operands, 2, &a.shape);
-    const int32_t constants[] = {dtype_or_zero(tensor_at(call, RSTD)), dtype_or_zero(dweight),
-                                 dtype_or_zero(dbias), layout.row_axes, layout.column_axes};
-    const kiln_launch shape = KILN_LAUNCH(
-        KILN_LAUNCH_EARLY, {divide_up(a.shape.width, TOTALS_COLUMNS), !!dweight + !!dbias}, {TOTALS_THREADS});
-    return kiln_launch_with(call, &totals, constants, &shape, &a);
+    const partial_sum sums[] = {{tensor_at(call, DWEIGHT), partials[0], count, 0},
+                                {tensor_at(call, DBIAS), partials[1], count, 0}};
+    return add_partial_sums(call, tensor_at(call, RSTD)->dtype, sums, 2);
 }
 
 /* One allocation holds the partial sums that are wanted, and then the sums of rows. */
