@@ -41,11 +41,12 @@ int main(int argc, char **argv) {
     check(kiln->copy(runtime, device, NULL, out, tensors[2].data, sizeof values[2]));
     for (int i = 0; i < 3; i++)
         check(kiln->release(runtime, device, tensors[i].data));
-    kiln->close(runtime);
 
+    const kiln_gpu *gpu;
     const int is_right = out[0] == 1 && out[1] == 12 && out[2] == 123 && out[3] == 234;
-    printf("conv1d.forward on the %s gave %g %g %g %g, which is %s\n",
-           device.type == KILN_CUDA ? "GPU" : "CPU", out[0], out[1], out[2], out[3],
-           is_right ? "right" : "WRONG");
+    printf("conv1d.forward on %s gave %g %g %g %g, which is %s\n",
+           kiln->gpu(runtime, device, &gpu) == KILN_OK ? gpu->name : "the CPU", out[0], out[1], out[2],
+           out[3], is_right ? "right" : "WRONG");
+    kiln->close(runtime);
     return !is_right;
 }

@@ -136,7 +136,6 @@ int main(int argc, char **argv) {
     check(kiln->default_device(runtime, &device));
     run_block(device, result);
     run_block((kiln_device){KILN_CPU, 0}, reference);
-    kiln->close(runtime);
 
     double squared_error = 0, squared_norm = 0;
     for (int i = 0; i < TOKENS * MODEL; i++) {
@@ -145,10 +144,12 @@ int main(int argc, char **argv) {
     }
     const double error = sqrt(squared_error / squared_norm);
     const int is_right = error < 1.0 / 256; /* one rounding to bf16 */
-    if (device.type == KILN_CUDA)
-        printf("The block on the GPU differs from the CPU's by %.1e, which is %s\n", error,
+    const kiln_gpu *gpu;
+    if (kiln->gpu(runtime, device, &gpu) == KILN_OK)
+        printf("The block on %s differs from the CPU's by %.1e, which is %s\n", gpu->name, error,
                is_right ? "right" : "WRONG");
     else
         printf("The block ran on the CPU alone, so no GPU result was checked\n");
+    kiln->close(runtime);
     return !is_right;
 }

@@ -180,7 +180,9 @@ int main(int argc, char **argv) {
                      &runtime));
     check(kiln_grid_open(&grid, kiln, runtime, NULL));
     make_fields(fields, n, side);
-    printf("On the %s, %d^3 cells in %d boxes\n", grid.frame.device.type == KILN_CUDA ? "GPU" : "CPU", n,
+    const kiln_gpu *gpu;
+    printf("On %s, %d^3 cells in %d boxes\n",
+           kiln->gpu(runtime, grid.frame.device, &gpu) == KILN_OK ? gpu->name : "the CPU", n,
            (int)fields->count);
 
     const spot chosen[SPOTS] = {{0.3, 0.65, 0.5, 0.5}, {0.6, 0.3, 0.5, 0.3}, {0.95, 0.8, 0.5, 0.2}};

@@ -292,7 +292,9 @@ int main(int argc, char **argv) {
     check(kiln->open(&(kiln_options){.size = sizeof(kiln_options), .config = argc > 4 ? argv[4] : NULL},
                      &runtime));
     check(kiln_grid_open(&grid, kiln, runtime, NULL));
-    printf("On the %s, in boxes of %d^3\n", grid.frame.device.type == KILN_CUDA ? "GPU" : "CPU", side);
+    const kiln_gpu *gpu;
+    printf("On %s, in boxes of %d^3\n",
+           kiln->gpu(runtime, grid.frame.device, &gpu) == KILN_OK ? gpu->name : "the CPU", side);
     printf("boundary   real  size  cycles  least cut  residual      error  fingerprint  order\n");
     bool is_sound = true;
     for (int kind = 0; kind < 4; kind++)

@@ -1,5 +1,6 @@
 """Runs the command that KILN_CLI names, such as `wine build/windows/kiln.exe`."""
 
+import copy
 import json
 import os
 import shlex
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-DEFAULT = Path(__file__).resolve().parents[2] / "build" / "linux" / "kiln"
+ROOT = Path(__file__).resolve().parents[2]
+DEFAULT = ROOT / "build" / "linux" / "kiln"
 *LAUNCHER, PROGRAM = shlex.split(os.environ.get("KILN_CLI", ""), posix=os.name != "nt") or [DEFAULT]
 PROGRAM = Path(PROGRAM).resolve()
 
@@ -21,6 +23,7 @@ class Kiln:
         self.folder = folder
         self.program = PROGRAM
         self.suffix = ".dll" if PROGRAM.suffix == ".exe" else ".so"
+        self.launcher = LAUNCHER
         self.through_cmd = None
         self.options = []
         self.environment = {
@@ -33,7 +36,7 @@ class Kiln:
 
     def __call__(self, *arguments, status=0, **streams):
         done = subprocess.run(
-            [*LAUNCHER, *(self.through_cmd or [self.program]), *arguments, *self.options],
+            [*self.launcher, *(self.through_cmd or [self.program]), *arguments, *self.options],
             cwd=self.folder,
             env=self.environment,
             encoding="utf-8",
@@ -42,6 +45,14 @@ class Kiln:
         )
         assert done.returncode == status, (done.stdout, done.stderr)
         return done
+
+    def emulated(self, architecture="sm_120", seed=1):
+        """The same command on the emulator."""
+        if self.suffix == ".dll":
+            pytest.skip("the emulator is for Linux")
+        twin = copy.copy(self)
+        twin.launcher = [ROOT / "tools" / "emulate", "--arch", architecture, "--seed", str(seed)]
+        return twin
 
     def use_home_under_wine(self):
         """Wine resets APPDATA as it starts, so its cmd has to set it. Arguments then pass through cmd."""
@@ -89,8 +100,10 @@ def nvrtc(machine):
 
 @pytest.fixture
 def gpu(machine):
+    """Its architecture."""
     if not machine["devices"]:
         pytest.skip("no GPU")
+    return machine["devices"][0]["architecture"]
 
 
 @pytest.fixture

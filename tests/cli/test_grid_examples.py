@@ -9,10 +9,12 @@ import pytest
 
 
 @pytest.fixture(params=["cpu", "cuda:0"])
-def example(kiln, request):
+def example(kiln, machine, request):
     """Runs an example on one device, whose INI file is the last argument."""
+    device = "the CPU"
     if request.param != "cpu":
         request.getfixturevalue("gpu")
+        device = machine["devices"][0]["name"]
     Path("kiln.ini").write_text(f"[kiln]\ndevice = {request.param}\n")
     build, suffix = kiln.program.parent, kiln.program.suffix
     core = build / ("kiln.dll" if suffix else "libkiln.so")
@@ -20,7 +22,7 @@ def example(kiln, request):
     def run(name, *arguments, status=0):
         kiln.program = build / "examples" / f"{name}{suffix}"
         done = kiln(core, *map(str, arguments), "kiln.ini", status=status)
-        assert status or done.stdout.startswith("On the CPU" if request.param == "cpu" else "On the GPU")
+        assert status or done.stdout.startswith(f"On {device},")
         return done.stdout + done.stderr
 
     return run

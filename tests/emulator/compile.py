@@ -1,7 +1,8 @@
 """Builds CUDA source for the emulator with g++, and prints the path of the result.
 
-The emulator's NVRTC runs `compile.py OPTION...`, with each file's name and text on standard input, separated by
-NULs; the first is the main file. Its nvJitLink runs `compile.py --link OBJECT...`. Results are cached by content.
+The emulator's NVRTC runs `compile.py OPTION...`, with each file's name and text on standard input,
+separated by NULs; the first is the main file. Its nvJitLink runs `compile.py --link OBJECT...`. Results are
+cached by content.
 """
 
 import hashlib
@@ -25,8 +26,10 @@ LINK = ["-shared", "-nostdlib", "-lubsan", "-lm", "-lgcc", "-lc", f"-Wl,-T,{HERE
 
 GAP = r"(?:\s|^#.*$)*"  # line markers too
 BOUNDS = r"__launch_bounds__\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)"
+CLUSTER = r"__cluster_dims__\s*\(([^,)]*)[^)]*\)"
 KERNEL = re.compile(
-    rf'extern "C"{GAP}\{{?{GAP}__global__{GAP}void{GAP}(?:{BOUNDS}{GAP})?(\w+){GAP}\(', re.MULTILINE
+    rf'extern "C"{GAP}\{{?{GAP}__global__{GAP}void{GAP}(?:{BOUNDS}{GAP})?(?:{CLUSTER}{GAP})?(\w+){GAP}\(',
+    re.MULTILINE,
 )
 
 
@@ -48,19 +51,25 @@ def preprocess(files, options):
             file.write_bytes(twin.read_bytes() if name.startswith("kiln/") and twin.is_file() else text)
         return run(
             *("-E", *LANGUAGE, "-nostdinc", "-I.", "-include", HERE / "include" / "builtins.cuh"),
-            *(f"-D__CUDA_ARCH__={architecture}0", *flags, "-xc++", os.path.normpath("./" + next(iter(files)))),
+            *(
+                f"-D__CUDA_ARCH__={architecture}0",
+                *flags,
+                "-xc++",
+                os.path.normpath("./" + next(iter(files))),
+            ),
             cwd=folder,
         ).decode(errors="surrogateescape")
 
 
 def as_host_code(text):
     """Rewrites what no macro can. Shared variables go to .noinit, where AddressSanitizer still pads them."""
-    for bounds, name in dict.fromkeys(KERNEL.findall(text)):
+    for bounds, cluster, name in dict.fromkeys(KERNEL.findall(text)):
+        arguments = ", ".join(filter(None, [name, bounds]))
         text += (
             f'extern "C" __attribute__((externally_visible, visibility("default"))) const emulated_kernel '
-            f"emulated_{name} = emulator::describe<{name}>({', '.join(filter(None, [name, bounds]))});\n"
+            f"emulated_{name} = emulator::describe<{name}, {cluster or 1}>({arguments});\n"
         )
-    text = re.sub(rf"{BOUNDS}|\b__global__\b", "", text)
+    text = re.sub(rf"{BOUNDS}|{CLUSTER}|\b__global__\b", "", text)
     text = re.sub(
         r"\bextern\s+__shared__\s+([^;]*?)(\w+)\s*(\[\s*\][^;]*);",
         r"static \1 (&\2)\3 = emulator::dynamic_shared();",

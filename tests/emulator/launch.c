@@ -10,11 +10,11 @@ typedef struct queued_launch {
     char values[];
 } queued_launch;
 
-static unsigned cluster_of(const cu_launch_config *config) {
+static unsigned cluster_of(const cu_launch_config *config, cu_function function) {
     for (unsigned i = 0; i < config->attribute_count; i++)
         if (config->attributes[i].id == LAUNCH_CLUSTER)
             return config->attributes[i].value[0];
-    return 1;
+    return function->kernel->cluster;
 }
 
 static unsigned threads_of(const cu_launch_config *config) {
@@ -35,12 +35,12 @@ cu_result cuOccupancyMaxActiveClusters(int *clusters, cu_function function, cons
     int blocks;
     cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, (int)threads_of(config),
                                                 config->shared_bytes);
-    *clusters = blocks * the_gpu().multiprocessors / (int)cluster_of(config);
+    *clusters = blocks * the_gpu().multiprocessors / (int)cluster_of(config, function);
     return CUDA_OK;
 }
 
 static cu_result check_launch(const cu_launch_config *config, cu_function function) {
-    const unsigned cluster = cluster_of(config);
+    const unsigned cluster = cluster_of(config, function);
     if (threads_of(config) > function->kernel->max_threads)
         return refuse(INVALID_VALUE, "%s has %u threads, but its launch bounds allow %u", function->name,
                       threads_of(config), function->kernel->max_threads);
@@ -73,7 +73,7 @@ cu_result cuLaunchKernelEx(const cu_launch_config *config, cu_function function,
     queued->shape = (launch){function,
                              {config->grid[0], config->grid[1], config->grid[2]},
                              {config->block[0], config->block[1], config->block[2]},
-                             cluster_of(config),
+                             cluster_of(config, function),
                              config->shared_bytes};
     char *next = queued->values;
     for (unsigned i = 0; i < kernel->parameter_count; next += kernel->parameter_bytes[i++]) {

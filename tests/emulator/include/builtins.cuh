@@ -1,5 +1,5 @@
 /* Comes before every emulated kernel: what NVRTC declares without a header. compile.py deals with __global__,
- * __launch_bounds__ and __shared__. */
+ * __launch_bounds__, __cluster_dims__ and __shared__. */
 #include "emulator.h"
 
 #define __CUDACC__ 1
@@ -117,9 +117,9 @@ template <auto KERNEL, typename... Parameters> void run(void **parameters) {
 }
 
 /* The arguments after the first are those of __launch_bounds__. */
-template <auto KERNEL, typename... Parameters>
+template <auto KERNEL, unsigned CLUSTER, typename... Parameters>
 constexpr emulated_kernel describe(void (*)(Parameters...), unsigned max_threads = 1024, unsigned = 0) {
-    return {run<KERNEL, Parameters...>, max_threads, sizeof...(Parameters), {sizeof(Parameters)...}};
+    return {run<KERNEL, Parameters...>, max_threads, CLUSTER, sizeof...(Parameters), {sizeof(Parameters)...}};
 }
 
 } // namespace emulator

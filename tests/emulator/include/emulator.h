@@ -14,6 +14,7 @@ enum { EMULATOR_LANES = 32, EMULATOR_MAX_PARAMETERS = 256 };
 typedef struct emulated_kernel {
     void (*run)(void **parameters);
     unsigned max_threads; /* from __launch_bounds__ */
+    unsigned cluster;     /* from __cluster_dims__, or 1 */
     unsigned parameter_count;
     unsigned short parameter_bytes[EMULATOR_MAX_PARAMETERS];
 } emulated_kernel;

@@ -40,11 +40,16 @@ template <int THREADS> DEVICE void sync_group(uint32_t group) {
 DEVICE void prefetch_to_l2(const void *) {}
 DEVICE void forget_derived(uint32_t &) {}
 
+/* The instruction of sm_80 puts -0 below +0. */
 DEVICE float least_or_nan(float a, float b) {
+    if (__CUDA_ARCH__ >= 800 && a == b)
+        return __uint_as_float(__float_as_uint(a) | __float_as_uint(b));
     return a < b || a != a ? a : b;
 }
 
 DEVICE float greatest_or_nan(float a, float b) {
+    if (__CUDA_ARCH__ >= 800 && a == b)
+        return __uint_as_float(__float_as_uint(a) & __float_as_uint(b));
     return a > b || a != a ? a : b;
 }
 
