@@ -33,7 +33,7 @@ arguments = x=f32[1,128]:ramp(0,1)
 expect = out=f32[1,128]:values({",".join(str(127 - i + (i ^ 1)) for i in (0, 1))})
 """
 FAULTS = {
-    "missing barrier": ("__syncthreads();", "", "planted.mirror/ramp: out[0, "),
+    "missing barrier": ("__syncthreads();", "", "out differs between two runs"),
     "bound off by one": ("blockIdx.x < rows", "blockIdx.x <= rows", "heap-buffer-overflow"),
     "shared index off by one": ("127 - threadIdx.x", "128 - threadIdx.x", "index 128 out of bounds"),
     "unwritten shared memory": (
