@@ -55,6 +55,7 @@ class Workload:
     peers: dict = field(default_factory=dict)  # other ways to do the same, by name
     bytes: int = 0  # the least memory traffic
     flops: int = 0
+    exps: int = 0  # exponentials, and other work for the special function units
     timer: Callable = graph_us
     most_sets: int = 64
 

@@ -6,16 +6,19 @@
 
 GPU rows are CUDA-graph replays over rotating random inputs (more than L2 holds); `host.` rows are
 the wall time of one eager call. `floor` is the least traffic at the copy bandwidth measured in the
-same run, or the arithmetic at the measured bf16 GEMM rate. It only times: it checks no result.
+same run, the arithmetic at the measured bf16 GEMM rate, or the exponentials at 16 a clock on each
+multiprocessor, whichever takes longest. It only times: it checks no result.
 Each rows_*.py beside this file adds a family of rows.
 """
 
 import argparse
 import importlib
 import json
+import math
 import re
 import statistics
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -24,11 +27,12 @@ from timing import ROWS, graph_us, rand
 ROTATED_BYTES = 256 << 20
 
 
-def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def parse_arguments(description):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default="", type=re.compile, help="a regular expression over row names")
     parser.add_argument("--neighbours", action="store_true", help="add shapes that have no saved peer time")
     parser.add_argument("--list", action="store_true", help="print the rows' names; needs no GPU")
+    parser.add_argument("--warm", action="store_true", help="time only each row's first call, which compiles")
     parser.add_argument("--peers", action="store_true", help="time PyTorch, torch.compile, Liger and FLA too")
     parser.add_argument("--save", type=Path, help="write the times to this JSON file")
     parser.add_argument("--against", type=Path, help="print speed-ups over the fastest times in such a file")
@@ -36,8 +40,6 @@ def parse_arguments():
 
 
 def chosen_rows(args):
-    for family in sorted(Path(__file__).parent.glob("rows_*.py")):
-        importlib.import_module(family.stem)
     return [row for row in ROWS if args.only.search(row.name) and (args.neighbours or not row.is_neighbour)]
 
 
@@ -50,11 +52,22 @@ def best_peer_times(file, card):
 
 
 def ceilings():
-    """The bytes and bf16 operations per microsecond that this card reaches."""
+    """The bytes, bf16 operations and exponentials per microsecond that this card reaches."""
     source, target, square = rand(1 << 29), rand(1 << 29), rand(8192, 8192)
     # A captured copy_ runs on the copy engine, which is slower than a kernel.
     bandwidth = 4 * source.numel() / graph_us(lambda: torch.neg(source, out=target), [()])
-    return bandwidth, 2 * 8192**3 / graph_us(torch.matmul, [(square, square.T)])
+    card = torch.cuda.get_device_properties(0)
+    exp_rate = 16 * card.multi_processor_count * getattr(card, "clock_rate", math.inf) / 1e3
+    return bandwidth, 2 * 8192**3 / graph_us(torch.matmul, [(square, square.T)]), exp_rate
+
+
+def first_call_seconds(workload):
+    inputs = workload.inputs()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    workload.call(*inputs)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
 
 
 def measure(workload, with_peers):
@@ -89,8 +102,9 @@ def summarise(results, peers):
         print(f"{family}: {len(gains)} rows, geometric mean {mean:.2f}x best peer, worst {min(gains):.2f}x")
 
 
-def main():
-    args = parse_arguments()
+def main(description):
+    """Runs the rows that have been added so far."""
+    args = parse_arguments(description)
     rows = chosen_rows(args)
     if not rows:
         return f"No row matches {args.only.pattern}"
@@ -101,7 +115,7 @@ def main():
         return "The yardstick needs a GPU"
     card = torch.cuda.get_device_name()
     peers = best_peer_times(args.against, card) if args.against else {}
-    bandwidth, rate = ceilings()
+    bandwidth, rate, exp_rate = ceilings()
     print(f"{card}: copy {bandwidth / 1e6:.2f} TB/s, bf16 {rate / 1e6:.0f} TFLOP/s")
     results = {}
     for row in rows:
@@ -111,8 +125,11 @@ def main():
         except ImportError as error:
             print(f"{row.name:34} skipped: {error}")
             continue
+        if args.warm:
+            print(f"{row.name:34} first call {first_call_seconds(workload):5.1f} s", flush=True)
+            continue
         times = measure(workload, args.peers)
-        floor = max(workload.bytes / bandwidth, workload.flops / rate)
+        floor = max(workload.bytes / bandwidth, workload.flops / rate, workload.exps / exp_rate)
         results[row.name] = {"floor": floor, "us": times}
         print(describe(row.name, floor, times, peers.get(row.name)), flush=True)
         if args.save:
@@ -123,4 +140,6 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    for family in sorted(Path(__file__).parent.glob("rows_*.py")):
+        importlib.import_module(family.stem)
+    sys.exit(main(__doc__))
