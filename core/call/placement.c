@@ -1,6 +1,7 @@
 #include "call/placement.h"
 
 #include "base/error.h"
+#include "views.h"
 
 #include <kiln/elements.h>
 #include <math.h>
@@ -38,7 +39,6 @@ static kiln_status check_device(const arguments *matched, int32_t param, uint32_
 /* The bytes from `low` up to `high` hold a tensor; an empty one has none. */
 typedef struct extent {
     uintptr_t low, high;
-    bool is_dense;
 } extent;
 
 static kiln_status check_memory(const arguments *matched, int32_t param, uint32_t item, extent *found) {
@@ -67,25 +67,13 @@ static kiln_status check_memory(const arguments *matched, int32_t param, uint32_
         return REFUSE(matched, param, item, " spans more than the limit of 2^60 bytes");
     if (is_written(&matched->op->rules[param]) && (repeats || below + above + 1 < (uint64_t)elements))
         return REFUSE(matched, param, item, " is written, so its elements must not share memory");
-    *found = (extent){start - below * bytes, start + (above + 1) * bytes,
-                      !repeats && below + above + 1 == (uint64_t)elements};
+    *found = (extent){start - below * bytes, start + (above + 1) * bytes};
     return KILN_OK;
 }
 
-static bool is_same_view(const kiln_tensor *a, const kiln_tensor *b) {
-    if (kiln_data(a) != kiln_data(b) || a->ndim != b->ndim ||
-        kiln_dtype_bytes(a->dtype) != kiln_dtype_bytes(b->dtype))
-        return false;
-    for (int32_t axis = 0; axis < a->ndim; axis++)
-        if (a->shape[axis] != b->shape[axis] ||
-            (a->shape[axis] > 1 && kiln_stride(a, axis) != kiln_stride(b, axis)))
-            return false;
-    return true;
-}
-
 /* A tensor with no gaps owns its whole extent, and every tensor owns both ends of its own. */
-static bool holds_an_end(const extent *range, const extent *other) {
-    return range->is_dense && (other->low >= range->low || other->high <= range->high);
+static bool holds_an_end(const kiln_tensor *tensor, const extent *range, const extent *other) {
+    return (other->low >= range->low || other->high <= range->high) && is_dense(tensor);
 }
 
 /* Lists are compared item by item, and by their first elements alone: more would cost as much as the call. */
@@ -101,7 +89,7 @@ static kiln_status check_pair(const arguments *matched, const extent *extents, i
     for (uint32_t item = 0; item < kiln_tensor_count(ours); item++) {
         const kiln_tensor *mine = &ours->as.tensor[item], *yours = &theirs->as.tensor[item];
         const bool overlaps =
-            (is_single && (holds_an_end(a, b) || holds_an_end(b, a))) ||
+            (is_single && (holds_an_end(mine, a, b) || holds_an_end(yours, b, a))) ||
             (kiln_data(mine) == kiln_data(yours) && kiln_elements(mine) && kiln_elements(yours));
         if (overlaps && !(rules[written].param.flags & KILN_IN_PLACE && !is_written(&rules[other]) &&
                           is_same_view(mine, yours)))

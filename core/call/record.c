@@ -5,6 +5,7 @@
 #include "base/runtime.h"
 #include "base/settings.h"
 #include "files.h"
+#include "views.h"
 
 #include <inttypes.h>
 #include <kiln/elements.h>
@@ -53,7 +54,8 @@ static void add_real(text *to, double real) {
         *comma = '.';
 }
 
-static bool is_row_major(const kiln_tensor *tensor) {
+/* Stricter than is_row_major: a provider may choose its kernel by the stride of an axis of one element. */
+static bool has_default_strides(const kiln_tensor *tensor) {
     uint64_t stride = 1;
     for (int32_t axis = tensor->ndim - 1; axis >= 0 && tensor->strides; axis--) {
         if ((uint64_t)tensor->strides[axis] != stride)
@@ -79,7 +81,7 @@ static void add_tensor(text *to, const kiln_tensor *tensor, uint32_t flags) {
     const int64_t count = kiln_elements(tensor);
     text_add(to, "%s", kiln_dtype_name(tensor->dtype));
     add_integers(to, "[", tensor->shape, tensor->ndim, "]");
-    if (!is_row_major(tensor))
+    if (!has_default_strides(tensor))
         add_integers(to, ":strides(", tensor->strides, tensor->ndim, ")");
     if (count && elements_past_alignment(tensor))
         text_add(to, ":offset(%" PRIu64 ")", elements_past_alignment(tensor));
@@ -92,20 +94,13 @@ static void add_tensor(text *to, const kiln_tensor *tensor, uint32_t flags) {
     text_add(to, ")");
 }
 
-static bool is_same_view(const kiln_tensor *a, const kiln_tensor *b) {
-    if (!a->data || !b->data || kiln_data(a) != kiln_data(b) || a->dtype != b->dtype || a->ndim != b->ndim)
-        return false;
-    for (int32_t axis = 0; axis < a->ndim; axis++)
-        if (a->shape[axis] != b->shape[axis] || kiln_stride(a, axis) != kiln_stride(b, axis))
-            return false;
-    return true;
-}
-
 static bool is_same_tensors(const kiln_value *a, const kiln_value *b) {
     const uint32_t count = kiln_tensor_count(a);
     bool is_same = count && a->kind == b->kind && count == kiln_tensor_count(b);
-    for (uint32_t item = 0; item < count && is_same; item++)
-        is_same = is_same_view(&a->as.tensor[item], &b->as.tensor[item]);
+    for (uint32_t item = 0; item < count && is_same; item++) {
+        const kiln_tensor *one = &a->as.tensor[item], *other = &b->as.tensor[item];
+        is_same = one->data && other->data && one->dtype == other->dtype && is_same_view(one, other);
+    }
     return is_same;
 }
 

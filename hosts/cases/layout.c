@@ -1,6 +1,8 @@
 /* Where a tensor's elements lie. */
 #include "tensor_spec.h"
 
+#include "views.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -14,17 +16,6 @@ void lay_out(kiln_layout *layout, const int64_t *order) {
         layout->strides[axis] = (int64_t)stride;
         stride *= (uint64_t)(layout->shape[axis] > 1 ? layout->shape[axis] : 1);
     }
-}
-
-static bool is_dense(const tensor_spec *tensor) {
-    const walk sorted = walk_over(&tensor->layout);
-    int64_t covered = 1;
-    for (int32_t i = 0; i < sorted.ndim; i++) {
-        if (llabs(sorted.axes[i].stride) != covered)
-            return false;
-        covered *= sorted.axes[i].length;
-    }
-    return tensor->offset == 0;
 }
 
 /* In doubles, which are exact below the limit and cannot overflow above it. */
@@ -44,9 +35,10 @@ kiln_status extent_of(const tensor_spec *tensor, extent *found, text *why) {
     }
     if (elements > MOST || (below + above) * size > MOST)
         return explain(why, KILN_INVALID, "a tensor may have at most 2^44 elements, and span as many bytes");
+    const kiln_tensor view = kiln_view(layout, (kiln_device){KILN_CPU, 0}, NULL);
     *found = is_empty ? (extent){0, 0, 0, true}
                       : (extent){(int64_t)elements, (int64_t)((below + above) * size),
-                                 (int64_t)(below * size), is_dense(tensor)};
+                                 (int64_t)(below * size), !tensor->offset && is_dense(&view)};
     return KILN_OK;
 }
 

@@ -133,15 +133,6 @@ static inline bool is_in_place(const overlap_search *search, const span *written
            written->item == other->item && is_same_view(tensor_in(search, written), tensor_in(search, other));
 }
 
-static inline bool has_no_gaps(const kiln_tensor *tensor) {
-    const axis_order order = order_in_memory(tensor, NO_AXIS);
-    uint64_t covered = 1;
-    for (int32_t i = 0; i < order.count; covered *= (uint64_t)tensor->shape[order.axes[i++]])
-        if (distance_along(tensor, order.axes[i]) != covered)
-            return false;
-    return true;
-}
-
 static inline kiln_status refuse_spans(const overlap_search *search, const span *written, const span *other) {
     char names[2][64];
     for (int i = 0; i < 2; i++) {
@@ -167,7 +158,7 @@ static inline kiln_status check_later_spans(overlap_search *search, const span *
         const kiln_tensor *tensor = tensor_in(search, first);
         if (is_in_place(search, written, other))
             continue;
-        if (later->low == first->low || has_no_gaps(tensor))
+        if (later->low == first->low || is_dense(tensor))
             return refuse_spans(search, written, other);
         if (--search->effort < 0)
             break;

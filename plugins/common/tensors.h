@@ -2,6 +2,8 @@
 #ifndef KILN_COMMON_TENSORS_H
 #define KILN_COMMON_TENSORS_H
 
+#include "views.h"
+
 #include <kiln/plugin.h>
 
 #include <inttypes.h>
@@ -30,14 +32,6 @@ static inline void *data_or_null(const kiln_tensor *tensor) {
 /* 0 where it cannot matter: for an omitted tensor, or an axis of one element. */
 static inline int64_t stride_or_zero(const kiln_tensor *tensor, int32_t axis) {
     return tensor && tensor->shape[axis] > 1 ? kiln_stride(tensor, axis) : 0;
-}
-
-/* For two tensors of one shape. */
-static inline bool is_same_view(const kiln_tensor *a, const kiln_tensor *b) {
-    for (int32_t axis = 0; axis < a->ndim; axis++)
-        if (stride_or_zero(a, axis) != stride_or_zero(b, axis))
-            return false;
-    return kiln_data(a) == kiln_data(b) && kiln_dtype_bytes(a->dtype) == kiln_dtype_bytes(b->dtype);
 }
 
 static inline int64_t min64(int64_t a, int64_t b) {

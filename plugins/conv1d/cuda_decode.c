@@ -19,9 +19,9 @@ kiln_status cuda_update(const kiln_call *call) {
     const int64_t slots = state->shape[2];
     const int32_t held = slots <= MAX_HELD_SLOTS && !tensor_at(call, CACHE_SEQLENS) ? (int32_t)slots : 0;
     int32_t channels = vector_along(out, 1, vector_along(x, 1, channels_for(call, call->tuning[0])));
-    const bool is_dense = held && states.step == 1 && states.channel == slots &&
-                          is_aligned_for(state, channels * slots, states.row);
-    channels = is_dense ? channels : vector_along(state, 1, channels);
+    const bool has_dense_state = held && states.step == 1 && states.channel == slots &&
+                                 is_aligned_for(state, channels * slots, states.row);
+    channels = has_dense_state ? channels : vector_along(state, 1, channels);
 
     const int64_t column_blocks = divide_up(x->shape[1] / channels, THREADS);
     const update_args args = {view_of(x),
@@ -36,8 +36,8 @@ kiln_status cuda_update(const kiln_call *call) {
                               (int32_t)state->shape[0],
                               (int32_t)slots,
                               divisor_of(column_blocks)};
-    const int32_t constants[] = {FILTER_VALUES(call, UPDATE_SILU), false, false,   channels,
-                                 has_dense_taps(call, channels),   held,  is_dense};
+    const int32_t constants[] = {FILTER_VALUES(call, UPDATE_SILU), false, false,          channels,
+                                 has_dense_taps(call, channels),   held,  has_dense_state};
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {column_blocks * x->shape[0]}, {THREADS});
     return kiln_launch_with(call, &update_kernel, constants, &shape, &args);
 }

@@ -60,12 +60,12 @@ kiln_status multiply(work *job, const product *of) {
         return KILN_OK;
     if (!of->a.columns || of->alpha == 0)
         return of->beta == 1 ? KILN_OK : copy_matrix(job, &of->d, &of->d, of->beta);
-    const bool is_row_major = pitch_of(&of->d) != 0;
+    const bool has_pitch = pitch_of(&of->d) != 0;
     for (int64_t first = 0; first < of->d.batches && !is_preparing(job->call); first += MAX_BATCHES) {
-        const product part = {some_batches(is_row_major ? of->a : transpose(of->b), first),
-                              some_batches(is_row_major ? of->b : transpose(of->a), first),
-                              some_batches(is_row_major ? of->d : transpose(of->d), first),
-                              .alpha = of->alpha, .beta = of->beta};
+        const product part = {some_batches(has_pitch ? of->a : transpose(of->b), first),
+                              some_batches(has_pitch ? of->b : transpose(of->a), first),
+                              some_batches(has_pitch ? of->d : transpose(of->d), first), .alpha = of->alpha,
+                              .beta = of->beta};
         const blas_call translated = translate(job, &part);
         bool is_done = false;
         if (job->uses_cublaslt)

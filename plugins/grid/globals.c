@@ -27,16 +27,14 @@ static kiln_status copy_global(const kiln_call *call, bool sets) {
     uint64_t bytes = 0;
     if (!on_device == !on_host)
         return kiln_fail(call, KILN_INVALID, "give either value or host_value");
-    int64_t dense = 1;
-    for (int32_t axis = value->ndim - 1; axis >= 0; dense *= value->shape[axis--])
-        if (value->shape[axis] > 1 && kiln_stride(value, axis) != dense)
-            return kiln_fail(call, KILN_INVALID, "the value must be row-major, without gaps");
+    if (!is_row_major(value))
+        return kiln_fail(call, KILN_INVALID, "the value must be row-major, without gaps");
     KILN_TRY(
         find_shared(call, text_at(call, GLOBAL_SHARED), tensor_at(call, GLOBAL_VARIABLE) != NULL, &shared));
     KILN_TRY(locate(call, shared, &address, &bytes));
     if (is_preparing(call))
         return KILN_OK;
-    const uint64_t given = (uint64_t)(dense * kiln_dtype_bytes(value->dtype));
+    const uint64_t given = (uint64_t)(kiln_elements(value) * kiln_dtype_bytes(value->dtype));
     if (given != bytes)
         return fail_in(call, shared, KILN_INVALID, "%s has %" PRIu64 " bytes, but the value has %" PRIu64,
                        call->args[GLOBAL_NAME].as.string, bytes, given);

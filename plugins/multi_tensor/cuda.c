@@ -108,15 +108,6 @@ static void start_kind(packer *p, uint32_t item, int32_t axes) {
             words_within(min64(tuning[TUNE_TABLE] * 1024, p->call->host->parameter_limit(p->call)));
 }
 
-static bool is_row_major(const kiln_tensor *tensor) {
-    uint64_t stride = 1;
-    for (int32_t axis = tensor->ndim - 1; axis >= 0 && tensor->strides;
-         stride *= (uint64_t)tensor->shape[axis--])
-        if (tensor->shape[axis] > 1 && (uint64_t)tensor->strides[axis] != stride)
-            return false;
-    return true;
-}
-
 /* Elements are taken as they lie in the parameter, if there is one. No axes are left if the item's tensors
  * are dense and alike. */
 static void lay_out(const packer *p, uint32_t item, joined_axes *layout) {
@@ -131,10 +122,10 @@ static void lay_out(const packer *p, uint32_t item, joined_axes *layout) {
         return;
     const kiln_tensor *leader = &p->work->lists[p->work->lists[PARAM] ? PARAM : GRAD][item];
     join_axes(tensors, p->list_count, order_in_memory(leader, NO_AXIS), layout);
-    bool is_dense = layout->count == 1;
-    for (int32_t list = 0; is_dense && list < p->list_count; list++)
-        is_dense = layout->strides[list][0] == 1;
-    if (is_dense)
+    bool is_one_run = layout->count == 1;
+    for (int32_t list = 0; is_one_run && list < p->list_count; list++)
+        is_one_run = layout->strides[list][0] == 1;
+    if (is_one_run)
         layout->count = 0;
 }
 

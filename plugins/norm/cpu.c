@@ -8,10 +8,13 @@
 
 /* Where a row starts, if it has no gaps. That spares the usual row a division for each element. */
 static bool find_dense_row(const kiln_tensor *tensor, matrix size, int64_t row, int64_t *start) {
-    int64_t stride = 1;
-    for (int32_t axis = tensor->ndim - 1; axis >= tensor->ndim - size.axes; stride *= tensor->shape[axis--])
-        if (tensor->shape[axis] > 1 && kiln_stride(tensor, axis) != stride)
-            return false;
+    kiln_tensor one_row = *tensor;
+    one_row.ndim = size.axes;
+    one_row.shape += tensor->ndim - size.axes;
+    if (tensor->strides)
+        one_row.strides += tensor->ndim - size.axes;
+    if (!size.width || !is_row_major(&one_row))
+        return false;
     *start = kiln_offset(tensor, row * size.width);
     return true;
 }

@@ -43,17 +43,17 @@ table_plan plan_table(const kiln_call *call, const operand *operands, int32_t co
     shape->width = (uint32_t)size.width;
     plan.row_axes = (int32_t)max64(1, add_axes(x, 0, split, operands, count, shape, 0));
     plan.column_axes = add_axes(x, split, x->ndim, operands, count, shape, plan.row_axes);
-    bool is_dense = plan.column_axes <= 1;
+    bool has_dense_rows = plan.column_axes <= 1;
     uint64_t bits = shape->width;
     for (int32_t i = 0; i < count; i++) {
         if (!operands[i].tensor)
             continue;
         operands[i].view->data = kiln_data(operands[i].tensor);
-        is_dense &= !plan.column_axes || operands[i].view->strides[plan.row_axes] == 1;
+        has_dense_rows &= !plan.column_axes || operands[i].view->strides[plan.row_axes] == 1;
         bits |= alignment_bits(&operands[i], x, plan.row_axes);
     }
-    plan.column_axes = is_dense ? 0 : plan.column_axes;
-    plan.vector = is_dense ? (int32_t)lowest_bit(bits) : 1;
+    plan.column_axes = has_dense_rows ? 0 : plan.column_axes;
+    plan.vector = has_dense_rows ? (int32_t)lowest_bit(bits) : 1;
     return plan;
 }
 
