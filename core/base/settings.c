@@ -40,6 +40,10 @@ static bool is_size(const char *value) {
     return word_to_integer(whole(value), &number) && number >= 0 && number <= 1000000;
 }
 
+static bool is_fallback(const char *value) {
+    return strcmp(value, "allow") == 0 || strcmp(value, "error") == 0;
+}
+
 static bool is_switch(const char *value) {
     return strcmp(value, "true") == 0 || strcmp(value, "false") == 0;
 }
@@ -62,6 +66,7 @@ static const known_key known_keys[] = {
     {"kiln", "record", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"kiln", "line_info", "false", ONLY_AT_OPEN, is_switch, "true or false"},
     {"kiln", "dump", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
+    {"kiln", "fallback", "allow", 0, is_fallback, "allow or error"},
     {"plugins", "path", .flags = REPEATS | ONLY_AT_OPEN},
     {"libraries", "driver", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"libraries", "nvrtc", .flags = MAY_BE_NONE | ONLY_AT_OPEN},

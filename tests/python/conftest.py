@@ -19,10 +19,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def open_runtime(settings=None):
-    """The developer's own configuration must not change a result."""
+    """The developer's own configuration must not change a result, nor a fallback pass for a kernel."""
     import kiln
 
-    kiln.open(settings={"kiln": {"cache": os.environ["KILN_CACHE"]}, **(settings or {})}, isolated=True)
+    own = {"cache": os.environ["KILN_CACHE"], "fallback": "error", **(settings or {}).get("kiln", {})}
+    kiln.open(settings={**(settings or {}), "kiln": own}, isolated=True)
 
 
 def pytest_runtest_setup(item):
@@ -76,6 +77,16 @@ def reopen():
     """reopen(settings) gives the test a runtime of its own."""
     yield open_runtime
     open_runtime()
+
+
+@pytest.fixture
+def fallbacks():
+    """Lets plain PyTorch stand in for a kernel, as it does for users."""
+    import kiln
+
+    kiln.configure("kiln", "fallback", "allow")
+    yield
+    kiln.configure("kiln", "fallback", "error")
 
 
 @pytest.fixture

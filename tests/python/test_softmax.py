@@ -159,13 +159,33 @@ def test_compiles_to_one_graph(device, mask_type):
         assert torch.equal(*torch.autograd.grad(got, x, dy), *torch.autograd.grad(expected, x, dy))
 
 
-def test_refuses_a_second_derivative():
-    x = torch.randn(1, 1, 2, 2, requires_grad=True)
-    (dx,) = torch.autograd.grad(
-        fused_softmax.ScaledSoftmax.apply(x, 1.0).square().sum(), x, create_graph=True
+@pytest.mark.parametrize("function", ["ScaledMaskedSoftmax", "ScaledUpperTriangMaskedSoftmax"])
+def test_apexs_autograd_functions(device, function):
+    x, mask = torch.randn(2, 4, 4, device=device, requires_grad=True), above_diagonal(4, device)
+    masks, dy, reference = (
+        [mask] * ("Upper" not in function),
+        torch.randn_like(x),
+        in_fp64(x).requires_grad_(),
     )
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        dx.sum().backward()
+    (expected,) = torch.autograd.grad(exact(reference, mask, 2), reference, in_fp64(dy))
+
+    def call(x):
+        return getattr(fused_softmax, function).apply(x, *masks, 2.0)
+
+    torch.compiler.reset()
+    for run in call, torch.compile(call, fullgraph=True, backend="aot_eager"):
+        torch.testing.assert_close(in_fp64(*torch.autograd.grad(run(x), x, dy)), expected, rtol=0, atol=1e-5)
+
+
+def test_fp64_and_second_derivatives_fall_back(device, fallbacks):
+    x = torch.randn(1, 1, 3, 3, device=device, dtype=torch.float64, requires_grad=True)
+    mask = torch.tensor([[0, 1, 0], [1, 1, 1], [0, 0, 0]], device=device).bool()
+    for function, hidden in [
+        (lambda x: fused_softmax.scaled_masked_softmax(x, mask, 0.7), mask),
+        (lambda x: fused_softmax.ScaledUpperTriangMaskedSoftmax.apply(x, 0.7), above_diagonal(3)),
+    ]:
+        assert_rounded(function(x).float(), exact(in_fp64(x), hidden, 0.7))
+        assert torch.autograd.gradcheck(function, x) and torch.autograd.gradgradcheck(function, x)
 
 
 def test_batch_per_block_is_apexs():

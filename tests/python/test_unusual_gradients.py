@@ -123,7 +123,9 @@ CASES = {
 @pytest.mark.usefixtures("either_way_of_reading")
 @pytest.mark.parametrize("backward", UNUSUAL_BACKWARDS)
 @pytest.mark.parametrize("case", CASES)
-def test_gradients_that_are_not_plain_storage(device, case, backward):
+def test_gradients_that_are_not_plain_storage(device, case, backward, request):
+    if backward == "vmap":
+        request.getfixturevalue("fallbacks")
     shapes, fused, formula = CASES[case]
     inputs = [leaf(*shape, device=device) for shape in shapes]
     exact = in_fp64(*inputs)

@@ -10,7 +10,7 @@ __all__ = ["backward", "forward", "get_batch_per_block"]
 
 
 def forward(input: Tensor, mask: Tensor, scale_factor: SupportsFloat) -> Tensor:
-    return _softmax.forward(input, mask, scale_factor)
+    return _softmax.softmax.run(input, mask, float(scale_factor), False)
 
 
 def get_batch_per_block(query_seq_len: int, key_seq_len: int, batches: int, attn_heads: int) -> int:

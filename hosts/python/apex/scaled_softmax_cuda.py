@@ -7,8 +7,8 @@ from torch import Tensor
 
 
 def forward(input: Tensor, scale_factor: SupportsFloat) -> Tensor:
-    return _softmax.forward(input, None, scale_factor)
+    return _softmax.softmax.run(input, None, float(scale_factor), False)
 
 
 def backward(output_grads: Tensor, softmax_results: Tensor, scale_factor: SupportsFloat) -> Tensor:
-    return _softmax.backward(output_grads, softmax_results, scale_factor)
+    return _softmax.gradient.run(output_grads, softmax_results, float(scale_factor), False)

@@ -7,10 +7,8 @@ from torch import Tensor
 
 
 def forward(input: Tensor, scale_factor: SupportsFloat) -> Tensor:
-    _softmax.require_square(input)
-    return _softmax.forward(input, None, scale_factor, causal=True)
+    return _softmax.softmax.run(_softmax.square(input), None, float(scale_factor), True)
 
 
 def backward(output_grads: Tensor, softmax_results: Tensor, scale_factor: SupportsFloat) -> Tensor:
-    _softmax.require_square(output_grads)
-    return _softmax.backward(output_grads, softmax_results, scale_factor, causal=True)
+    return _softmax.gradient.run(_softmax.square(output_grads), softmax_results, float(scale_factor), True)

@@ -18,7 +18,7 @@ from ctypes import (
 
 ABI = 1
 KINDS = ("none", "tensor", "tensors", "bool", "int", "float", "ints", "string", "bytes", "callback")
-OUT, INOUT, OPTIONAL = 1, 2, 4
+OUT, INOUT, OPTIONAL, ON_HOST = 1, 2, 4, 16
 INVALID = 1
 WARNING = 1
 CUDA_SOURCE = 100

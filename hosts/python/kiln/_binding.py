@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from kiln import _native, _schemas
 from kiln._errors import InvalidError
@@ -23,6 +23,15 @@ _EXPECTED = {
 }
 
 
+class Sources(NamedTuple):
+    """For a function whose arguments are not in the schema's order: the position that serves each name."""
+
+    argument_count: int
+    values: tuple[tuple[str, int], ...]  # an output is made if its argument is not None
+    flags: str  # these outputs are made if their argument is true
+    dtypes: tuple[tuple[str, int], ...]  # outputs whose dtype an argument chooses, unless it is None
+
+
 class Plan:
     """What the shim reads on a function's first call in each runtime."""
 
@@ -34,6 +43,7 @@ class Plan:
         without_last_axis: str,
         unversioned: str,
         allows_tf32: Callable[[], bool] | None,
+        sources: Sources | None,
     ) -> None:
         self.op = _schemas.find_op(name)
         self.schema = _schemas.schema_of(self.op)
@@ -43,6 +53,16 @@ class Plan:
         self.results = None if returns is None else self.positions_of(returns)
         self.lacks_last_axis = self.bits_of(without_last_axis)
         self.is_unversioned = self.bits_of(unversioned)
+        axes = [self.schema.params[index].shape.split() for index in self.positions_of(without_last_axis)]
+        self.full_ndim = next((len(each) for each in axes if each and each[0][0] not in "=."), -1)
+        self.argument_count = sources.argument_count if sources else -1
+        self.is_flag = self.bits_of(sources.flags if sources else "")
+        self.sources = self.by_parameter(sources.values if sources else ())
+        self.dtype_sources = self.by_parameter(sources.dtypes if sources else ())
+
+    def by_parameter(self, sources: tuple[tuple[str, int], ...]) -> tuple[int, ...]:
+        found = {self.positions_of(name)[0]: source for name, source in sources}
+        return tuple(found.get(index, -1) for index in range(len(self.schema.params)))
 
     def bits_of(self, names: str) -> int:
         return sum({1 << index for index in self.positions_of(names)})
@@ -72,7 +92,9 @@ def bind(
     without_last_axis: str = "",
     unversioned: str = "",
     allows_tf32: Callable[[], bool] | None = None,
+    sources: Sources | None = None,
 ) -> Callable[..., Any]:
-    make_plan = functools.partial(Plan, name, framework, returns, without_last_axis, unversioned, allows_tf32)
+    options = returns, without_last_axis, unversioned, allows_tf32, sources
+    make_plan = functools.partial(Plan, name, framework, *options)
     function: Callable[..., Any] = _native.bind(make_plan)
     return function

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import logging
 import os
 import threading
@@ -74,6 +75,11 @@ def open(
         check(api.open(options, opened))
         _runtime = opened.value
         _native.forget_plans()
+        setting.cache_clear()
+
+
+def is_open() -> bool:
+    return _runtime is not None
 
 
 def current() -> int | None:
@@ -87,6 +93,13 @@ def configure(section: str, key: str, value: Value | None) -> None:
     """Changes one setting for later calls. None withdraws it."""
     text = None if value is None else _encode_value(value)
     check(api.configure(current(), encode(section), encode(key), text))
+    setting.cache_clear()
+
+
+@functools.cache
+def setting(section: str, key: str) -> object:
+    """The value in effect."""
+    return [row["value"] for row in report("settings") if (row["section"], row["key"]) == (section, key)][-1]
 
 
 def _value_of(field: _abi.Field) -> object:

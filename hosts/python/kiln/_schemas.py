@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kiln import _abi, _runtime
 from kiln._native import api, check, decode, encode
@@ -23,6 +24,8 @@ class Param:
     shape: str
     fallback: str
     doc: str
+    order: str = field(default="", compare=False)  # an output's axes, outermost first, or "=NAME"
+    on_host: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def _params_at(address: int) -> Iterator[Param]:
             shape=decode(raw.shape),
             fallback=decode(raw.fallback),
             doc=decode(raw.doc),
+            order=decode(raw.order),
+            on_host=bool(raw.flags & _abi.ON_HOST),
         )
         address += raw.size
 
@@ -61,6 +66,20 @@ def schema_of(op: int | None) -> Schema:
 def schema(name: str) -> Schema:
     """The schema of an op, such as "conv1d.forward"."""
     return schema_of(find_op(name))
+
+
+@functools.cache
+def _bundled_runtime() -> int | None:
+    opened = ctypes.c_void_p()
+    check(api.open(_abi.Options(size=ctypes.sizeof(_abi.Options), flags=_abi.ISOLATED), opened))
+    return opened.value
+
+
+def schema_at_import(name: str) -> Schema:
+    """For a bundled op, this leaves the process's runtime unopened: a program may still configure it."""
+    op = ctypes.c_void_p()
+    is_found = not _runtime.is_open() and api.find_op(_bundled_runtime(), encode(name), op) == 0
+    return schema_of(op.value) if is_found else schema(name)
 
 
 def ops() -> list[str]:

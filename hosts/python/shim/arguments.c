@@ -19,8 +19,12 @@ static bool append_axis(holdings *all, kiln_tensor *tensor) {
 static bool read_one(const call_plan *plan, holdings *all, int32_t index, object *array, kiln_value *value) {
     kiln_tensor *tensor = hold_memory(all, sizeof *tensor);
     *value = kiln_one(tensor);
-    return tensor && read_array(&plan->framework, all, array, is_written(plan->params[index]), tensor) &&
-           (!(plan->lacks_last_axis >> index & 1) || append_axis(all, tensor));
+    if (!tensor || !read_array(&plan->framework, all, array, is_written(plan->params[index]), tensor))
+        return false;
+    if (!(plan->lacks_last_axis >> index & 1))
+        return true;
+    all->has_last_axis |= tensor->ndim == plan->full_ndim;
+    return tensor->ndim == plan->full_ndim || append_axis(all, tensor);
 }
 
 static bool fits(ptrdiff_t count) {

@@ -15,14 +15,21 @@ static bool read_device(object *array, kiln_device *device) {
     return on_gpu || on_cpu || reject("it is on neither the CPU nor a CUDA device");
 }
 
-static bool read_dtype(const array_framework *framework, object *array, kiln_dtype *dtype) {
+bool find_dtype(const array_framework *framework, object *theirs, kiln_dtype *dtype) {
     int64_t code = 0;
-    object *theirs = py.PyObject_GetAttr(array, py.dtype);
-    object *ours = theirs ? py.PyDict_GetItem(framework->dtype_codes, theirs) : NULL;
-    if (!discard(theirs) || !(ours ? take_integer(shared(ours), &code) : reject("Kiln lacks its dtype")))
-        return false;
+    object *ours = py.PyDict_GetItem(framework->dtype_codes, theirs);
+    if (!ours)
+        py.PyErr_Format(error_class(KILN_INVALID), "Kiln lacks the dtype %S", theirs);
+    const bool is_found = ours && take_integer(shared(ours), &code);
     *dtype = (kiln_dtype)code;
-    return true;
+    return is_found;
+}
+
+static bool read_dtype(const array_framework *framework, object *array, kiln_dtype *dtype) {
+    object *theirs = py.PyObject_GetAttr(array, py.dtype);
+    const bool is_found = theirs && find_dtype(framework, theirs, dtype);
+    py.Py_DecRef(theirs);
+    return is_found;
 }
 
 static bool read_axes(holdings *all, object *array, kiln_tensor *tensor) {

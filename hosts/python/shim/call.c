@@ -4,13 +4,14 @@
 typedef struct op_call {
     const call_plan *plan;
     object *arguments[KILN_MAX_PARAMS]; /* NULL if omitted */
+    object *const *given;               /* the caller's own arguments */
     kiln_value values[KILN_MAX_PARAMS];
     uint32_t to_make; /* a bit for each output that the caller did not bring */
     kiln_frame frame;
     holdings all;
 } op_call;
 
-static bool place_arguments(op_call *call, object *const *args, ptrdiff_t count, object *keywords) {
+static bool place_in_order(op_call *call, object *const *args, ptrdiff_t count) {
     const call_plan *plan = call->plan;
     if (count > plan->param_count) {
         py.PyErr_Format(error_class(KILN_INVALID), "%s: takes at most %d arguments, but got %zd", plan->name,
@@ -19,16 +20,45 @@ static bool place_arguments(op_call *call, object *const *args, ptrdiff_t count,
     }
     for (int32_t i = 0; i < plan->param_count; i++)
         call->arguments[i] = i < count ? args[i] : NULL;
+    return true;
+}
+
+static bool place_by_source(op_call *call, object *const *args, ptrdiff_t count) {
+    const call_plan *plan = call->plan;
+    if (count != plan->argument_count) {
+        py.PyErr_Format(error_class(KILN_INVALID), "%s: takes %d arguments, but got %zd", plan->name,
+                        plan->argument_count, count);
+        return false;
+    }
+    for (int32_t i = 0; i < plan->param_count; i++) {
+        object *argument = plan->sources[i] < 0 ? NULL : args[plan->sources[i]];
+        if (argument && plan->params[i]->flags & KILN_OUT) {
+            const int wanted = plan->is_flag >> i & 1 ? py.PyObject_IsTrue(argument) : argument != py.none;
+            if (wanted < 0)
+                return false;
+            argument = wanted ? shim.new_output : NULL;
+        }
+        call->arguments[i] = argument;
+    }
+    return true;
+}
+
+static bool place_arguments(op_call *call, object *const *args, ptrdiff_t count, object *keywords) {
+    const call_plan *plan = call->plan;
+    const bool is_in_order = plan->argument_count < 0;
+    if (!(is_in_order ? place_in_order(call, args, count) : place_by_source(call, args, count)))
+        return false;
     for (ptrdiff_t i = 0, named = keywords ? py.PyTuple_Size(keywords) : 0; i < named; i++) {
         object *name = py.PyTuple_GetItem(keywords, i), *position = py.PyDict_GetItem(plan->positions, name);
         const int64_t index = position ? py.PyLong_AsLongLong(position) : -1;
-        if (index < count) {
+        if (index < (is_in_order ? count : 0)) {
             py.PyErr_Format(error_class(KILN_INVALID),
                             position ? "%s: %U is given twice" : "%s: there is no parameter named %U",
                             plan->name, name);
             return false;
         }
-        call->arguments[index] = args[count + i];
+        if (args[count + i] != py.none)
+            call->arguments[index] = args[count + i];
     }
     return true;
 }
@@ -49,7 +79,7 @@ static bool read_arguments(op_call *call) {
     return true;
 }
 
-/* That of the first tensor. A number passed as a tensor counts last, since it may stay on the CPU. */
+/* The device of the first tensor. A number passed as a tensor counts last, since it may stay on the CPU. */
 static kiln_device device_of(const op_call *call) {
     kiln_device device = {KILN_CPU, 0};
     for (int32_t i = 0; i < call->plan->param_count; i++) {
@@ -72,7 +102,11 @@ static object *make_one(op_call *call, int32_t index) {
     kiln_layout layout;
     if (!succeeded(describe(call, index, 0, &layout)))
         return NULL;
-    if (call->plan->lacks_last_axis >> index & 1 && layout.ndim > 0)
+    const int64_t chooser = call->plan->dtype_sources[index];
+    if (chooser >= 0 && call->given[chooser] != py.none &&
+        !find_dtype(&call->plan->framework, call->given[chooser], &layout.dtype))
+        return NULL;
+    if (call->plan->lacks_last_axis >> index & 1 && !call->all.has_last_axis && layout.ndim > 0)
         layout.ndim--;
     return hold(&call->all, new_array(&call->plan->framework, call->frame.device, &layout));
 }
@@ -153,6 +187,7 @@ static object *gather_results(const op_call *call) {
 object *call_op(const call_plan *plan, object *const *args, ptrdiff_t count, object *keywords) {
     op_call call; /* too large to clear on every call */
     call.plan = plan;
+    call.given = args;
     call.to_make = 0;
     holdings_start(&call.all);
     const bool ran = place_arguments(&call, args, count, keywords) && read_arguments(&call) &&

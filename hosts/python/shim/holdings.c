@@ -9,7 +9,7 @@ typedef struct held {
 
 void holdings_start(holdings *all) {
     all->objects = all->blocks = NULL;
-    all->has_capsules = false;
+    all->has_capsules = all->has_last_axis = false;
     all->used = 0;
 }
 

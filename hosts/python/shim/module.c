@@ -57,25 +57,45 @@ static bool read_results(object *source, call_plan *plan) {
     return is_read;
 }
 
+static bool read_by_parameter(object *source, const char *name, int64_t *integers) {
+    object *tuple = py.PyObject_GetAttrString(source, name);
+    const bool is_read = tuple && read_integers(tuple, integers, py.PyTuple_Size(tuple));
+    py.Py_DecRef(tuple);
+    return is_read;
+}
+
+static bool read_sources(object *source, call_plan *plan) {
+    int64_t argument_count = 0, is_flag = 0;
+    const bool is_read = take_integer(py.PyObject_GetAttrString(source, "argument_count"), &argument_count) &&
+                         take_integer(py.PyObject_GetAttrString(source, "is_flag"), &is_flag) &&
+                         read_by_parameter(source, "sources", plan->sources) &&
+                         read_by_parameter(source, "dtype_sources", plan->dtype_sources);
+    plan->argument_count = (int32_t)argument_count;
+    plan->is_flag = (uint32_t)is_flag;
+    return is_read;
+}
+
 /* `source` is a kiln._binding.Plan. */
 static bool read_plan(object *source, call_plan *plan) {
     void *op = NULL;
-    int64_t lacks_last_axis = 0, is_unversioned = 0;
+    int64_t lacks_last_axis = 0, full_ndim = 0, is_unversioned = 0;
     if (!take_address(py.PyObject_GetAttrString(source, "op"), &op) ||
         !take_integer(py.PyObject_GetAttrString(source, "lacks_last_axis"), &lacks_last_axis) ||
+        !take_integer(py.PyObject_GetAttrString(source, "full_ndim"), &full_ndim) ||
         !take_integer(py.PyObject_GetAttrString(source, "is_unversioned"), &is_unversioned))
         return false;
     const kiln_schema *schema = shim.api->schema(op);
     plan->op = op;
     plan->name = schema->name;
     plan->lacks_last_axis = (uint32_t)lacks_last_axis;
+    plan->full_ndim = (int32_t)full_ndim;
     plan->is_unversioned = (uint32_t)is_unversioned;
     for (; plan->param_count < KILN_MAX_PARAMS && kiln_param_at(schema, plan->param_count);
          plan->param_count++)
         plan->params[plan->param_count] = kiln_param_at(schema, plan->param_count);
     object *framework = py.PyObject_GetAttrString(source, "framework");
     const bool is_read = framework && read_framework(framework, &plan->framework) &&
-                         read_results(source, plan) &&
+                         read_results(source, plan) && read_sources(source, plan) &&
                          read_attribute(source, "positions", &plan->positions) &&
                          read_attribute(source, "refuse", &plan->refuse) &&
                          read_attribute(source, "allows_tf32", &plan->allows_tf32);

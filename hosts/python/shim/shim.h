@@ -36,6 +36,11 @@ typedef struct call_plan {
     int32_t param_count;
     int32_t results[KILN_MAX_PARAMS], result_count; /* -1 returns whichever outputs are present */
     uint32_t lacks_last_axis, is_unversioned;       /* a bit for each parameter */
+    int32_t full_ndim; /* a tensor with this many axes has its last one after all; -1 if unknown */
+    /* See kiln._binding.Sources. The count is -1 if the arguments are in the schema's order. */
+    int32_t argument_count;
+    int64_t sources[KILN_MAX_PARAMS], dtype_sources[KILN_MAX_PARAMS];
+    uint32_t is_flag;
     object *positions, *refuse, *allows_tf32;
     array_framework framework;
 } call_plan;
@@ -43,7 +48,8 @@ typedef struct call_plan {
 /* The memory and the references that one call needs until it returns. */
 typedef struct holdings {
     struct held *objects, *blocks;
-    bool has_capsules; /* some array came through DLPack's Python protocol */
+    bool has_capsules;  /* some array came through DLPack's Python protocol */
+    bool has_last_axis; /* a tensor that might have lacked its last axis came with it */
     size_t used;
     int64_t space[512];
 } holdings;
@@ -62,6 +68,8 @@ static inline bool is_plain_tensor(const array_framework *framework, object *val
 }
 bool read_array(const array_framework *framework, holdings *all, object *array, bool written,
                 kiln_tensor *tensor);
+/* The dtype that stands for one of the framework's. */
+bool find_dtype(const array_framework *framework, object *theirs, kiln_dtype *dtype);
 object *new_array(const array_framework *framework, kiln_device device, const kiln_layout *layout);
 bool find_stream(const array_framework *framework, kiln_device device, void **stream);
 

@@ -2,64 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any, SupportsFloat
-
-from kiln import InvalidError, UnsupportedError
-from kiln.torch import DISPATCHER, bind, define_op, is_compiling, route, try_backward
+import torch
+from kiln import InvalidError
+from kiln.torch import Op, widened
 from torch import Tensor
 
-_forward, _backward = bind("softmax.forward"), bind("softmax.backward")
+
+def _without_later_keys(x: Tensor, value: float) -> Tensor:
+    queries, keys = x.shape[-2:]
+    return x.masked_fill(x.new_ones(queries, keys, dtype=torch.bool).triu(keys - queries + 1), value)
 
 
-def _fake(scores: Tensor, *_: Any) -> Tensor:
-    return scores.new_empty(scores.shape)
+def _softmax(x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    scores = widened(x) * scale
+    scores = scores if mask is None else scores.masked_fill(mask.expand_as(x) != 0, -torch.inf)
+    scores = _without_later_keys(scores, -torch.inf) if causal else scores
+    is_hidden = (scores == -torch.inf).all(-1, keepdim=True)
+    return scores.masked_fill(is_hidden, 0).softmax(-1).masked_fill(is_hidden, 0).to(x.dtype)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(output)
-    ctx.scale, ctx.causal = inputs[2:]
+def _gradient(dy: Tensor, y: Tensor, scale: float, causal: bool) -> Tensor:
+    wide_y, wide_dy = (_without_later_keys(widened(t), 0) if causal else widened(t) for t in (y, dy))
+    return (scale * wide_y * (wide_dy - (wide_dy * wide_y).sum(-1, keepdim=True))).to(dy.dtype)
 
 
-def _differentiate(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    return _backward_op(dy, *ctx.saved_tensors, ctx.scale, ctx.causal), None, None, None
+gradient = Op("softmax.backward", _gradient)
+softmax = Op("softmax.forward", _softmax, gradient)
 
 
-def _refuse(ctx: Any, _: Tensor) -> None:
-    raise UnsupportedError("the fused softmax has no second derivative")
-
-
-# The op has a gradient of its own, since torch.compile may trace through an autograd.Function around it.
-_forward_op = define_op(
-    "kiln::softmax_forward(Tensor x, Tensor? mask, float scale, bool causal) -> Tensor",
-    _forward,
-    _fake,
-    backward=_differentiate,
-    setup_context=_remember,
-)
-_backward_op = define_op(
-    "kiln::softmax_backward(Tensor dy, Tensor y, float scale, bool causal) -> Tensor",
-    _backward,
-    _fake,
-    backward=_refuse,
-)
-
-
-def forward(x: Tensor, mask: Tensor | None, scale: SupportsFloat, causal: bool = False) -> Tensor:
-    run = _forward_op if is_compiling() or route(x, mask) == DISPATCHER else _forward
-    y: Tensor = run(x, mask, float(scale), causal)
-    return y
-
-
-def backward(dy: Tensor, y: Tensor, scale: SupportsFloat, causal: bool = False) -> Tensor:
-    args = dy, y, float(scale), causal
-    found = try_backward(_backward, (dy, y), *args)
-    dx: Tensor = _backward_op(*args) if found is None else found
-    return dx
-
-
-def require_square(scores: Tensor) -> None:
+def square(scores: Tensor) -> Tensor:
     """Callers disagree about where the diagonal of any other shape lies."""
     if scores.dim() >= 2 and scores.shape[-2] != scores.shape[-1]:
         raise InvalidError(
             f"a causal softmax needs as many queries as keys, but has shape {tuple(scores.shape)}"
         )
+    return scores

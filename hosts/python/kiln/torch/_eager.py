@@ -60,7 +60,7 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return apply
 
 
-def _is_symbolic(tensor: torch.Tensor) -> bool:
+def is_symbolic(tensor: torch.Tensor) -> bool:
     """Whether its value is not simply in its memory, although its type and `route` do not show that."""
     return bool(
         tensor._is_zerotensor() or tensor.is_neg() or internals._functorch.is_legacy_batchedtensor(tensor)
@@ -79,6 +79,6 @@ def try_backward(op: Callable[..., Any], tensors: Sequence[torch.Tensor | None],
     try:
         return op(*args)
     except InvalidError:
-        if any(_is_symbolic(tensor) for tensor in tensors if tensor is not None):
+        if any(is_symbolic(tensor) for tensor in tensors if tensor is not None):
             return None
         raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -39,6 +40,13 @@ class _Library(torch.library.Library):
 @functools.cache
 def _library(namespace: str) -> Any:
     return _Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def unused_name(namespace: str, name: str) -> str:
+    """ "namespace::name", with a number added if that is taken, as when a notebook's cell runs again."""
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    ops = getattr(torch.ops, namespace)
+    return f"{namespace}::{next(n for n in itertools.chain([name], numbered) if not hasattr(ops, n))}"
 
 
 def define_op(

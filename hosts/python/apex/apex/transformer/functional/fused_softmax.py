@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd.function import Function
 
 import scaled_masked_softmax_cuda
 import torch
-from apex import _softmax
 from apex._autocast_utils import lowered
+from apex._softmax import softmax, square
 from apex.transformer.enums import AttnMaskType
 from kiln import InvalidError
 from torch import Tensor
@@ -18,53 +18,34 @@ from torch import Tensor
 _MaskFunction = Callable[[Tensor, Tensor], Tensor]
 
 
-def _forward(ctx: Any, x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
-    y = _softmax.forward(x, mask, scale, causal)
-    ctx.save_for_backward(y)
-    ctx.scale, ctx.causal = scale, causal
-    return y
-
-
-@once_differentiable
-def _backward(ctx: Any, dy: Tensor) -> Tensor:
-    return _softmax.backward(dy, ctx.saved_tensors[0], ctx.scale, ctx.causal)
-
-
 class ScaledSoftmax(Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, scale: float) -> Tensor:
-        return _forward(ctx, inputs, None, scale, causal=False)
+    def forward(ctx: Any, inputs: Tensor, scale: float) -> Any:
+        return softmax.forward(ctx, inputs, None, float(scale), False)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
-        return _backward(ctx, dy), None
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return softmax.backward(ctx, dy)[: len(ctx.needs_input_grad)]
 
 
 class ScaledUpperTriangMaskedSoftmax(ScaledSoftmax):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, scale: float) -> Tensor:
-        _softmax.require_square(inputs)
-        return _forward(ctx, inputs, None, scale, causal=True)
+    def forward(ctx: Any, inputs: Tensor, scale: float) -> Any:
+        return softmax.forward(ctx, square(inputs), None, float(scale), True)
 
 
-class ScaledMaskedSoftmax(Function):
+class ScaledMaskedSoftmax(ScaledSoftmax):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-        return _forward(ctx, inputs, mask, scale, causal=False)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
-        return _backward(ctx, dy), None, None
+    def forward(ctx: Any, inputs: Tensor, mask: Tensor | None, scale: float) -> Any:  # type: ignore[override]
+        return softmax.forward(ctx, inputs, mask, float(scale), False)
 
 
 def scaled_masked_softmax(inputs: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    y: Tensor = ScaledMaskedSoftmax.apply(lowered(inputs), mask, scale)  # type: ignore[no-untyped-call]
-    return y
+    return softmax(lowered(inputs), mask, float(scale), False)
 
 
 def scaled_upper_triang_masked_softmax(inputs: Tensor, _: Tensor | None, scale: float) -> Tensor:
-    y: Tensor = ScaledUpperTriangMaskedSoftmax.apply(lowered(inputs), scale)  # type: ignore[no-untyped-call]
-    return y
+    return softmax(square(lowered(inputs)), None, float(scale), True)
 
 
 GenericScaledMaskedSoftmax = ScaledMaskedSoftmax
@@ -141,8 +122,8 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
 
     def forward_fused_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
         is_causal = self._takes_causal_kernel(mask, *input.shape)
-        softmax = scaled_upper_triang_masked_softmax if is_causal else scaled_masked_softmax
-        return softmax(input, mask, 1.0 if self.scale is None else self.scale)
+        fused = scaled_upper_triang_masked_softmax if is_causal else scaled_masked_softmax
+        return fused(input, mask, 1.0 if self.scale is None else self.scale)
 
     def forward_torch_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
         widens = self.input_in_float16 and self.softmax_in_fp32

@@ -1,0 +1,146 @@
+"""The backward rule that two schemas imply, and gradients that come from a formula."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from kiln import InvalidError, Schema
+from kiln.torch._framework import internals
+from kiln.torch._signature import REQUIRED, Args, Signature, is_output
+from torch import Tensor
+
+
+def picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """A C function that gives these items of a tuple, as a tuple."""
+    start = positions[0] if positions else 0
+    is_run = list(positions) == list(range(start, start + len(positions)))
+    return operator.itemgetter(*([slice(start, start + len(positions))] if is_run else positions))
+
+
+def formula_gradients(
+    formula: Callable[..., Any], args: Args, douts: Sequence[Tensor | None], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradients of formula(*args), which it computes again: one for each argument, if that is wanted.
+
+    `douts` has one gradient, or None, for each result. With gradients enabled, they are differentiable too.
+    """
+    create_graph = torch.is_grad_enabled()
+    # A registered op runs with autograd's dispatch keys excluded.
+    keys = internals.DispatchKey
+    with (
+        internals._SetExcludeDispatchKeyGuard(keys.AutogradFunctionality, False),
+        internals._SetExcludeDispatchKeyGuard(keys.ADInplaceOrView, False),
+        torch.enable_grad(),
+    ):
+        # Through aliases, each gradient is that of one argument, even if one was computed from another.
+        aliases = {
+            index: value.view_as(value) if value.requires_grad else value.detach().requires_grad_()
+            for index, (value, is_wanted) in enumerate(zip(args, wanted))
+            if is_wanted and value is not None
+        }
+        results = formula(*[aliases.get(index, value) for index, value in enumerate(args)])
+        pairs = [
+            (out, dout)
+            for out, dout in zip(results if isinstance(results, tuple) else (results,), douts)
+            if out is not None and dout is not None and out.requires_grad
+        ]
+        if pairs and aliases:
+            outs, given = zip(*pairs)
+            found = torch.autograd.grad(
+                outs, list(aliases.values()), given, create_graph=create_graph, allow_unused=True
+            )
+        else:
+            found = (None,) * len(aliases)  # type: ignore[assignment]
+    gradients = {
+        index: torch.zeros_like(args[index]) if gradient is None else gradient
+        for index, gradient in zip(aliases, found)
+    }
+    return [gradients.get(index) for index in range(len(args))]
+
+
+def backward_signature(forward: Signature, schema: Schema, has_formula: bool) -> Signature:
+    """What the backward op takes of the forward op's, and all that the forward formula needs to run again."""
+    known = {*forward.inputs, *forward.outputs, *(f"d{name}" for name in forward.outputs)}
+    names = [p.name for p in schema.params if not is_output(p) and (p.name in known or not p.optional)]
+    extras = {name: p for name, p in forward.input_params.items() if has_formula and name not in names}
+    names += extras
+    names += [
+        f"wants_{param.name}"
+        for param in schema.params
+        if is_output(param) and param.optional and param.name in (f"d{name}" for name in forward.inputs)
+    ]
+    return Signature(schema, dict.fromkeys(names, REQUIRED), extras)
+
+
+def backward_formula(
+    forward: Signature, formula: Callable[..., Any], backward: Signature
+) -> Callable[..., Any]:
+    """The backward op's formula: autograd's, through the forward op's."""
+
+    def differentiate(*args: Any) -> Any:
+        given = dict(zip(backward.names, args))
+        douts = [None if f"d{name}" in forward.inputs else given.get(f"d{name}") for name in forward.outputs]
+        for name, dout in zip(forward.outputs, douts):
+            given[f"wants_{name}"] = dout is not None
+            given[f"{name}_dtype"] = None if dout is None else dout.dtype
+        wanted = [
+            f"d{name}" in backward.outputs and backward.wants(f"d{name}", args) for name in forward.names
+        ]
+        found = formula_gradients(formula, [given[name] for name in forward.names], douts, wanted)
+        by_name = {f"d{name}": gradient for name, gradient in zip(forward.names, found)}
+        return backward.pack([by_name.get(name) for name in backward.outputs])
+
+    return differentiate
+
+
+class Rule:
+    """Joins two ops by their parameters' names: the backward op reads the forward op's inputs and outputs
+    under their own names, and dNAME is the gradient of NAME."""
+
+    def __init__(self, forward: Signature, backward: Signature) -> None:
+        self.forward, self.backward = forward, backward
+        if any(p.direction == "inout" or p.kind == "tensors" for p in forward.input_params.values()):
+            raise InvalidError(f"{forward.schema.name}: a list or an inout tensor needs `differentiable`")
+        # The names of a forward call's arguments, followed by those of its results.
+        values = [*forward.names, *forward.outputs]
+        taken = [name for name in backward.inputs if name in values]
+        tensors = [name for name in taken if backward.input_params[name].kind == "tensor"]
+        options = [name for name in taken if name not in tensors]
+        self.saved_outputs = [name for name in tensors if name in forward.outputs]
+        self.shared_tensors = [name for name in tensors if name in forward.inputs]
+        self.saved = [values.index(name) for name in tensors]
+        self.options = [values.index(name) for name in options]
+        self.without_gradient = [
+            index for index, name in enumerate(forward.outputs) if f"d{name}" not in backward.inputs
+        ]
+
+        # The names of what a backward call has at hand.
+        pool = [*tensors, *options, *(f"d{name}" for name in forward.outputs)]
+        pool += [f"wants_d{name}" for name in forward.names]
+        for name in backward.names:
+            if name not in pool:
+                raise InvalidError(f"{backward.schema.name} takes {name}, which {forward.schema.name} lacks")
+        self.arguments = [pool.index(name) for name in backward.names]
+        results = [f"d{name}" for name in forward.names]
+        self.gradients = [backward.outputs.index(n) if n in backward.outputs else -1 for n in results]
+        self.no_needs = (False,) * len(forward.names)
+
+    def save(self, ctx: Any, values: Args) -> None:
+        ctx.save_for_backward(*[values[index] for index in self.saved])
+        ctx.options = tuple([values[index] for index in self.options])
+
+    def backward_arguments(self, ctx: Any, douts: Args) -> list[Any]:
+        pool = (*ctx.saved_tensors, *ctx.options, *douts, *ctx.needs_input_grad, *self.no_needs)
+        return [pool[index] for index in self.arguments]
+
+    def by_argument(self, results: Any) -> tuple[Any, ...]:
+        found = (results, None) if len(self.backward.outputs) == 1 else (*results, None)
+        return tuple([found[index] for index in self.gradients])
+
+    def key(self, signature: Signature, args: Args) -> tuple[Any, ...]:
+        """Equal for a forward call and its backward call."""
+        tensors = (args[signature.inputs[name]] for name in self.shared_tensors)
+        return tuple(None if t is None else (t.shape, t.dtype, t.device) for t in tensors)

@@ -1,0 +1,361 @@
+"""A Kiln op as a PyTorch function: routing, autograd, registration, and plain PyTorch as the fallback."""
+
+# The shim and the dispatcher give results of any type, and the formula says which.
+# mypy: disable-error-code="no-any-return"
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling as is_compiling
+from torch.fx import Proxy
+
+import torch
+from kiln import InvalidError, KilnError, UnsupportedError, _binding, _schemas
+from kiln.torch import _gradients
+from kiln.torch._eager import AUTOGRAD, DISPATCHER, is_symbolic, quick_apply, route
+from kiln.torch._fallback import fall_back, is_lack
+from kiln.torch._framework import PYTORCH, allows_tf32, internals
+from kiln.torch._library import define_op, has_tangent, unused_name
+from kiln.torch._shapes import Allocators, Match
+from kiln.torch._signature import Args, Signature, signature_of
+from torch import Tensor
+
+Function = Callable[..., Any]
+Result = TypeVar("Result")
+
+_MAX_LAYOUTS = 256
+
+
+def _obstacle(tensors: Sequence[Tensor]) -> str | None:
+    """Why not even a registered op can serve this call."""
+    if internals._are_functorch_transforms_active():
+        return "torch.func cannot transform a kernel"
+    if has_tangent(*tensors):
+        return "the kernel has no forward-mode derivative (jvp)"
+    onnx = sys.modules.get("torch.onnx")
+    return "ONNX cannot hold a kernel" if onnx and onnx.is_in_onnx_export() else None
+
+
+def _is_only_watched(tensors: Sequence[Tensor]) -> bool:
+    """Whether these are ordinary tensors under a dispatch mode, such as a counter of flops."""
+    are_plain = all(type(t) in (Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors)
+    return are_plain and not internals._is_tracing()
+
+
+class Op(Generic[Result]):
+    """A Kiln op as a differentiable, compilable PyTorch function. See docs/python.md.
+
+    `formula` is the op in plain PyTorch, and its parameters are the function's: inputs by their names in
+    the schema, `wants_NAME` for an optional output, and `NAME_dtype` to choose an output's dtype. It returns
+    the outputs in the schema's order. Without one, the function takes all inputs, then all flags.
+
+    `backward` is the op that gives the gradients, by name or as an Op with a formula of its own.
+    `differentiable` instead is a function of the same arguments, which runs if a gradient is needed.
+    """
+
+    def __init__(
+        self,
+        op: str | Signature,
+        formula: Callable[..., Result] | None = None,
+        backward: str | Op[Any] | None = None,
+        *,
+        differentiable: Function | None = None,
+        name: str | None = None,
+        inline: bool = False,
+        allocate: Allocators | None = None,
+        exceeds: Callable[..., bool] | None = None,
+        without_last_axis: str = "",
+        follow_tf32: bool = False,
+    ) -> None:
+        signature = op if isinstance(op, Signature) else signature_of(_schemas.schema_at_import(op), formula)
+        op = signature.schema.name
+        if inline and formula is None:
+            raise InvalidError(f"{op}: an inline Op needs a formula")
+        self._name, self._signature, self._formula = op, signature, formula
+        self._differentiable, self._inline, self._exceeds = differentiable, inline, exceeds
+        self._allocate, self._without_last_axis = allocate or {}, without_last_axis
+        self._count = len(signature.names)
+        self._tensors: Function = (
+            signature.tensors if signature.list_positions else _gradients.picker(signature.tensor_positions)
+        )
+        self._kernel = _binding.bind(
+            op,
+            PYTORCH,
+            " ".join(signature.outputs),
+            without_last_axis,
+            allows_tf32=allows_tf32 if follow_tf32 else None,
+            sources=signature.sources(),
+        )
+        self._layouts: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._lacks_saved: Callable[[Args], bool] | None = None
+        self._rule: _gradients.Rule | None = None
+        if isinstance(backward, str):
+            derived = _gradients.backward_signature(
+                signature, _schemas.schema_at_import(backward), bool(formula)
+            )
+            backward = Op(
+                derived,
+                formula and _gradients.backward_formula(signature, formula, derived),
+                name=name and f"{name}_backward",
+                inline=inline,
+                allocate=allocate and {key: make for key, make in allocate.items() if key in derived.outputs},
+                exceeds=exceeds and self._backward_exceeds,
+                follow_tf32=follow_tf32,
+            )
+        if backward is not None:
+            self._join(backward)
+        if not inline:
+            self._registered = define_op(
+                signature.for_dispatcher(unused_name("kiln", name or op.replace(".", "_"))),
+                self._run_registered,
+                lambda *args: self._with_empties(self._match(args).new_outputs(self._allocate), args),
+                backward=self._registered_backward if self._rule else None,
+                setup_context=self._setup_context if self._rule else None,
+            )
+
+    # ---- Routing ----
+
+    def __call__(self, *args: Any, **named: Any) -> Result:
+        """The outputs, with None for those not wanted: one, or a tuple."""
+        if named or len(args) != self._count:
+            args = self._signature.complete(args, named)
+        if is_compiling():
+            return self._call_indirectly(DISPATCHER, args)
+        way = route(*self._tensors(args))
+        try:
+            if not way:
+                return self._kernel(*args)
+            if way == AUTOGRAD and self._rule and forward_ad._current_level < 0:
+                return self._apply(*args, self._kernel)
+        except KilnError as error:
+            return self._recover(error, args)
+        return self._call_indirectly(way, args)
+
+    def _call_indirectly(self, way: int, args: Args) -> Any:
+        signature, rule = self._signature, self._rule
+        tensors = signature.tensors(args)
+        if not is_compiling() and (way == DISPATCHER or forward_ad._current_level >= 0):
+            if any(isinstance(tensor, Proxy) for tensor in tensors):
+                return self._dispatch(args)
+            if cause := _obstacle(tensors):
+                return self._fall_back(cause, args)
+        if not (torch.is_grad_enabled() and any(t.requires_grad for t in tensors)):
+            return self._dispatch(args) if way == DISPATCHER else self.run(*args)
+        # Checkpointing needs a watched call to save the same tensors as the eager call that repeats it.
+        is_traced = self._inline and way == DISPATCHER and (is_compiling() or not _is_only_watched(tensors))
+        if is_traced:
+            return self._dispatch(args)
+        if self._differentiable is not None:
+            return self._differentiable(*args)
+        if rule is None:
+            return self._fall_back("no kernel gives its derivative", args)
+        if self._inline or way == AUTOGRAD:
+            return self._apply(*args, self.run)
+        return signature.only_wanted(self._dispatch(signature.wanting(rule.saved_outputs, args)), args)
+
+    def run(self, *args: Any, **outputs: Tensor | None) -> Result:
+        """The same without autograd. Pass every argument by position, and by name any outputs to fill."""
+        if not is_compiling() and route(*self._tensors(args), *outputs.values()) != DISPATCHER:
+            try:
+                if outputs:
+                    return self._kernel(*args, **outputs)
+                return self._kernel(*args)
+            except KilnError as error:
+                with torch.no_grad():
+                    return self._fill(self._recover(error, self._wanting(outputs, args), outputs), outputs)
+        args = self._wanting(outputs, args)
+        cause = None if is_compiling() else _obstacle(self._signature.tensors(args))
+        with torch.no_grad():
+            return self._fill(self._fall_back(cause, args) if cause else self._dispatch(args), outputs)
+
+    def _wanting(self, outputs: Mapping[str, Tensor | None], args: Args) -> Args:
+        return self._signature.wanting([name for name in outputs if outputs[name] is not None], args)
+
+    def _fill(self, results: Any, outputs: Mapping[str, Tensor | None]) -> Any:
+        """Copies results to the outputs that a caller brought, as strictly as the kernel would write them."""
+        if not outputs:
+            return results
+        filled = []
+        for name, result in zip(self._signature.outputs, self._signature.unpack(results)):
+            output = outputs.get(name)
+            if output is not None and result is not None:
+                has_one_dtype = " " not in self._signature.params[name].dtypes
+                if output.shape != result.shape or (has_one_dtype and output.dtype != result.dtype):
+                    raise InvalidError(
+                        f"{self._name}: {name} is {output.dtype} {tuple(output.shape)}, "
+                        f"but must be {result.dtype} {tuple(result.shape)}"
+                    )
+                output.copy_(result)
+            filled.append(result if output is None else output)
+        return self._signature.pack(filled)
+
+    def _dispatch(self, args: Args) -> Any:
+        function = self._formula if self._inline else self._registered
+        return self._signature.only_wanted(function(*args), args)  # type: ignore[misc]
+
+    # ---- The fallback ----
+
+    def _match(self, args: Args) -> Match:
+        return Match(self._signature, args, self._without_last_axis)
+
+    def _recover(self, error: KilnError, args: Args, outputs: Mapping[str, Any] | None = None) -> Any:
+        """The kernel refuses before it writes anything, so the usual call is spared these questions."""
+        tensors = [*self._signature.tensors(args), *(t for t in (outputs or {}).values() if t is not None)]
+        if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+            raise error
+        if any(map(is_symbolic, tensors)):
+            return self._dispatch(args)
+        return self._stand_in(error, args)
+
+    def _stand_in(self, error: KilnError, args: Args) -> Any:
+        first = self._signature.tensors(args)[0]
+        if self._formula is None:
+            raise error
+        if not first.is_nested:
+            is_foreign = not (first.is_cuda or first.is_cpu) or first.layout != torch.strided
+            if is_lack(error, first.device):
+                self._match(args)
+            elif not isinstance(error, InvalidError) or not (is_foreign or self._is_past_kernel(error, args)):
+                raise error
+        return self._fall_back(error, args)
+
+    def _is_past_kernel(self, error: KilnError, args: Args) -> bool:
+        """Whether the arguments are sound, and the kernel refused them only for a dtype or a size."""
+        try:
+            match = self._match(args)
+        except InvalidError:
+            if " has shape " in str(error):  # the core's own words for the same fault
+                return False
+            raise
+        return match.lacks_only_dtypes() or (self._exceeds is not None and self._exceeds(*args))
+
+    def _fall_back(self, cause: str | KilnError, args: Args) -> Any:
+        if self._formula is None:
+            raise UnsupportedError(f"{self._name}: {cause}, and the Op has no formula")
+        device = self._signature.tensors(args)[0].device
+        fall_back(self._name, cause, device)
+        if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
+            with torch.autocast(device.type, enabled=False):  # which kernels do not follow either
+                return self._signature.only_wanted(self._formula(*args), args)
+        return self._signature.only_wanted(self._formula(*args), args)
+
+    # ---- The registered op ----
+
+    def _with_empties(self, outputs: Mapping[str, Tensor], args: Args) -> Any:
+        signature = self._signature
+        first = [*outputs.values(), *signature.tensors(args)][0]
+        return signature.pack([outputs[n] if n in outputs else first.new_empty(0) for n in signature.outputs])
+
+    def _new_outputs(self, args: Args) -> dict[str, Tensor]:
+        """As the fake makes them, since the two must agree on strides. Applying the schema is slow."""
+        key = tuple(map(_layout_key, args))
+        layouts = self._layouts.get(key)
+        if layouts is not None:
+            return {name: make(*layout) for name, (make, *layout) in layouts.items()}
+        outputs = self._match(args).new_outputs(self._allocate)
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[key] = {
+            name: (PYTORCH.allocators[t.get_device()], tuple(t.shape), t.stride(), t.dtype)
+            for name, t in outputs.items()
+            if t.is_cuda or t.is_cpu
+        }
+        if len(self._layouts[key]) < len(outputs):
+            del self._layouts[key]
+        return outputs
+
+    def _run_registered(self, *args: Any) -> Any:
+        outputs = self._new_outputs(args)
+        if self._lacks_saved and self._lacks_saved(args):
+            self._fill(self._fall_back(_UNSAVED, args), outputs)
+            return self._with_empties(outputs, args)
+        try:
+            self._kernel(*args, **outputs)
+        except KilnError as error:
+            results = self._signature.unpack(self._stand_in(error, args))
+            for name, result in zip(self._signature.outputs, results):
+                if name in outputs and result is None:
+                    outputs[name].zero_()
+                    self._note_unsaved(args)
+                elif name in outputs:
+                    outputs[name].copy_(result)
+        return self._with_empties(outputs, args)
+
+    # ---- Autograd ----
+
+    def _join(self, backward: Op[Any]) -> None:
+        self._backward_op = backward
+        self._rule = _gradients.Rule(self._signature, backward._signature)
+        self._saves_flagged = any(name in self._signature.flags for name in self._rule.saved_outputs)
+        self._unsaved: set[tuple[Any, ...]] = set()
+        methods = {
+            "forward": staticmethod(lambda ctx, *args: self._forward(ctx, args[:-1], args[-1])),
+            "backward": staticmethod(lambda ctx, *douts: (*self.backward(ctx, *douts), None)),
+        }
+        title = self._name.title().replace(".", "").replace("_", "")
+        self._apply = quick_apply(type(title, (torch.autograd.Function,), methods))
+
+    def _backward_exceeds(self, *args: Any) -> bool:
+        given = dict(zip(self._backward_op._signature.names, args))
+        return bool(self._exceeds and self._exceeds(*map(given.get, self._signature.names)))
+
+    def _note_unsaved(self, args: Args) -> None:
+        """The formula left out what the backward kernel reads, so such calls' gradients need it too."""
+        if rule := self._rule:
+            self._unsaved.add(rule.key(self._signature, args))
+            self._backward_op._lacks_saved = lambda theirs: rule.key(rule.backward, theirs) in self._unsaved
+
+    def _forward(self, ctx: Any, args: Args, run: Function) -> Any:
+        signature, rule = self._signature, self._rule
+        assert rule is not None
+        results = run(*(signature.wanting(rule.saved_outputs, args) if self._saves_flagged else args))
+        values = (results,) if len(signature.outputs) == 1 else results
+        rule.save(ctx, (*args, *values))
+        ctx.lacks_saved = self._saves_flagged and any(
+            value is None for name, value in zip(signature.outputs, values) if name in rule.saved_outputs
+        )
+        if self._saves_flagged:
+            results = signature.only_wanted(results, args)
+            values = signature.unpack(results)
+        if rule.without_gradient:
+            ctx.mark_non_differentiable(*[values[i] for i in rule.without_gradient if values[i] is not None])
+        return results
+
+    def forward(self, ctx: Any, *args: Any) -> Result:
+        """The body of a torch.autograd.Function's `forward`, whose tensors have the same positions."""
+        return self._forward(ctx, args, self.run)
+
+    def backward(self, ctx: Any, *douts: Tensor | None) -> tuple[Tensor | None, ...]:
+        """The body of its `backward`: from one gradient for each output, one for each argument."""
+        rule, op = self._rule, self._backward_op
+        assert rule is not None
+        args = rule.backward_arguments(ctx, douts)
+        return rule.by_argument(op._fall_back(_UNSAVED, args) if ctx.lacks_saved else op(*args))
+
+    def _setup_context(self, ctx: Any, inputs: Args, output: Any) -> None:
+        signature, rule = self._signature, self._rule
+        assert rule is not None
+        results = signature.unpack(output)
+        ctx.mark_non_differentiable(*[results[index] for index in rule.without_gradient])
+        ctx.wanted, ctx.lacks_saved = [signature.wants(name, inputs) for name in signature.outputs], False
+        if not all(signature.wants(name, inputs) for name in rule.saved_outputs):
+            with torch.no_grad():  # a program that was exported without gradients is being trained
+                again = signature.unpack(self._registered(*signature.wanting(rule.saved_outputs, inputs)))
+            results = tuple(own if has else new for own, new, has in zip(results, again, ctx.wanted))
+        rule.save(ctx, (*inputs, *results))
+
+    def _registered_backward(self, ctx: Any, *douts: Tensor) -> tuple[Tensor | None, ...]:
+        return self.backward(ctx, *[dout if wanted else None for dout, wanted in zip(douts, ctx.wanted)])
+
+
+_UNSAVED = "the forward pass ran in plain PyTorch, and saved nothing for the kernel"
+
+
+def _layout_key(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype, value.device
+    return tuple(map(_layout_key, value)) if isinstance(value, list) else value
