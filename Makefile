@@ -11,19 +11,20 @@ build = $(PREMAKE) --file=premake5.lua --out=$(1) $(2) gmake >/dev/null && \
 
 ARCHITECTURES := sm_75,sm_80,sm_86,sm_89,sm_90,sm_100,sm_120,sm_121
 
-.PHONY: all tools demo sanitized test test-c test-kernels lint lint-c clean
+.PHONY: all tools demo sanitized test test-c test-emulated test-tuning test-kernels lint lint-c clean
 
 all:
 	@$(call build,linux)
 
 tools:
-	@tools/need cc:gcc /usr/include/stdio.h:libc6-dev 'premake5|premake4:premake4' /usr/include/ini.h:libinih-dev \
+	@tools/need cc:gcc g++:g++ /usr/include/stdio.h:libc6-dev 'premake5|premake4:premake4' /usr/include/ini.h:libinih-dev \
 	    /usr/include/CUnit/CUnit.h:libcunit1-dev /usr/include/dlpack/dlpack.h:libdlpack-dev \
 	    python3:python3 git:git
 	@python3 -c 'import ensurepip, pip' 2>/dev/null || tools/need /absent:python3-venv /absent:python3-pip
 
 demo: tools
-	@$(call build,linux)
+	@echo "Building the core, the conv1d plugin, the command and an example"
+	@$(call build,linux,,core cli plugin-conv1d example-conv1d) >/dev/null
 	@tools/demo
 
 sanitized:
@@ -31,23 +32,39 @@ sanitized:
 
 # One after another, since they share a build.
 test: tools
-	@$(MAKE) --no-print-directory -j1 test-c test-kernels test-python
+	@$(MAKE) --no-print-directory -j1 test-c test-emulated test-kernels test-python
 
 # The tests find NVRTC in NVIDIA's wheel if the machine has no other. Under ASan the driver cannot map its memory
 # without that option.
 NVRTC_WHEEL := build/deps/nvrtc-linux-13.0
 with_nvrtc = PATH="$$PATH:$(CURDIR)/$(NVRTC_WHEEL)/nvidia/cu13/bin"
 
-test-c: all sanitized $(NVRTC_WHEEL)
-	@$(with_nvrtc) ASAN_OPTIONS=protect_shadow_gap=0 build/sanitized/tests/kiln-tests
-	@$(with_nvrtc) build/linux/tests/kiln-tests
+# CI sets STRICT, and then a test that is skipped for any want but a GPU's fails the run.
+no_skips := $(if $(STRICT),--max-skipped 0)
+TESTS := build/linux/tests/kiln-tests
+CUDA_HEADERS := build/deps/cuda-headers
+
+test-c: $(NVRTC_WHEEL) $(CUDA_HEADERS)
+	@$(MAKE) --no-print-directory -j1 all sanitized
+	@$(with_nvrtc) build/sanitized/tests/kiln-tests --device cpu $(no_skips)
+	@$(with_nvrtc) $(TESTS) --device cpu $(no_skips)
+	@$(with_nvrtc) ASAN_OPTIONS=protect_shadow_gap=0 build/sanitized/tests/kiln-tests --device cuda --without tuning
+	@$(with_nvrtc) $(TESTS) --device cuda
+
+# The two ends of the range: Turing, and a GeForce with clusters.
+test-emulated: all
+	@tools/emulate --arch sm_75 --shared 64 $(TESTS) --device cuda $(no_skips) cases
+	@tools/emulate --arch sm_120 --shared 99 $(TESTS) --device cuda $(no_skips) --without tuning
+
+test-tuning: all
+	@tools/emulate --arch sm_120 --shared 99 $(TESTS) --device cuda $(no_skips) tuning
 
 test-kernels: all $(NVRTC_WHEEL)
 	@$(with_nvrtc) KILN_CACHE=build/cache build/linux/kiln compile --arch $(ARCHITECTURES) --fail-on-spill
 
 lint: lint-c lint-python
 
-lint-c:
+lint-c: $(CUDA_HEADERS) all
 	@tools/need clang-format:clang-format clang-tidy:clang-tidy
 	@tools/format --dry-run -Werror
 	@tools/check-layers
@@ -60,4 +77,4 @@ include $(wildcard tools/*.mk)
 
 # What the tests would otherwise fetch one by one.
 .PHONY: downloads
-downloads: $(DEPS)/nvjitlink-windows venv $(REAL_NVRTCS) $(DEPS)/pytest $(filter $(DEPS)/%,$(FOR_WHEEL_CHECKS)) $(DEPS)/actionlint/bin/actionlint
+downloads: $(CUDA_HEADERS) $(DEPS)/nvjitlink-windows venv $(REAL_NVRTCS) $(DEPS)/pytest $(filter $(DEPS)/%,$(FOR_WHEEL_CHECKS)) $(DEPS)/actionlint/bin/actionlint

@@ -163,22 +163,21 @@ for _, file in ipairs(sorted(os.matchfiles("hosts/examples/*.c"))) do
     target("example-" .. example, { kind = "ConsoleApp", name = example, folder = "examples", files = { file } })
 end
 
+-- Tests compare our declarations with the headers in NVIDIA's wheels, once make has fetched them. MSVC's enums
+-- are signed, so there the types would differ in name though not in bits.
+local nvidia_headers = "build/deps/cuda-headers/nvidia/cu13/include"
+local has_nvidia_headers = not for_msvc and os.isdir(nvidia_headers)
+generate("nvidia_headers.h", { "#define HAS_NVIDIA_HEADERS " .. (has_nvidia_headers and 1 or 0) })
+
 local test_files = sorted(table.join(os.matchfiles("tests/core/test_*.c"), os.matchfiles("tests/plugins/test_*.c")))
 target("tests", {
     kind = "ConsoleApp", name = "kiln-tests", folder = "tests",
     files = { "tests/harness/*.c", "tests/core/*.c", "tests/plugins/*.c", list_suites(test_files) },
-    includes = { "core", "support", "hosts/cases", "tests/harness", "tests/fixtures" },
+    includes = { "core", "support", "hosts/cases", "tests/harness", "tests/fixtures", generated },
     uses = { "cases", "support" }, needs = { "cunit" },
 })
 
--- Where there is a Toolkit, a test compares our declarations with its headers.
-for _, toolkit in ipairs { os.getenv("CUDA_PATH") or "", os.getenv("CUDA_HOME") or "", "/usr/local/cuda" } do
-    if not for_msvc and toolkit ~= "" and os.isfile(toolkit .. "/include/cuda.h") then
-        project "tests"
-        buildoptions { '-isystem "' .. toolkit .. '/include"' }
-        break
-    end
-end
+if has_nvidia_headers then buildoptions { '-isystem "' .. path.getabsolute(nvidia_headers) .. '"' } end
 
 -- Libraries that tests load: faulty plugins, and a driver that fails on request.
 for _, file in ipairs(sorted(os.matchfiles("tests/fixtures/*.c"))) do

@@ -96,6 +96,7 @@ endef
 # Old binaries must run, and old source must still build.
 test-abi:
 	@python3 tests/abi/compare_headers.py tests/abi/v1 core/include
+	@python3 tests/abi/prelude_names.py tests/abi/v1/device_names.txt kernels
 	$(call frozen_pair,tests/abi/v1,$(FAULTS)/abi/then)
 	$(call frozen_pair,core/include,$(FAULTS)/abi/now)
 

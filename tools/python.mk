@@ -29,8 +29,15 @@ venv: $(VENV)/ready
 	@printf '%s\n' $(foreach folder,$(DROP_INS) hosts/python,"$(CURDIR)/$(folder)") \
 	    >"$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/kiln-checkout.pth"
 
+# At PyTorch's own versions, so that uv has most of them already.
+$(CUDA_HEADERS): | $(TOOLS)/ready
+	@rm -rf $@.partial && UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv pip install -q --python $(TOOLS)/bin/python --no-deps \
+	    --target $@.partial nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-nvrtc==13.0.88 \
+	    nvidia-nvjitlink==13.0.88 nvidia-cublas==13.1.0.3 && mv $@.partial $@
+
 test-python: all venv
-	@$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+	@PYTHONPATH="$(CURDIR)/tests/harness" $(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile \
+	    $(if $(STRICT),-p expected_skips) $(PYTEST_ARGS)
 
 lint-python: venv
 	@$(VENV)/bin/ruff check -q .

@@ -42,39 +42,41 @@ typedef struct trial {
     instance result;
 } trial;
 
-static kiln_status run_on_device(trial *of, text *why) {
-    if (of->subject->reference)
-        KILN_TRY(answers_from_reference(&of->known, &of->call, of->subject, of->device, why));
-    const kiln_status status = run_twice(&of->call, of->device, &of->result, why);
+static kiln_status run_on_device(trial *running, text *why) {
+    if (running->subject->reference)
+        KILN_TRY(
+            answers_from_reference(&running->known, &running->call, running->subject, running->device, why));
+    const kiln_status status = run_twice(&running->call, running->device, &running->result, why);
     if (status)
-        instance_close(&of->result);
+        instance_close(&running->result);
     return status;
 }
 
 /* The answers come first because they draw the inputs, which other threads need not wait for. */
-static kiln_status run_checks(trial *of, os_mutex *turn, text *why) {
-    const bool is_on_gpu = of->device.type != KILN_CPU;
+static kiln_status run_checks(trial *running, os_mutex *turn, text *why) {
+    const bool is_on_gpu = running->device.type != KILN_CPU;
     if (is_on_gpu)
-        KILN_TRY(sample_prepare(&of->call, of->device, NULL, why));
-    if (is_on_gpu && !brings_answers(of->subject) && has_provider(of->call.kiln, of->subject->op, KILN_CPU))
-        KILN_TRY(answers_from_cpu(&of->known, &of->call, why));
+        KILN_TRY(sample_prepare(&running->call, running->device, NULL, why));
+    if (is_on_gpu && !brings_answers(running->subject) &&
+        has_provider(running->call.kiln, running->subject->op, KILN_CPU))
+        KILN_TRY(answers_from_cpu(&running->known, &running->call, why));
     if (is_on_gpu)
         os_lock(turn);
-    const kiln_status status = run_on_device(of, why);
+    const kiln_status status = run_on_device(running, why);
     if (is_on_gpu)
         os_unlock(turn);
-    return status ? status : check_footprint(&of->result, why);
+    return status ? status : check_footprint(&running->result, why);
 }
 
-static kiln_status reach_verdict(trial *of, engine kiln, os_mutex *turn, verdict *found, text *why) {
-    const kiln_case *subject = of->subject;
+static kiln_status reach_verdict(trial *running, engine kiln, os_mutex *turn, verdict *found, text *why) {
+    const kiln_case *subject = running->subject;
     const operand *unchecked = NULL;
-    KILN_TRY(sample_of_case(&of->call, kiln, subject, why));
+    KILN_TRY(sample_of_case(&running->call, kiln, subject, why));
     if (subject->expected)
-        KILN_TRY(answers_from_expected(&of->known, &of->call, subject, why));
-    const bool can_run = has_provider(kiln, subject->op, of->device.type);
+        KILN_TRY(answers_from_expected(&running->known, &running->call, subject, why));
+    const bool can_run = has_provider(kiln, subject->op, running->device.type);
     if (can_run)
-        KILN_TRY(run_checks(of, turn, why));
+        KILN_TRY(run_checks(running, turn, why));
     if (!brings_answers(subject) && !has_provider(kiln, subject->op, KILN_CPU)) {
         found->result = CASE_UNCHECKED;
         return explain(why, KILN_OK,
@@ -83,15 +85,16 @@ static kiln_status reach_verdict(trial *of, engine kiln, os_mutex *turn, verdict
     if (!can_run) {
         found->result = CASE_SKIPPED;
         return explain(why, KILN_OK, "the op has no %s provider",
-                       of->device.type == KILN_CPU ? "CPU" : "CUDA");
+                       running->device.type == KILN_CPU ? "CPU" : "CUDA");
     }
-    found->is_compared = brings_answers(subject) || of->device.type != KILN_CPU;
+    found->is_compared = brings_answers(subject) || running->device.type != KILN_CPU;
     if (found->is_compared)
-        KILN_TRY(check_answers(&of->result, &of->known, subject->tolerance, &found->error, &unchecked, why));
+        KILN_TRY(check_answers(&running->result, &running->known, subject->tolerance, &found->error,
+                               &unchecked, why));
     found->result = unchecked ? CASE_UNCHECKED : CASE_PASSED;
     if (unchecked) {
         text_add(why, "nothing says what to expect of ");
-        text_add_operand(why, &of->call, unchecked);
+        text_add_operand(why, &running->call, unchecked);
     }
     return KILN_OK;
 }

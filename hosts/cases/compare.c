@@ -1,4 +1,4 @@
-/* Judges the memory that a call leaves behind. */
+/* Checks the memory that a call leaves behind. */
 #include "cases.h"
 
 #include <inttypes.h>

@@ -132,7 +132,7 @@ static const char *take_modifier(const char **cursor, tensor_spec *found) {
     return "order, strides, offset, normal, uniform, values or ramp after the colon";
 }
 
-kiln_status take_recipe(const char **cursor, tensor_spec *found, text *why) {
+kiln_status take_tensor_spec(const char **cursor, tensor_spec *found, text *why) {
     kiln_layout *layout = &found->layout;
     *found = (tensor_spec){.layout.dtype = dtype_before_bracket(*cursor)};
     if (!layout->dtype)

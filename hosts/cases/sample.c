@@ -141,7 +141,7 @@ static kiln_status take_list(sample *call, int32_t param, const char **cursor, t
         int64_t copies = 1;
         if (!is_first && !take(cursor, ","))
             return explain(why, KILN_INVALID, "expected a comma or } after a tensor");
-        KILN_TRY(take_recipe(cursor, &item, why));
+        KILN_TRY(take_tensor_spec(cursor, &item, why));
         if (take(cursor, "*") && (!take_integer(cursor, &copies) || copies < 0))
             return explain(why, KILN_INVALID, "expected a count after *");
         for (; copies > 0; copies--)
@@ -184,7 +184,7 @@ static kiln_status take_value(sample *call, int32_t param, const char **cursor, 
         return take_list(call, param, cursor, why);
     if (kind == KILN_TENSOR || looks_like_tensor(*cursor)) {
         tensor_spec tensor;
-        KILN_TRY(take_recipe(cursor, &tensor, why));
+        KILN_TRY(take_tensor_spec(cursor, &tensor, why));
         return add_operand(call, param, &tensor, why);
     }
     value->kind = kind;

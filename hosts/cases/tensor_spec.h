@@ -40,7 +40,7 @@ bool take_truth(const char **cursor, int64_t *truth);
 /* "(1,2)" or "[1,2]", as `brackets` says, with at most `room` numbers. */
 bool take_integers(const char **cursor, const char *brackets, int64_t *integers, int32_t room,
                    int32_t *count);
-kiln_status take_recipe(const char **cursor, tensor_spec *found, text *why);
+kiln_status take_tensor_spec(const char **cursor, tensor_spec *found, text *why);
 
 /* ---- layout.c ---- */
 

@@ -11,7 +11,7 @@ static bool needs_comma;
 
 /* File names need not be UTF-8. A byte that starts no character reads as U+FFFD. */
 static uint32_t take_character(const unsigned char **cursor) {
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    static const uint32_t min_code[] = {0, 0x80, 0x800, 0x10000};
     const unsigned char *at = (*cursor)++;
     if (*at < 0x80)
         return *at;
@@ -22,7 +22,7 @@ static uint32_t take_character(const unsigned char **cursor) {
             return REPLACEMENT;
         code = code << 6 | (at[i] & 0x3fu);
     }
-    if (*at < 0xc0 || *at > 0xf4 || code < least[more] || code > 0x10ffff || code >> 11 == 0xd800 >> 11)
+    if (*at < 0xc0 || *at > 0xf4 || code < min_code[more] || code > 0x10ffff || code >> 11 == 0xd800 >> 11)
         return REPLACEMENT;
     *cursor += more;
     return code;

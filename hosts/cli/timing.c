@@ -54,7 +54,7 @@ typedef struct measurement {
     uint64_t lent_bytes, max_bytes;
 } measurement;
 
-static void *lend(void *user, uint64_t size) {
+static void *acquire_scratch(void *user, uint64_t size) {
     measurement *run = user;
     const engine kiln = run->turns->call.kiln;
     struct piece *piece = run->pieces, *end = piece + run->piece_count;
@@ -74,7 +74,7 @@ static void *lend(void *user, uint64_t size) {
     return piece->memory;
 }
 
-static void take_back(void *user, void *memory) {
+static void release_scratch(void *user, void *memory) {
     measurement *run = user;
     for (struct piece *piece = run->pieces; piece < run->pieces + run->piece_count; piece++) {
         if (piece->memory == memory) {
@@ -87,7 +87,8 @@ static void take_back(void *user, void *memory) {
 /* A failure leaves its message with the core, where `measure` passes it on. */
 static kiln_status queue_calls(void *user, void *stream) {
     const rotation *turns = ((measurement *)user)->turns;
-    const kiln_frame frame = {.stream = stream, .allocate = lend, .release = take_back, .allocator = user};
+    const kiln_frame frame = {
+        .stream = stream, .allocate = acquire_scratch, .release = release_scratch, .allocator = user};
     text ignored = TEXT_OF(8);
     for (int32_t i = 0; i < turns->calls; i++)
         KILN_TRY(instance_call(&turns->copies[i % turns->copy_count], &frame, &ignored));

@@ -39,20 +39,20 @@ typedef struct tuning {
 /* ---- tune_race.c ---- */
 
 /* Who would run a case if `first` were asked first; "" if nobody. */
-const char *provider_for(const tuning *of, const char *first, const kiln_case *subject);
+const char *provider_for(const tuning *tuner, const char *first, const kiln_case *subject);
 /* Checks and times the plans. The first must be the defaults, which the others are compared with. */
-void race(const tuning *of, plans entrants);
+void race(const tuning *tuner, plans entrants);
 /* Runs the op's small cases, as `kiln selftest` does. */
-void check_plan(const tuning *of, plan *mine);
+void check_plan(const tuning *tuner, plan *mine);
 /* Takes back what the functions above have configured. */
-void withdraw_plans(const tuning *of);
+void withdraw_plans(const tuning *tuner);
 
 /* ---- tune_file.c ---- */
 
 path tuned_file(const kiln_gpu *gpu);
 /* The row of a "settings" report that decides a knob, or an empty one. */
-row line_for_knob(const tuning *of, table settings, const knob *wanted);
+row line_for_knob(const tuning *tuner, table settings, const knob *wanted);
 /* Replaces the op's section with the values that differ from the defaults. */
-void save_plan(const tuning *of, const plan *winner);
+void save_plan(const tuning *tuner, const plan *winner);
 
 #endif

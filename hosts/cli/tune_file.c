@@ -9,22 +9,22 @@ path tuned_file(const kiln_gpu *gpu) {
     return path_join(tuned_folder().text, name.start);
 }
 
-static bool sets(const tuning *of, row line, const knob *wanted) {
+static bool sets(const tuning *tuner, row line, const knob *wanted) {
     const char *key = string_of(line, "key"), *model = string_of(line, "tuned"),
                *dot = strrchr(wanted->key, '.');
     return (strcmp(key, wanted->key) == 0 || (dot && strcmp(key, dot + 1) == 0)) &&
            has_word(wanted->candidates, string_of(line, "value")) &&
-           (!model[0] || strcmp(model, path_name(tuned_file(of->gpu).text)) == 0);
+           (!model[0] || strcmp(model, path_name(tuned_file(tuner->gpu).text)) == 0);
 }
 
 /* The report has no line that a later layer overrides, so one for the architecture wins. */
-row line_for_knob(const tuning *of, table settings, const knob *wanted) {
-    const char *sections[] = {of->op, of->section};
+row line_for_knob(const tuning *tuner, table settings, const knob *wanted) {
+    const char *sections[] = {tuner->op, tuner->section};
     row found = {0};
     for (int32_t i = 0; i < COUNT_OF(sections); i++) {
         const table lines = rows_where(settings, "section", sections[i]);
         for (int32_t j = 0; j < lines.count; j++)
-            if (sets(of, lines.rows[j], wanted))
+            if (sets(tuner, lines.rows[j], wanted))
                 found = lines.rows[j];
     }
     return found;
@@ -57,23 +57,23 @@ static kiln_status keep_line(void *user, const ini_line *line) {
 }
 
 /* The file is read afresh and replaced whole, so an interruption loses only the op in hand. */
-void save_plan(const tuning *of, const plan *winner) {
+void save_plan(const tuning *tuner, const plan *winner) {
     static char content[INI_FILE_BYTES];
-    const path location = tuned_file(of->gpu);
-    rewrite file = {.replaced = of->section, .kept = {content, sizeof content, 0, false}, .section = ""};
+    const path location = tuned_file(tuner->gpu);
+    rewrite file = {.replaced = tuner->section, .kept = {content, sizeof content, 0, false}, .section = ""};
     text why = TEXT_OF(2 * PATH_BYTES);
     text_add(&file.kept,
              "; `kiln tune` rewrites this file. Put your own settings in kiln.ini, which overrides it.\n");
-    require_api(open_variant(of->given, NULL, &file.trial));
+    require_api(open_variant(tuner->given, NULL, &file.trial));
     const rewrite empty = file;
     if (file_exists(location.text) && ini_file_read(location.text, keep_line, &file, &why)) {
         warn("warning: replacing %s, which is damaged", location.text);
         file = empty;
     }
     file.trial.api->close(file.trial.runtime);
-    for (int32_t i = 0; i < of->knob_count; i++)
-        if (strcmp(winner->values[i], of->tried.items[0]->values[i]) != 0)
-            add_line(&file, of->section, of->knobs[i].key, winner->values[i]);
+    for (int32_t i = 0; i < tuner->knob_count; i++)
+        if (strcmp(winner->values[i], tuner->tried.items[0]->values[i]) != 0)
+            add_line(&file, tuner->section, tuner->knobs[i].key, winner->values[i]);
     text cause = TEXT_OF(512);
     if (file.kept.cut)
         fail("%s would pass the limit of %d bytes", location.text, INI_FILE_BYTES);

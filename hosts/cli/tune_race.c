@@ -8,39 +8,39 @@
 enum { PASSES = 3 };
 
 /* Who takes the call if `only`, or else the configuration, chooses. */
-static const char *taker(const tuning *of, engine kiln, const char *only, const kiln_case *subject) {
+static const char *taker(const tuning *tuner, engine kiln, const char *only, const kiln_case *subject) {
     table trace = {0};
     const kiln_frame frame = {.provider = only, .trace = table_add, .tracer = &trace};
-    prepare_case(kiln, subject, of->device, &frame, &TEXT_OF(8));
-    const table asked = rows_where(trace, "op", of->op);
+    prepare_case(kiln, subject, tuner->device, &frame, &TEXT_OF(8));
+    const table asked = rows_where(trace, "op", tuner->op);
     for (int32_t i = 0; i < asked.count; i++)
         if (integer_of(asked.rows[i], "chosen"))
             return string_of(asked.rows[i], "provider");
     return "";
 }
 
-static void configure(const tuning *of, engine kiln, const char *key, const char *value) {
-    require_api(kiln.api->configure(kiln.runtime, of->section, key, value));
+static void configure(const tuning *tuner, engine kiln, const char *key, const char *value) {
+    require_api(kiln.api->configure(kiln.runtime, tuner->section, key, value));
 }
 
-const char *provider_for(const tuning *of, const char *first, const kiln_case *subject) {
-    const char *found = strcmp(first, "auto") == 0 ? "" : taker(of, of->kiln, first, subject);
-    configure(of, of->kiln, "provider", "auto");
-    return found[0] ? found : taker(of, of->kiln, NULL, subject);
+const char *provider_for(const tuning *tuner, const char *first, const kiln_case *subject) {
+    const char *found = strcmp(first, "auto") == 0 ? "" : taker(tuner, tuner->kiln, first, subject);
+    configure(tuner, tuner->kiln, "provider", "auto");
+    return found[0] ? found : taker(tuner, tuner->kiln, NULL, subject);
 }
 
 /* The host's `provider` binds, where the tuned file's only comes first, so one that declines is left out. */
-static void apply(const tuning *of, engine kiln, const plan *mine, const kiln_case *subject) {
+static void apply(const tuning *tuner, engine kiln, const plan *mine, const kiln_case *subject) {
     const char *first = mine->values[0];
-    for (int32_t i = 1; i < of->knob_count; i++)
-        configure(of, kiln, of->knobs[i].key, mine->values[i]);
-    configure(of, kiln, "provider",
-              strcmp(first, "auto") != 0 && taker(of, kiln, first, subject)[0] ? first : "auto");
+    for (int32_t i = 1; i < tuner->knob_count; i++)
+        configure(tuner, kiln, tuner->knobs[i].key, mine->values[i]);
+    configure(tuner, kiln, "provider",
+              strcmp(first, "auto") != 0 && taker(tuner, kiln, first, subject)[0] ? first : "auto");
 }
 
-void withdraw_plans(const tuning *of) {
-    for (int32_t i = 0; i < of->knob_count; i++)
-        configure(of, of->kiln, of->knobs[i].key, NULL);
+void withdraw_plans(const tuning *tuner) {
+    for (int32_t i = 0; i < tuner->knob_count; i++)
+        configure(tuner, tuner->kiln, tuner->knobs[i].key, NULL);
 }
 
 static void reject(plan *mine, const kiln_case *subject, const char *why) {
@@ -51,7 +51,7 @@ static void reject(plan *mine, const kiln_case *subject, const char *why) {
 /* ---- Compiling ---- */
 
 typedef struct batch {
-    const tuning *of;
+    const tuning *tuner;
     const plan *const *plans;
     selection cases;
 } batch;
@@ -62,18 +62,18 @@ static void compile_one(void *user, int32_t index) {
     const batch *work = user;
     const kiln_case *subject = &work->cases.cases[index % work->cases.count];
     engine variant;
-    if (open_variant(work->of->given, NULL, &variant) == KILN_OK) {
-        apply(work->of, variant, work->plans[index / work->cases.count], subject);
-        prepare_case(variant, subject, work->of->device, NULL, &TEXT_OF(8));
+    if (open_variant(work->tuner->given, NULL, &variant) == KILN_OK) {
+        apply(work->tuner, variant, work->plans[index / work->cases.count], subject);
+        prepare_case(variant, subject, work->tuner->device, NULL, &TEXT_OF(8));
         variant.api->close(variant.runtime);
     }
     progress_step();
 }
 
-static void compile_all(const tuning *of, plans all, selection cases) {
-    const int32_t count = of->gpu ? all.count * cases.count : 0;
-    progress_start(formatted("Compiling %s", of->op), count);
-    run_jobs(count, of->given->jobs, compile_one, &(batch){of, (const plan *const *)all.items, cases});
+static void compile_all(const tuning *tuner, plans all, selection cases) {
+    const int32_t count = tuner->gpu ? all.count * cases.count : 0;
+    progress_start(formatted("Compiling %s", tuner->op), count);
+    run_jobs(count, tuner->given->jobs, compile_one, &(batch){tuner, (const plan *const *)all.items, cases});
 }
 
 /* ---- Checking ---- */
@@ -89,13 +89,14 @@ static kiln_status check_result(const instance *result, const instance *usual, c
 }
 
 /* The CPU would take minutes over cases of this size, so they are compared with the defaults' results. */
-static void check_plans(const tuning *of, plans entrants, const kiln_case *subject) {
+static void check_plans(const tuning *tuner, plans entrants, const kiln_case *subject) {
     text why = TEXT_OF(16384);
     sample call;
     instance usual = {0};
     plan *defaults = entrants.items[0];
-    apply(of, of->kiln, defaults, subject);
-    if (sample_of_case(&call, of->kiln, subject, &why) || sample_run(&call, of->device, NULL, &usual, &why))
+    apply(tuner, tuner->kiln, defaults, subject);
+    if (sample_of_case(&call, tuner->kiln, subject, &why) ||
+        sample_run(&call, tuner->device, NULL, &usual, &why))
         reject(defaults, subject, why.start);
     for (int32_t i = 1; i < entrants.count && !defaults->failure; i++) {
         plan *mine = entrants.items[i];
@@ -103,8 +104,8 @@ static void check_plans(const tuning *of, plans entrants, const kiln_case *subje
         instance result;
         if (mine->failure || mine->is_checked)
             continue;
-        apply(of, of->kiln, mine, subject);
-        if (sample_run(&call, of->device, NULL, &result, &cause) ||
+        apply(tuner, tuner->kiln, mine, subject);
+        if (sample_run(&call, tuner->device, NULL, &result, &cause) ||
             check_result(&result, &usual, subject, &cause))
             reject(mine, subject, cause.start);
         instance_close(&result);
@@ -113,20 +114,20 @@ static void check_plans(const tuning *of, plans entrants, const kiln_case *subje
     sample_close(&call);
 }
 
-void check_plan(const tuning *of, plan *mine) {
+void check_plan(const tuning *tuner, plan *mine) {
     selection lesser = {0};
     os_mutex turn = {0};
     const kiln_case *each;
-    for (int32_t i = 0; (each = of->kiln.api->case_at(of->kiln.runtime, i)) != NULL; i++) {
-        if (strcmp(each->op, of->op) != 0 || each->flags & KILN_BENCHMARK)
+    for (int32_t i = 0; (each = tuner->kiln.api->case_at(tuner->kiln.runtime, i)) != NULL; i++) {
+        if (strcmp(each->op, tuner->op) != 0 || each->flags & KILN_BENCHMARK)
             continue;
         lesser.cases = grown(lesser.cases, lesser.count, sizeof *each);
         lesser.cases[lesser.count++] = *each;
     }
-    compile_all(of, (plans){&mine, 1}, lesser);
+    compile_all(tuner, (plans){&mine, 1}, lesser);
     for (int32_t i = 0; i < lesser.count && !mine->failure; i++) {
-        apply(of, of->kiln, mine, &lesser.cases[i]);
-        const verdict found = check_case(of->kiln, &lesser.cases[i], of->device, &turn);
+        apply(tuner, tuner->kiln, mine, &lesser.cases[i]);
+        const verdict found = check_case(tuner->kiln, &lesser.cases[i], tuner->device, &turn);
         if (found.result == CASE_FAILED)
             reject(mine, &lesser.cases[i], found.why);
     }
@@ -134,11 +135,11 @@ void check_plan(const tuning *of, plan *mine) {
 
 /* ---- Timing ---- */
 
-static void time_case(const tuning *of, plans entrants, const kiln_case *subject) {
+static void time_case(const tuning *tuner, plans entrants, const kiln_case *subject) {
     double *least = lasting((size_t)entrants.count, sizeof(double));
     text why = TEXT_OF(2048);
     rotation turns;
-    if (rotation_open(&turns, of->kiln, subject, of->device, &why))
+    if (rotation_open(&turns, tuner->kiln, subject, tuner->device, &why))
         reject(entrants.items[0], subject, why.start);
     for (int32_t turn = 0; turn < PASSES * entrants.count && !entrants.items[0]->failure; turn++) {
         const int32_t i = turn % entrants.count;
@@ -146,7 +147,7 @@ static void time_case(const tuning *of, plans entrants, const kiln_case *subject
         timing measured;
         if (entrants.items[i]->failure)
             continue;
-        apply(of, of->kiln, entrants.items[i], subject);
+        apply(tuner, tuner->kiln, entrants.items[i], subject);
         if (rotation_time(&turns, &measured, &cause))
             reject(entrants.items[i], subject, cause.start);
         else if (turn == i || measured.microseconds < least[i])
@@ -155,13 +156,13 @@ static void time_case(const tuning *of, plans entrants, const kiln_case *subject
     rotation_close(&turns);
     for (int32_t i = 0; i < entrants.count && least[0] > 0; i++) {
         plan *mine = entrants.items[i];
-        mine->ratio *= pow(least[i] / least[0], 1.0 / of->cases.count);
+        mine->ratio *= pow(least[i] / least[0], 1.0 / tuner->cases.count);
         mine->worst_ratio = fmax(mine->worst_ratio, least[i] / least[0]);
     }
 }
 
 /* One case is in memory at a time. */
-void race(const tuning *of, plans entrants) {
+void race(const tuning *tuner, plans entrants) {
     bool has_newcomer = false;
     for (int32_t i = 0; i < entrants.count; i++) {
         entrants.items[i]->ratio = 1;
@@ -169,13 +170,13 @@ void race(const tuning *of, plans entrants) {
         has_newcomer |= !entrants.items[i]->is_checked;
     }
     if (has_newcomer)
-        compile_all(of, entrants, of->cases);
-    progress_start(formatted("Timing %s", of->op), of->cases.count);
-    for (int32_t i = 0; i < of->cases.count; i++) {
+        compile_all(tuner, entrants, tuner->cases);
+    progress_start(formatted("Timing %s", tuner->op), tuner->cases.count);
+    for (int32_t i = 0; i < tuner->cases.count; i++) {
         if (has_newcomer && !entrants.items[0]->failure)
-            check_plans(of, entrants, &of->cases.cases[i]);
+            check_plans(tuner, entrants, &tuner->cases.cases[i]);
         if (!entrants.items[0]->failure)
-            time_case(of, entrants, &of->cases.cases[i]);
+            time_case(tuner, entrants, &tuner->cases.cases[i]);
         progress_step();
     }
     for (int32_t i = 0; i < entrants.count; i++)

@@ -73,17 +73,17 @@ typedef struct model {
 } model;
 
 /* Its values are uniform within `spread` of `mean`, and the same on every device. */
-static kiln_value new_tensor(model *of, int32_t ndim, const int64_t *shape, double mean, double spread) {
+static kiln_value new_tensor(model *all, int32_t ndim, const int64_t *shape, double mean, double spread) {
     static kiln_bf16 values[WIDE * MODEL];
-    kiln_tensor *tensor = &of->tensors[of->count++];
-    *tensor = (kiln_tensor){NULL, of->device, ndim, KILN_BF16, shape, NULL, 0};
+    kiln_tensor *tensor = &all->tensors[all->count++];
+    *tensor = (kiln_tensor){NULL, all->device, ndim, KILN_BF16, shape, NULL, 0};
     const int64_t count = kiln_elements(tensor);
     for (int64_t i = 0; i < count; i++) {
-        of->random = of->random * 1664525u + 1013904223u;
-        values[i] = kiln_to_bf16(mean + spread * (of->random / 2147483648.0 - 1));
+        all->random = all->random * 1664525u + 1013904223u;
+        values[i] = kiln_to_bf16(mean + spread * (all->random / 2147483648.0 - 1));
     }
-    check(kiln->allocate(runtime, of->device, count * sizeof *values, &tensor->data));
-    check(kiln->copy(runtime, of->device, NULL, tensor->data, values, count * sizeof *values));
+    check(kiln->allocate(runtime, all->device, count * sizeof *values, &tensor->data));
+    check(kiln->copy(runtime, all->device, NULL, tensor->data, values, count * sizeof *values));
     return kiln_one(tensor);
 }
 

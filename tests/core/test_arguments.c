@@ -143,8 +143,8 @@ static void checks_frames(void) {
     REQUIRE_OK(api->call(op, &x, 1, &(kiln_frame){offsetof(kiln_frame, provider), .provider = "absent"}));
 }
 
-static kiln_value view(const kiln_tensor *of, int64_t first, const int64_t *strides) {
-    kiln_tensor *result = memcpy(test_memory(sizeof *of), of, sizeof *of);
+static kiln_value view(const kiln_tensor *viewed, int64_t first, const int64_t *strides) {
+    kiln_tensor *result = memcpy(test_memory(sizeof *viewed), viewed, sizeof *viewed);
     result->byte_offset = (uint64_t)first * sizeof(float);
     result->strides = strides;
     return kiln_one(result);

@@ -4,20 +4,16 @@
 #include "cuda/cuda_api.h"
 #include "cuda/nvjitlink_api.h"
 #include "cuda/nvrtc_api.h"
+#include "nvidia_headers.h"
 
 #if __has_include(<dlpack/dlpack.h>)
 #include <dlpack/dlpack.h>
 #define HAS_DLPACK
 #endif
-/* MSVC's enums are signed, so there the types differ in name though not in bits. */
-#if __has_include(<cuda.h>) && __has_include(<nvrtc.h>) && !defined(_MSC_VER)
+#if HAS_NVIDIA_HEADERS
 #include <cuda.h>
-#include <nvrtc.h>
-#define HAS_TOOLKIT
-#endif
-#if defined(HAS_TOOLKIT) && CUDA_VERSION >= 13000 && __has_include(<nvJitLink.h>)
 #include <nvJitLink.h>
-#define HAS_NVJITLINK
+#include <nvrtc.h>
 #endif
 
 /* NOLINTBEGIN(bugprone-macro-parentheses, bugprone-sizeof-expression): the arguments are types and members */
@@ -92,7 +88,7 @@ static void a_tensor_is_a_dltensor(void) {
 #endif
 }
 
-#ifdef HAS_TOOLKIT
+#if HAS_NVIDIA_HEADERS
 static void check_driver_structs(void) {
     CHECK(sizeof(cu_launch_attribute) == sizeof(CUlaunchAttribute));
     CHECK_PLACE(cu_launch_attribute, id, CUlaunchAttribute, id);
@@ -132,7 +128,7 @@ static void check_function(const char *name, const char *expanded, bool has_same
 /* NOLINTEND(bugprone-macro-parentheses, bugprone-sizeof-expression) */
 
 static void the_driver_and_nvrtc_match_the_toolkit(void) {
-#ifdef HAS_TOOLKIT
+#if HAS_NVIDIA_HEADERS
     check_driver_structs();
 #define cu_launch_config CUlaunchConfig
 #define cu_pool_properties CUmemPoolProps
@@ -142,12 +138,12 @@ static void the_driver_and_nvrtc_match_the_toolkit(void) {
     CHECK(_Generic(&nvrtcGetLTOIRSize, nvrtc_measure * : true, default : false));
     CHECK(_Generic(&nvrtcGetLTOIR, nvrtc_fetch * : true, default : false));
 #else
-    test_skip("no cuda.h and nvrtc.h");
+    test_skip("no headers of NVIDIA's; `make test` fetches them");
 #endif
 }
 
 static void nvjitlink_matches_the_toolkit(void) {
-#ifdef HAS_NVJITLINK
+#if HAS_NVIDIA_HEADERS
 #define CHECK_ERROR(name, number) CHECK(NVJITLINK_ERROR_##name == (number));
     NVJITLINK_FUNCTIONS(CHECK_DRIVER)
     NVJITLINK_ERRORS(CHECK_ERROR)
@@ -155,7 +151,7 @@ static void nvjitlink_matches_the_toolkit(void) {
     CHECK((int)KILN_LTOIR == NVJITLINK_INPUT_LTOIR && (int)KILN_FATBIN == NVJITLINK_INPUT_FATBIN);
     CHECK((int)KILN_OBJECT == NVJITLINK_INPUT_OBJECT && (int)KILN_ARCHIVE == NVJITLINK_INPUT_LIBRARY);
 #else
-    test_skip("no nvJitLink.h of CUDA 13");
+    test_skip("no headers of NVIDIA's; `make test` fetches them");
 #endif
 }
 

@@ -18,60 +18,61 @@ static const format formats[] = {{"f16", 10, 15, 0x7c00, kiln_to_f16, kiln_from_
                                  {"bf16", 7, 127, 0x7f80, kiln_to_bf16, kiln_from_bf16}};
 
 /* The bits of infinity give the next power of two, which is how rounding sees them. */
-static double magnitude_of(const format *of, int bits) {
-    const int exponent = bits >> of->digits, fraction = bits % (1 << of->digits);
-    return exponent ? ldexp(fraction + (1 << of->digits), exponent - of->bias - of->digits)
-                    : ldexp(fraction, 1 - of->bias - of->digits);
+static double magnitude_of(const format *dtype, int bits) {
+    const int exponent = bits >> dtype->digits, fraction = bits % (1 << dtype->digits);
+    return exponent ? ldexp(fraction + (1 << dtype->digits), exponent - dtype->bias - dtype->digits)
+                    : ldexp(fraction, 1 - dtype->bias - dtype->digits);
 }
 
-static double midpoint_above(const format *of, int bits) {
-    return (magnitude_of(of, bits) + magnitude_of(of, bits + 1)) / 2;
+static double midpoint_above(const format *dtype, int bits) {
+    return (magnitude_of(dtype, bits) + magnitude_of(dtype, bits + 1)) / 2;
 }
 
-static void require_narrows(const format *of, double magnitude, int bits) {
-    if (of->narrow(magnitude) == bits && of->narrow(-magnitude) == (bits | SIGN))
+static void require_narrows(const format *dtype, double magnitude, int bits) {
+    if (dtype->narrow(magnitude) == bits && dtype->narrow(-magnitude) == (bits | SIGN))
         return;
-    FAIL_TEST("%a becomes the %s %#x, not %#x", magnitude, of->name, of->narrow(magnitude), (unsigned)bits);
+    FAIL_TEST("%a becomes the %s %#x, not %#x", magnitude, dtype->name, dtype->narrow(magnitude),
+              (unsigned)bits);
     test_stop();
 }
 
 static void widens_every_value(void) {
-    for (const format *of = formats; of < formats + COUNT_OF(formats); of++) {
+    for (const format *dtype = formats; dtype < formats + COUNT_OF(formats); dtype++) {
         for (int bits = 0; bits < VALUES; bits++) {
             const int size = bits % SIGN;
-            const double got = of->widen((uint16_t)bits);
-            REQUIRE(size > of->infinity    ? isnan(got)
-                    : size == of->infinity ? isinf(got)
-                                           : fabs(got) == magnitude_of(of, size));
+            const double got = dtype->widen((uint16_t)bits);
+            REQUIRE(size > dtype->infinity    ? isnan(got)
+                    : size == dtype->infinity ? isinf(got)
+                                              : fabs(got) == magnitude_of(dtype, size));
             REQUIRE(isnan(got) || !signbit(got) == (bits < SIGN));
         }
     }
 }
 
 static void rounds_at_every_boundary(void) {
-    for (const format *of = formats; of < formats + COUNT_OF(formats); of++) {
-        for (int bits = 0; bits < of->infinity; bits++) {
-            const double middle = midpoint_above(of, bits);
-            require_narrows(of, magnitude_of(of, bits), bits);
-            require_narrows(of, middle, bits + bits % 2);
+    for (const format *dtype = formats; dtype < formats + COUNT_OF(formats); dtype++) {
+        for (int bits = 0; bits < dtype->infinity; bits++) {
+            const double middle = midpoint_above(dtype, bits);
+            require_narrows(dtype, magnitude_of(dtype, bits), bits);
+            require_narrows(dtype, middle, bits + bits % 2);
             /* A double this near would round wrongly if it went through a float. */
-            require_narrows(of, nextafter(middle, 0), bits);
-            require_narrows(of, nextafter(middle, INFINITY), bits + 1);
-            require_narrows(of, nextafterf((float)middle, 0), bits);
-            require_narrows(of, nextafterf((float)middle, INFINITY), bits + 1);
+            require_narrows(dtype, nextafter(middle, 0), bits);
+            require_narrows(dtype, nextafter(middle, INFINITY), bits + 1);
+            require_narrows(dtype, nextafterf((float)middle, 0), bits);
+            require_narrows(dtype, nextafterf((float)middle, INFINITY), bits + 1);
         }
     }
 }
 
 static void narrows_what_is_out_of_range(void) {
-    for (const format *of = formats; of < formats + COUNT_OF(formats); of++) {
-        for (int exponent = of->bias + 1; exponent <= 1024; exponent++)
-            require_narrows(of, ldexp(1, exponent), of->infinity);
-        for (int exponent = -1074; exponent < -of->bias - of->digits; exponent++)
-            require_narrows(of, ldexp(1.5, exponent), 0);
-        for (int bits = of->infinity + 1; bits < SIGN; bits++)
-            REQUIRE(of->narrow(of->widen((uint16_t)bits)) == 0x7fff &&
-                    of->narrow(of->widen((uint16_t)(bits | SIGN))) == 0x7fff);
+    for (const format *dtype = formats; dtype < formats + COUNT_OF(formats); dtype++) {
+        for (int exponent = dtype->bias + 1; exponent <= 1024; exponent++)
+            require_narrows(dtype, ldexp(1, exponent), dtype->infinity);
+        for (int exponent = -1074; exponent < -dtype->bias - dtype->digits; exponent++)
+            require_narrows(dtype, ldexp(1.5, exponent), 0);
+        for (int bits = dtype->infinity + 1; bits < SIGN; bits++)
+            REQUIRE(dtype->narrow(dtype->widen((uint16_t)bits)) == 0x7fff &&
+                    dtype->narrow(dtype->widen((uint16_t)(bits | SIGN))) == 0x7fff);
     }
 }
 
@@ -125,11 +126,11 @@ static kiln_status convert(const kiln_call *call, void *conversions) {
 /* Each value of each format, the boundary above it, and the floats on both sides of that. */
 static conversion *hard_inputs(void) {
     conversion *all = test_memory(CONVERSIONS * sizeof *all), *next = all;
-    for (const format *of = formats; of < formats + COUNT_OF(formats); of++) {
+    for (const format *dtype = formats; dtype < formats + COUNT_OF(formats); dtype++) {
         for (int bits = 0; bits < VALUES; bits++) {
-            const float value = of->widen((uint16_t)bits);
+            const float value = dtype->widen((uint16_t)bits);
             const float middle =
-                isfinite(value) ? copysignf((float)midpoint_above(of, bits % SIGN), value) : value;
+                isfinite(value) ? copysignf((float)midpoint_above(dtype, bits % SIGN), value) : value;
             next++->input = value;
             next++->input = middle;
             next++->input = nextafterf(middle, -INFINITY);
@@ -147,14 +148,14 @@ static void check_against_device(const char *target) {
     REQUIRE_OK(run_script(kiln, FRAME(.device = test_device), convert, memory));
     const conversion *all = fetched(kiln, NULL, memory, size);
     for (int32_t i = 0; i < CONVERSIONS * 2; i++) {
-        const format *of = &formats[i % 2];
+        const format *dtype = &formats[i % 2];
         const conversion *one = &all[i / 2];
-        const float wide = of->widen((uint16_t)(i / 2)), got = one->widened[i % 2];
-        require_narrows(of, 1, (int)(one->paired[i % 2] >> 16));
-        if (one->narrowed[i % 2] != of->narrow(one->input) ||
-            (uint16_t)one->paired[i % 2] != of->narrow(one->input)) {
-            FAIL_TEST("the GPU makes %a the %s %#x, and %#x in a pair, not %#x", one->input, of->name,
-                      one->narrowed[i % 2], (uint16_t)one->paired[i % 2], of->narrow(one->input));
+        const float wide = dtype->widen((uint16_t)(i / 2)), got = one->widened[i % 2];
+        require_narrows(dtype, 1, (int)(one->paired[i % 2] >> 16));
+        if (one->narrowed[i % 2] != dtype->narrow(one->input) ||
+            (uint16_t)one->paired[i % 2] != dtype->narrow(one->input)) {
+            FAIL_TEST("the GPU makes %a the %s %#x, and %#x in a pair, not %#x", one->input, dtype->name,
+                      one->narrowed[i % 2], (uint16_t)one->paired[i % 2], dtype->narrow(one->input));
             return;
         }
         REQUIRE(isnan(wide) ? isnan(got) : got == wide && !signbit(got) == !signbit(wide));

@@ -70,7 +70,7 @@ static void preparing_applies_the_limits_of_the_gpu(void) {
     if (!can_compile())
         return;
     const engine kiln = probe_engine(NULL);
-    const int32_t most = 99 * 1024 - STATIC_BYTES;
+    const int32_t max_bytes = 99 * 1024 - STATIC_BYTES;
     const struct {
         launch_job *job;
         const char *message;
@@ -79,7 +79,7 @@ static void preparing_applies_the_limits_of_the_gpu(void) {
                  {JOB(&sum_kernel, .grid = {1, 65536}), "past the limit of (2^31 - 1, 65535, 65535)"},
                  {JOB(&sum_kernel, .grid = {1, 1, -1}), "needs a grid"},
                  {JOB(&sum_kernel, .grid = {1}, .block = {33, 32}), "past the limit of 1024 threads"},
-                 {JOB(&sum_kernel, .grid = {1}, .shared_bytes = most + 1),
+                 {JOB(&sum_kernel, .grid = {1}, .shared_bytes = max_bytes + 1),
                   "needs 101377 bytes of shared memory, but a block on this GPU has 101376"},
                  {JOB(&sum_kernel, .grid = {2}, .cluster = 2), "needs clusters"}};
     for (int32_t i = 0; i < COUNT_OF(wrong); i++)
@@ -91,7 +91,7 @@ static void preparing_applies_the_limits_of_the_gpu(void) {
                 KILN_INVALID, "flags unknown");
 
     text *rows = new_rows();
-    launch_job *fitting = JOB(&sum_kernel, .grid = {2, 3}, .block = {32}, .shared_bytes = most);
+    launch_job *fitting = JOB(&sum_kernel, .grid = {2, 3}, .block = {32}, .shared_bytes = max_bytes);
     REQUIRE_OK(run_script(kiln, FRAME(KILN_PREPARE, .architecture = 86, .trace = record_row, .tracer = rows),
                           launch, fitting));
     CHECK_CONTAINS(rows->start, "local_bytes=0 spill_bytes=0 blocks=6 threads=32 shared_bytes=101376");
@@ -122,10 +122,10 @@ static const kiln_gpu *gpu_of(engine kiln) {
 
 static void uses_all_the_shared_memory(void) {
     const engine kiln = probe_engine(NULL);
-    const int32_t most = gpu_of(kiln)->shared_per_block - STATIC_BYTES, words = most / 4;
-    launch_job *job = JOB(&sum_kernel, .grid = {1}, .block = {32}, .shared_bytes = most);
+    const int32_t max_bytes = gpu_of(kiln)->shared_per_block - STATIC_BYTES, words = max_bytes / 4;
+    launch_job *job = JOB(&sum_kernel, .grid = {1}, .block = {32}, .shared_bytes = max_bytes);
     job->out = device_memory(kiln, 4);
-    CHECK(most > 48 * 1024);
+    CHECK(max_bytes > 48 * 1024);
     REQUIRE_OK(run_script(kiln, FRAME(.device = test_device), launch, job));
     CHECK(*(uint32_t *)fetched(kiln, NULL, job->out, 4) == (uint32_t)((int64_t)words * (words - 1) / 2));
     CHECK(job->resident == 1);

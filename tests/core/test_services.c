@@ -38,7 +38,7 @@ static kiln_status take_scratch(const kiln_call *call, void *pieces) {
     return KILN_OK;
 }
 
-static void lends_scratch(void) {
+static void acquires_scratch(void) {
     const engine kiln = probe_engine(NULL);
     REQUIRE_OK(run_script(kiln, FRAME(.device = test_device), take_scratch, &(int32_t){16}));
     CHECK_FAILS(run_script(kiln, FRAME(.device = test_device), take_scratch, &(int32_t){17}), KILN_FAILED,
@@ -125,7 +125,7 @@ static kiln_status nest(const kiln_call *call, void *user) {
     return plan->depth-- ? call->host->invoke(call, op, call->args, 1, plan->provider) : KILN_OK;
 }
 
-static void an_inner_call_has_the_frame_but_not_the_loans(void) {
+static void an_inner_call_has_the_frame_but_not_the_scratch(void) {
     const engine kiln = probe_engine(NULL);
     text *rows = new_rows();
     const kiln_frame *frame = FRAME(KILN_ALLOW_TF32, test_device, .trace = record_row, .tracer = rows);
@@ -150,9 +150,9 @@ static void says_which_library_is_missing(void) {
 }
 
 const test services_tests[] = {TEST(a_failure_never_shows_a_stale_message),
-                               DEVICE_TEST(lends_scratch),
+                               DEVICE_TEST(acquires_scratch),
                                GPU_TEST(takes_scratch_from_the_host),
                                DEVICE_TEST(keeps_resources_between_calls),
-                               DEVICE_TEST(an_inner_call_has_the_frame_but_not_the_loans),
+                               DEVICE_TEST(an_inner_call_has_the_frame_but_not_the_scratch),
                                TEST(says_which_library_is_missing),
                                {0}};

@@ -3,7 +3,7 @@
 
 static const char usage[] =
     "usage: kiln-tests [--verbose] [--device cpu|cuda] [--max-skipped N] [--config FILE] [--cache FOLDER]\n"
-    "                  [SUITE | SUITE/TEST]...\n";
+    "                  [--without SUITE] [SUITE | SUITE/TEST]...\n";
 
 kiln_device test_device;
 
@@ -90,7 +90,7 @@ static void run_suite(const suite *group, char **filters, int filter_count) {
 
 int main(int count, char **arguments) {
     os_start_program(&count, &arguments);
-    const char *config = NULL, *cache = NULL;
+    const char *config = NULL, *cache = NULL, *left_out = "";
     int filter_count = 0;
     int64_t max_skipped = INT64_MAX;
     for (int i = 1; i < count; i++) {
@@ -101,6 +101,8 @@ int main(int count, char **arguments) {
             config = arguments[++i];
         } else if (strcmp(arguments[i], "--cache") == 0 && i + 1 < count) {
             cache = arguments[++i];
+        } else if (strcmp(arguments[i], "--without") == 0 && names_any(value)) {
+            left_out = arguments[++i];
         } else if (strcmp(arguments[i], "--device") == 0 &&
                    (strcmp(value, "cpu") == 0 || strcmp(value, "cuda") == 0)) {
             tally.devices = strcmp(arguments[++i], "cpu") == 0 ? ON_CPU : ON_GPU;
@@ -117,7 +119,8 @@ int main(int count, char **arguments) {
 
     const bool is_ready = fixtures_open(config, cache) && CU_initialize_registry() == CUE_SUCCESS;
     for (const suite *group = all_suites; is_ready && group->name; group++)
-        run_suite(group, arguments, filter_count);
+        if (strcmp(group->name, left_out) != 0)
+            run_suite(group, arguments, filter_count);
     CU_cleanup_registry();
     printf("%d passed, %d failed, %d skipped%s%s\n", tally.passed, tally.failed, tally.skipped,
            tally.gpu_name ? " with " : "", tally.gpu_name ? tally.gpu_name : "");

@@ -2,9 +2,9 @@
 #include "harness.h"
 
 #include "../../plugins/dense/cublas_api.h"
+#include "nvidia_headers.h"
 
-/* MSVC's enums are signed, so there the types differ in name though not in bits. */
-#if __has_include(<cublasLt.h>) && !defined(_MSC_VER)
+#if HAS_NVIDIA_HEADERS
 #include <cublasLt.h>
 #include <cublas_v2.h>
 
@@ -45,7 +45,7 @@ static void cublas_matches_the_toolkit(void) {
 }
 #else
 static void cublas_matches_the_toolkit(void) {
-    test_skip("no cublasLt.h");
+    test_skip("no headers of NVIDIA's; `make test` fetches them");
 }
 #endif
 

@@ -160,7 +160,7 @@ typedef struct kiln_resource {
 } kiln_resource;
 
 /* Any thread may call these. Those that take a call belong to that call's thread. Once warm, those that
- * launch, lend, clear or copy on a GPU do no string work and allocate nothing on the heap. */
+ * launch, acquire, clear or copy on a GPU do no string work and allocate nothing on the heap. */
 struct kiln_host {
     uint32_t size;
     const kiln_api *api;
