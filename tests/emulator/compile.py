@@ -69,7 +69,9 @@ def as_host_code(text):
             f'extern "C" __attribute__((externally_visible, visibility("default"))) const emulated_kernel '
             f"emulated_{name} = emulator::describe<{name}, {cluster or 1}>({arguments});\n"
         )
-    text = re.sub(rf"{BOUNDS}|{CLUSTER}|\b__global__\b", "", text)
+    # As on a GPU, threads share such a parameter. Copying 32 KB for each would take most of the time.
+    text = re.sub(r"\b__grid_constant__\b([^,()<>]*?)(\w+\s*[,)])", r"\1&\2", text)
+    text = re.sub(rf"{BOUNDS}|{CLUSTER}|\b__global__\b|\b__grid_constant__\b", "", text)
     text = re.sub(
         r"\bextern\s+__shared__\s+([^;]*?)(\w+)\s*(\[\s*\][^;]*);",
         r"static \1 (&\2)\3 = emulator::dynamic_shared();",

@@ -3,7 +3,9 @@
 
 #include "stream.h"
 
-#define MEMORY_BYTES ((size_t)8 << 30)
+#define MEMORY_BYTES ((size_t)12 << 30)
+/* Only the start of a buffer is filled with NaN, so that a huge one takes no memory until it is used. */
+#define MAX_POISONED_BYTES ((size_t)256 << 20)
 enum { MULTIPROCESSORS = 16, ALLOCATION_ALIGNMENT = 256, MAX_PUSHED = 16 };
 
 static OS_THREAD_LOCAL char last_refusal[1024];
@@ -112,8 +114,7 @@ cu_result cuCtxSynchronize(void) {
     return forbid_in_capture();
 }
 
-/* ---- Memory. Each buffer has exactly its size, so that AddressSanitizer sees the first byte past it. ----
- */
+/* ---- Memory. Each buffer has its exact size, so AddressSanitizer sees the first byte past it. ---- */
 
 static cu_result allocate(cu_address *address, size_t size) {
     void *memory;
@@ -121,7 +122,7 @@ static cu_result allocate(cu_address *address, size_t size) {
         return refuse(INVALID_CONTEXT, "no context is current");
     if (size > MEMORY_BYTES || posix_memalign(&memory, ALLOCATION_ALIGNMENT, size))
         return refuse(OUT_OF_MEMORY, "out of memory");
-    *address = (uintptr_t)memset(memory, 0xff, size);
+    *address = (uintptr_t)memset(memory, 0xff, size < MAX_POISONED_BYTES ? size : MAX_POISONED_BYTES);
     return CUDA_OK;
 }
 

@@ -45,6 +45,8 @@ extern const suite all_suites[];
 extern const kiln_api *api;
 /* Where this run of the test belongs. */
 extern kiln_device test_device;
+/* Whether that is the emulator, where a test should use smaller sizes and fewer draws. */
+bool is_emulated(void);
 
 /* One isolated runtime with a temporary cache, shared by all tests: do not configure it. */
 engine shared_engine(void);

@@ -20,6 +20,10 @@ void test_skip(const char *reason) {
     tally.skip_reason = path_of(reason);
 }
 
+bool is_emulated(void) {
+    return test_device.type == KILN_CUDA && starts_with(tally.gpu_name, "emulated");
+}
+
 static void run_test(CU_pSuite registered, const test *subject, kiln_device device) {
     text name = TEXT_OF(256);
     text_add(&name, "%s", subject->name);

@@ -209,9 +209,9 @@ static void backward_repeats_bit_for_bit(void) {
         int batch, length, x, dout;
     } kinds[] = {{8, 4096, 0, 0}, {8, 4096, 1, 1}, {8, 4096, 1, 0}, {512, 61, 0, 0}};
     for (int i = 0; i < COUNT_OF(kinds); i++) {
-        const int batch = kinds[i].batch, length = kinds[i].length;
+        const int batch = is_emulated() ? 2 : kinds[i].batch, length = kinds[i].length;
         const instance *first = NULL;
-        for (int pass = 0; pass < 20; pass++) {
+        for (int pass = 0; pass < (is_emulated() ? 2 : 20); pass++) {
             const instance *result =
                 run_case("conv1d.backward x=bf16[%d,64,%d]%s weight=f32[64,4] "
                          "bias=f32[64] silu=true dout=bf16[%d,64,%d]%s dbias=auto",

@@ -21,7 +21,8 @@ typedef struct scope {
 } scope;
 
 /* On a GPU nearly every variation compiles a kernel, and it takes longer axes to fill several blocks. */
-static const scope on_cpu = {24, 8, 2048}, on_gpu = {12, COUNT_OF(lengths), 65536};
+static const scope on_cpu = {24, 8, 2048}, on_gpu = {12, COUNT_OF(lengths), 65536},
+                   emulated = {3, COUNT_OF(lengths), 8192};
 
 typedef struct variation {
     const kiln_case *subject;
@@ -303,7 +304,7 @@ static void gpu_providers_agree_with_the_cpu(void) {
         ops++;
     comparisons all = {
         .each = (comparison **)test_memory((ops * (size_t)on_gpu.variations + 1) * sizeof(void *))};
-    vary_every_op(&on_gpu, add_comparison, &all);
+    vary_every_op(is_emulated() ? &emulated : &on_gpu, add_comparison, &all);
     run_jobs(all.count, os_processors(), compare_providers, &all);
     for (int32_t i = 0; i < all.count; i++) {
         const attempt *made = &all.each[i]->expected;

@@ -22,7 +22,7 @@ static void add_arguments(text *arguments, int32_t op, uint64_t *rng) {
     static const char *const dtypes[] = {"bf16", "f16", "f32"};
     static const int alignments[] = {1, 4, 8, 8};
     const char *dtype = dtypes[rng_below(rng, 3)];
-    const int rows = 1 + rng_below(rng, 40), alignment = alignments[rng_below(rng, 4)];
+    const int rows = 1 + rng_below(rng, is_emulated() ? 3 : 40), alignment = alignments[rng_below(rng, 4)];
     const int span = 1000 << rng_below(rng, 4), width = (span + rng_below(rng, span)) * alignment;
     const int flag = rng_below(rng, 2);
     text matrix = TEXT_OF(32);
@@ -53,12 +53,13 @@ static void try_call(void *user, int32_t index) {
 static void pass_with_each_limit_on_clusters(void) {
     static const char *const limits[] = {"1", "2", "4", "8"};
     trial *all = test_memory(sizeof *all);
+    const int32_t calls = is_emulated() ? OPS : CALLS;
     all->kiln = fresh_engine(NULL);
     for (int32_t limit = 0; limit < 4; limit++, all->seed++) {
         for (int32_t op = 0; op < OPS; op++)
             REQUIRE_OK(api->configure(all->kiln.runtime, ops[op], "cluster", limits[limit]));
-        run_jobs(CALLS, os_processors(), try_call, all);
-        for (int32_t i = 0; i < CALLS; i++)
+        run_jobs(calls, os_processors(), try_call, all);
+        for (int32_t i = 0; i < calls; i++)
             if (all->calls[i].outcome.result != CASE_PASSED)
                 FAIL_TEST("cluster=%s %s %s: %s", limits[limit], ops[i % OPS], all->calls[i].arguments,
                           all->calls[i].outcome.why);

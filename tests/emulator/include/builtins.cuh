@@ -1,5 +1,5 @@
 /* Comes before every emulated kernel: what NVRTC declares without a header. compile.py deals with __global__,
- * __launch_bounds__, __cluster_dims__ and __shared__. */
+ * __launch_bounds__, __cluster_dims__, __grid_constant__ and __shared__. */
 #include "emulator.h"
 
 #define __CUDACC__ 1
@@ -9,7 +9,6 @@
 #define __constant__
 #define __forceinline__ inline
 #define __noinline__
-#define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 typedef __SIZE_TYPE__ size_t;
@@ -106,10 +105,12 @@ struct dynamic_shared {
 };
 
 template <int... I> struct indices {};
+template <typename T> struct pointer_to { typedef T *type; };
+template <typename T> struct pointer_to<T &> { typedef T *type; };
 
 template <typename... Parameters, int... I>
 void apply(void (*kernel)(Parameters...), void **parameters, indices<I...>) {
-    kernel(*(Parameters *)parameters[I]...);
+    kernel(*(typename pointer_to<Parameters>::type)parameters[I]...);
 }
 
 template <auto KERNEL, typename... Parameters> void run(void **parameters) {
