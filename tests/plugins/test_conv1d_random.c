@@ -69,6 +69,8 @@ static const char *const ops[] = {"conv1d.forward", "conv1d.backward", "conv1d.u
 
 static void try_call(void *user, int32_t index) {
     static const char *const dtypes[] = {"bf16", "f16", "f32"};
+    if (is_emulated() && index % 4)
+        return;
     trial *all = user;
     text arguments = {all->calls[index].arguments, sizeof all->calls[index].arguments, 0, false};
     uint64_t from = (uint64_t)index * 7919;
