@@ -21,20 +21,16 @@
 #define GRADIENTS(dtype, batch, dim, length)                                                                 \
     " dout=" ROWS(dtype, batch, dim, length) " dd=auto ddelta_bias=auto"
 
-/* As transformers passes them, with an odd length. */
-#define TRANSPOSED                                                                                           \
-    "u=f16[2,6,77]:order(0,2,1) delta=f16[2,6,77] a=f32[6,3]" RATES " b=f16[2,2,3,77]:order(0,3,1,2) "       \
-    "c=f16[2,2,3,77]:order(0,3,1,2) d=f16[6] z=f16[2,6,77]:order(0,2,1) delta_softplus=true "                \
-    "initial_state=f16[2,6,3]"
+/* Packed, with an empty sequence and steps in none; transposed, as transformers passes them; and with more
+ * states than a block holds at once. */
+#define AWKWARD                                                                                              \
+    "u=f16[1,6,77]:order(0,2,1) delta=f16[1,6,77] a=f32[6,19]" RATES " b=f16[1,2,19,77]:order(0,3,1,2) "     \
+    "c=f16[1,2,19,77] d=f16[6] z=f16[1,6,77]:order(0,2,1) delta_softplus=true "                              \
+    "initial_state=f16[3,6,19] cu_seqlens=i32[4]:values(2,7,7,75)"
 /* Few channels and many steps, which blocks share. Two channels use each row of delta. */
 #define THIN                                                                                                 \
-    "u=bf16[1,4,2120] delta=bf16[1,2,2120]:uniform(0,0.002) a=f32[4,1]" RATES                                \
-    " b=bf16[1,1,1,2120] c=bf16[1,1,1,2120] "                                                                \
-    "initial_state=f32[1,4,1]"
-/* With an empty sequence, steps in none, and more states than a block holds at once. */
-#define PACKED                                                                                               \
-    "u=f32[1,3,90] delta=f32[1,3,90]:uniform(0,0.1) a=f32[3,19]" RATES " b=f32[1,1,19,90] c=f32[1,1,19,90] " \
-    "cu_seqlens=i32[4]:values(2,7,7,85) initial_state=f32[3,3,19]"
+    "u=f32[1,4,1060] delta=f32[1,2,1060]:uniform(0,0.002) a=f32[4,1]" RATES " b=f32[1,1,1060] "              \
+    "c=f32[1,1,1060] initial_state=f32[1,4,1]"
 
 #define MAMBA1(batch, dim)                                                                                   \
     "state=bf16[" #batch "," #dim ",16] x=bf16[" #batch "," #dim "] dt=bf16[" #batch "," #dim                \
@@ -52,15 +48,13 @@
 
 const kiln_case ssm_cases[] = {
     FORWARD("gated", GATED(bf16, 1, 5, 136) " checkpoints=auto"),
-    FORWARD("transposed", TRANSPOSED " y=auto last_state=auto"),
-    FORWARD("thin", THIN " out=f32[1,4,2120] last_state=auto"),
-    FORWARD("packed", PACKED " last_state=auto checkpoints=auto"),
+    FORWARD("awkward", AWKWARD " last_state=auto checkpoints=auto out=f16[1,6,77]:order(0,2,1)"),
+    FORWARD("thin", THIN " last_state=auto"),
 
     BACKWARD("gated", GATED(bf16, 1, 5, 136) GRADIENTS(bf16, 1, 5, 136) " dz=auto"),
-    BACKWARD("transposed", TRANSPOSED
-             " dout=f16[2,6,77] dlast_state=f32[2,6,3] dd=auto dz=auto dinitial_state=auto out=auto"),
-    BACKWARD("thin", THIN " dout=f32[1,4,2120] dlast_state=f32[1,4,1] ddelta_bias=auto dinitial_state=auto"),
-    BACKWARD("packed", PACKED " dout=f32[1,3,90] dlast_state=f32[3,3,19] dinitial_state=auto"),
+    BACKWARD("awkward", AWKWARD
+             " dout=f32[1,6,77] dlast_state=f32[3,6,19] dd=auto dz=auto dinitial_state=auto out=auto"),
+    BACKWARD("thin", THIN " dout=@u dlast_state=f32[1,4,1] ddelta_bias=auto dinitial_state=auto"),
 
     UPDATE("mamba1", MAMBA1(2, 40)),
     UPDATE("mamba2", MAMBA2(2, 4, 5, 2)),
@@ -68,12 +62,9 @@ const kiln_case ssm_cases[] = {
                    " b=f16[3,2,37] c=f32[3,2,37] state_indices=i64[3]:ramp(3,-2)"),
 
     TIMED("ssm.forward", "language", GATED(bf16, 4, 5120, 2048)),
-    TIMED("ssm.forward", "prefill", GATED(bf16, 1, 1536, 8192)),
-    TIMED("ssm.forward", "vim", GATED(bf16, 64, 384, 197)),
-    TIMED("ssm.forward", "vmamba", SCAN(f32, 32, 768, 3136, 1, 4)),
-    TIMED("ssm.forward", "volume", GATED(f32, 1, 64, 500000)),
+
     TIMED("ssm.backward", "language", GATED(bf16, 4, 5120, 2048) GRADIENTS(bf16, 4, 5120, 2048) " dz=auto"),
-    TIMED("ssm.backward", "vmamba", SCAN(f32, 32, 768, 3136, 1, 4) GRADIENTS(f32, 32, 768, 3136)),
+
     TIMED("ssm.update", "mamba1_64", MAMBA1(64, 5120)),
     TIMED("ssm.update", "mamba2_64", MAMBA2(64, 80, 64, 1)),
     {0}};

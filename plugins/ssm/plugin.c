@@ -148,10 +148,14 @@ static const kiln_schema ops[] = {KILN_SCHEMA("ssm.forward", "Mamba's selective 
                                               PARAMS_OF(UPDATE_PARAMS), check_update),
                                   {0}};
 
-static const kiln_provider providers[] = {KILN_PROVIDER("ssm.forward", "ssm.cpu", KILN_CPU, cpu_forward),
-                                          KILN_PROVIDER("ssm.backward", "ssm.cpu", KILN_CPU, cpu_backward),
-                                          KILN_PROVIDER("ssm.update", "ssm.cpu", KILN_CPU, cpu_update),
-                                          {0}};
+static const kiln_provider providers[] = {
+    KILN_PROVIDER("ssm.forward", "ssm.cpu", KILN_CPU, cpu_forward),
+    KILN_PROVIDER("ssm.backward", "ssm.cpu", KILN_CPU, cpu_backward),
+    KILN_PROVIDER("ssm.update", "ssm.cpu", KILN_CPU, cpu_update),
+    KILN_PROVIDER("ssm.forward", "ssm.cuda", KILN_CUDA, cuda_forward),
+    KILN_PROVIDER("ssm.backward", "ssm.cuda", KILN_CUDA, cuda_backward),
+    KILN_PROVIDER("ssm.update", "ssm.cuda", KILN_CUDA, cuda_update, update_tuning),
+    {0}};
 
 const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {
     static const kiln_plugin plugin = KILN_PLUGIN("ssm", ops, providers, ssm_cases);

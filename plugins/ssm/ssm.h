@@ -103,7 +103,11 @@ static inline scan_sizes sizes_of(const scan_inputs *in) {
 kiln_status cpu_forward(const kiln_call *call);
 kiln_status cpu_backward(const kiln_call *call);
 kiln_status cpu_update(const kiln_call *call);
+kiln_status cuda_forward(const kiln_call *call);
+kiln_status cuda_backward(const kiln_call *call);
+kiln_status cuda_update(const kiln_call *call);
 
+extern const kiln_tuning update_tuning[];
 extern const kiln_case ssm_cases[];
 extern const kiln_source ssm_sources[];
 

@@ -2,6 +2,7 @@
  * u = delta = B = C = 1 and A = -ln 2, so y[t] = 2 - 2^-t. */
 #include "harness.h"
 
+#include <kiln/half.h>
 #include <math.h>
 
 #define ONES ":values(1)"
@@ -159,6 +160,109 @@ static void passes_the_state_through_no_steps(void) {
     run_case("ssm.backward u=f32[2000000,1000,0] delta=@u a=f32[1000,1] b=f32[2000000,1,1,0] c=@b dout=@u");
 }
 
+/* ---- Sizes past the limits of a grid, and of 32 bits ---- */
+
+/* The emulator would take minutes over these. */
+static void has_no_limit_on_channels_or_batch(void) {
+    check_halves(1, is_emulated() ? 70 : 80000, 1);
+    check_halves(is_emulated() ? 7 : 70000, 1, 1);
+}
+
+static void release_on_test_device(void *memory) {
+    api->release(shared_engine().runtime, test_device, memory);
+}
+
+static void replace_argument(instance *call, const char *name, const kiln_tensor *tensor) {
+    call->args[kiln_param_named(call->sample->schema, name, strlen(name))] = kiln_one(tensor);
+}
+
+#define HALF_ONES " u=f16[1,1,3] delta=@u a=f32[1,1]" HALVING " b=f16[1,1,3] c=@b"
+
+/* Each step has a few neighbouring elements: a one for every input, then out, du and ddelta. */
+static void reaches_past_32_bits(void) {
+    kiln_runtime *runtime = shared_engine().runtime;
+    const int64_t apart = (int64_t)1 << 30, shape[] = {1, 1, 3}, strides[] = {0, 0, apart};
+    kiln_f16 *memory, step[4] = {kiln_to_f16(1)};
+    if (api->allocate(runtime, test_device, (uint64_t)(2 * apart) * sizeof *memory + sizeof step,
+                      (void **)&memory)) {
+        test_skip("it needs 4 GB of addresses");
+        return;
+    }
+    test_defer(release_on_test_device, memory);
+    kiln_tensor views[4];
+    for (int64_t i = 0; i < 4; i++)
+        views[i] = (kiln_tensor){memory + i, test_device, 3, KILN_F16, shape, strides, 0};
+    for (int64_t t = 0; t < 3; t++)
+        REQUIRE_OK(api->copy(runtime, test_device, NULL, memory + t * apart, step, sizeof step));
+    instance *calls[] = {place_case(shared_engine(), test_device, "ssm.forward" HALF_ONES),
+                         place_case(shared_engine(), test_device, "ssm.backward" HALF_ONES " dout=@u")};
+    replace_argument(calls[0], "out", &views[1]);
+    replace_argument(calls[1], "dout", &views[0]);
+    replace_argument(calls[1], "du", &views[2]);
+    replace_argument(calls[1], "ddelta", &views[3]);
+    for (int i = 0; i < 2; i++) {
+        static const char *const inputs[] = {"u", "delta", "b", "c"};
+        for (int32_t input = 0; input < COUNT_OF(inputs); input++)
+            replace_argument(calls[i], inputs[input], &views[0]);
+        REQUIRE_OK(api->call(calls[i]->sample->op, calls[i]->args, calls[i]->sample->param_count, NULL));
+    }
+    for (int64_t t = 0; t < 3; t++) {
+        REQUIRE_OK(api->copy(runtime, test_device, NULL, step, memory + t * apart, sizeof step));
+        CHECK_NEAR(kiln_from_f16(step[1]), halves_y[t], 0);
+        CHECK_NEAR(kiln_from_f16(step[2]), halves_du[t], 0);
+        CHECK_NEAR(kiln_from_f16(step[3]), halves_ddelta[t], 1e-3);
+    }
+}
+
+/* ---- The GPU alone ---- */
+
+static void random_inputs(text *to, int batch, int dim, int length) {
+    text_add(to,
+             "u=bf16[%d,%d,%d] delta=bf16[%d,%d,%d] a=f32[%d,16]:uniform(-4,-0.1) b=bf16[%d,16,%d] "
+             "c=bf16[%d,16,%d] "
+             "delta_bias=f32[%d]:uniform(-6,-2) delta_softplus=true z=@u",
+             batch, dim, length, batch, dim, length, dim, batch, length, batch, length, dim);
+}
+
+static void backward_repeats_bit_for_bit(void) {
+    text inputs = TEXT_OF(512), why = TEXT_OF(512);
+    if (is_emulated())
+        random_inputs(&inputs, 2, 40, 16);
+    else
+        random_inputs(&inputs, 8, 256, 2048);
+    const instance *first =
+        run_case("ssm.backward %s dout=@u dd=auto ddelta_bias=auto dz=auto", inputs.start);
+    for (int pass = 1; pass < (is_emulated() ? 2 : 20); pass++) {
+        instance again;
+        if (sample_run(first->sample, test_device, NULL, &again, &why) ||
+            check_same_bits(first, &again, &why))
+            FAIL_TEST("%s", why.start);
+        instance_close(&again);
+    }
+}
+
+/* The CPU never reads checkpoints, so a case cannot test them. */
+static void backward_resumes_from_the_forward_checkpoints(void) {
+    text inputs = TEXT_OF(512), why = TEXT_OF(512);
+    random_inputs(&inputs, 1, 3, 200);
+    const instance *forward =
+        place_case(shared_engine(), test_device,
+                   "ssm.forward %s checkpoints=f32[1,3,4,16]:strides(0,200,-40,2)", inputs.start);
+    instance *backward =
+        place_case(shared_engine(), test_device, "ssm.backward %s dout=@u dz=auto", inputs.start);
+    replace_argument(backward, "checkpoints", tensor_named(forward, "checkpoints"));
+    instance expected = {0};
+    double error;
+    if (instance_call(forward, NULL, &why) || instance_call(backward, NULL, &why) ||
+        instance_fetch(backward, NULL, &why) ||
+        sample_run(backward->sample, CPU_DEVICE, NULL, &expected, &why) ||
+        check_close(backward, &expected, 5e-5, &error, &why))
+        FAIL_TEST("%s", why.start);
+    instance_close(&expected);
+}
+
+/* ---- The update ---- */
+
 static void leaves_the_pool_alone_for_padding(void) {
     const instance *result =
         run_case("ssm.update state=f32[3,1,96]:values(8) x=f32[2,1]" ONES " dt=@x a=f32[1,96]" HALVING
@@ -175,6 +279,8 @@ static void reads_the_state_before_it_is_rounded(void) {
     CHECK_VALUES(result, "state", 0, 512);
     CHECK_VALUES(result, "out", 0, 513);
 }
+
+/* ---- Bad input ---- */
 
 #define STEP "ssm.update x=f32[2,4] dt=@x c=f32[2,8] b=@c "
 
@@ -201,20 +307,24 @@ static void refuses_what_it_cannot_serve(void) {
     CHECK_REFUSED(KILN_INVALID, "d has 2 axes", STEP "state=f32[2,4,8] a=f32[4,8] d=f32[4,1]");
 }
 
-const test ssm_tests[] = {TEST(scans_and_differentiates),
-                          TEST(takes_any_number_of_states),
-                          TEST(gates_after_the_skip_connection),
-                          TEST(ignores_the_steps_that_pad_a_tile),
-                          TEST(survives_decays_that_underflow),
-                          TEST(recovers_from_a_huge_step),
-                          TEST(keeps_small_steps_accurate),
-                          TEST(keeps_a_nan_from_earlier_steps_and_other_sequences),
-                          TEST(starts_each_packed_sequence_from_its_own_state),
-                          TEST(gives_zeros_outside_the_sequences),
-                          TEST(differentiates_the_last_state),
-                          TEST(saves_the_state_after_each_chunk),
-                          TEST(passes_the_state_through_no_steps),
-                          TEST(leaves_the_pool_alone_for_padding),
-                          TEST(reads_the_state_before_it_is_rounded),
+const test ssm_tests[] = {DEVICE_TEST(scans_and_differentiates),
+                          DEVICE_TEST(takes_any_number_of_states),
+                          DEVICE_TEST(gates_after_the_skip_connection),
+                          DEVICE_TEST(ignores_the_steps_that_pad_a_tile),
+                          DEVICE_TEST(survives_decays_that_underflow),
+                          DEVICE_TEST(recovers_from_a_huge_step),
+                          DEVICE_TEST(keeps_small_steps_accurate),
+                          DEVICE_TEST(keeps_a_nan_from_earlier_steps_and_other_sequences),
+                          DEVICE_TEST(starts_each_packed_sequence_from_its_own_state),
+                          DEVICE_TEST(gives_zeros_outside_the_sequences),
+                          DEVICE_TEST(differentiates_the_last_state),
+                          DEVICE_TEST(saves_the_state_after_each_chunk),
+                          DEVICE_TEST(passes_the_state_through_no_steps),
+                          DEVICE_TEST(has_no_limit_on_channels_or_batch),
+                          DEVICE_TEST(reaches_past_32_bits),
+                          GPU_TEST(backward_repeats_bit_for_bit),
+                          GPU_TEST(backward_resumes_from_the_forward_checkpoints),
+                          DEVICE_TEST(leaves_the_pool_alone_for_padding),
+                          DEVICE_TEST(reads_the_state_before_it_is_rounded),
                           TEST(refuses_what_it_cannot_serve),
                           {0}};

@@ -1,0 +1,363 @@
+/* The gradients of forward.cu. With decay[t] = exp(dt[t] A) and dy = dout silu(z), for each state:
+ *
+ *   ds[t] = C[t] dy[t] + decay[t+1] ds[t+1]          w[t] = ds[t] decay[t] s[t-1]
+ *   du = dt sum(ds B) + D dy      ddt = u sum(ds B) + sum(w A)      dA = sum(w dt)
+ *   dB = sum(ds dt u)             dC = sum(s dy)
+ *
+ * Tiles go from last to first, and each rebuilds its states, and y, from a checkpoint. dB and dC are summed
+ * over the block's channels in shared memory. Every sum across blocks is left as partial sums. block.cuh says
+ * who owns which elements.
+ *
+ * K_OUT_DTYPE   of dout and out */
+#include "ssm/states.cuh"
+#include "ssm/tiles.cuh"
+
+typedef element<K_OUT_DTYPE> out_type;
+/* Where channels share delta, each writes its own gradient to scratch. */
+typedef either<K_SHARED_DELTA, float, delta_type> ddelta_type;
+
+/* The thread's steps of one channel. ds_B and w_rate are sums over the states. */
+struct channel_steps {
+    float dt[STEPS], dt_u[STEPS], dy[STEPS], y[STEPS], ds_B[STEPS], w_rate[STEPS], dt_sum;
+    run<T> u, z;
+    run<out_type> dout;
+};
+
+/* `starts` is the state that enters the tile, and `carries` the gradient that enters it from the next. */
+struct backward_tables {
+    state_table rates, starts, carries, dA;
+};
+
+/* Adds the thread's channels to dB and dC. */
+DEVICE void reverse_state(const backward_tables &tables, int n, const run<float> &B, const run<float> &C,
+                          channel_steps *mine, float *dB, float *dC) {
+    float leaving[CHANNELS], dA[CHANNELS];
+    UNROLL
+    for (int k = 0; k < CHANNELS; k++) {
+        channel_steps &at = mine[k];
+        const float rate = tables.rates.mine(k, n), start = tables.starts.mine(k, n),
+                    carry = tables.carries.mine(k, n);
+        const bool is_first = my_lane() == 0, is_last = my_lane() == LANES - 1;
+        float decay[STEPS], input[STEPS], s[STEPS + 1];
+        float end = is_first ? start : 0.0f, passed = is_last ? carry : 0.0f;
+        UNROLL
+        for (int i = 0; i < STEPS; i++) {
+            decay[i] = fast_exp2(at.dt[i] * rate);
+            input[i] = at.dt_u[i] * B[i];
+            end = fmaf(decay[i], end, input[i]);
+        }
+        UNROLL
+        for (int i = STEPS - 1; i >= 0; i--)
+            passed = decay[i] * fmaf(C[i], at.dy[i], passed);
+
+        const float lane_decay = fast_exp2(at.dt_sum * rate);
+        s[0] = from_lane_before<FORWARDS>(scan_lanes<FORWARDS>(lane_decay, end));
+        s[0] = is_first ? start : s[0];
+        leaving[k] = scan_lanes<BACKWARDS>(lane_decay, passed);
+        passed = from_lane_before<BACKWARDS>(leaving[k]);
+        passed = is_last ? carry : passed;
+
+        UNROLL
+        for (int i = 0; i < STEPS; i++) {
+            s[i + 1] = fmaf(decay[i], s[i], input[i]);
+            at.y[i] = fmaf(C[i], s[i + 1], at.y[i]);
+            dC[i] = k ? fmaf(s[i + 1], at.dy[i], dC[i]) : s[i + 1] * at.dy[i];
+        }
+        dA[k] = 0;
+        UNROLL
+        for (int i = STEPS - 1; i >= 0; i--) {
+            const float ds = fmaf(C[i], at.dy[i], passed);
+            passed = decay[i] * ds;
+            const float w = passed * s[i];
+            at.ds_B[i] = fmaf(ds, B[i], at.ds_B[i]);
+            at.w_rate[i] = fmaf(w, rate, at.w_rate[i]);
+            dA[k] = fmaf(w, at.dt[i], dA[k]);
+            dB[i] = k ? fmaf(ds, at.dt_u[i], dB[i]) : ds * at.dt_u[i];
+        }
+        dA[k] = sum_over_lanes(dA[k]);
+    }
+    __syncwarp();
+    if (my_lane() == 0) {
+        UNROLL
+        for (int k = 0; k < CHANNELS; k++) {
+            tables.carries.mine(k, n) = leaving[k];
+            tables.dA.mine(k, n) += dA[k];
+        }
+    }
+}
+
+/* Sums one state's dB and dC over the block's channels. Each set of lanes has a row of both. States use two
+ * buffers in turn, so that each needs one barrier. */
+struct weight_gradients {
+    static constexpr int ROWS = THREADS / LANES, PITCH = EXCHANGE_PITCH(TILE, LANES) / 4,
+                         BYTES = 2 * ROWS * PITCH * 4;
+    static constexpr int COLUMNS = (2 * TILE + THREADS - 1) / THREADS; /* that a thread adds up */
+    float *shared;
+    int written[STEPS / 4], read;
+
+    DEVICE weight_gradients(float *shared) : shared(shared) {
+        UNROLL
+        for (int i = 0; i < STEPS; i += 4)
+            written[i / 4] = pinned(my_lane_set() * PITCH + place_of(my_lane(), i));
+        const uint32_t step = threadIdx.x % TILE;
+        read = pinned(int(threadIdx.x - step + place_of(step / STEPS, step % STEPS)));
+    }
+
+    /* The lanes' first four steps come first, and so on, with a swizzle: writers and readers both miss
+     * conflicts. */
+    static DEVICE int place_of(int lane, int i) {
+        const int quad = i / 4;
+        return (quad * LANES + (lane ^ quad * (WARP / STEPS) % LANES)) * 4 + i % 4;
+    }
+
+    /* `partials` is the state's tile in the block's partial sums of dB. Those of dC lie `to_dC` further on.
+     */
+    DEVICE void add_up(int n, const float *dB, const float *dC, float *partials, int64_t to_dC,
+                       int steps) const {
+        float *buffer = shared + (n & 1) * (ROWS * PITCH);
+        UNROLL
+        for (int i = 0; i < STEPS; i += 4) {
+            store(buffer + written[i / 4], pack<float, 4>(dB + i));
+            store(buffer + written[i / 4] + TILE, pack<float, 4>(dC + i));
+        }
+        __syncthreads();
+        if (THREADS > 2 * TILE && threadIdx.x >= 2 * TILE)
+            return;
+        UNROLL
+        for (int j = 0; j < COLUMNS; j++) {
+            const uint32_t column = j * THREADS + threadIdx.x, step = column % TILE;
+            const float *from =
+                buffer +
+                (THREADS >= TILE ? read + j * THREADS : column - step + place_of(step / STEPS, step % STEPS));
+            float sum = from[0];
+            UNROLL
+            for (int row = 1; row < ROWS; row++)
+                sum += from[row * PITCH];
+            if ((int)step < steps)
+                partials[(column < TILE ? 0 : to_dC) + step] = sum;
+        }
+    }
+};
+
+/* Where the block's partial sums of one state start, in dB_partials and dC_partials. */
+DEVICE int64_t weights_offset(const scan_block &block, int state) {
+    const scan_arguments &a = block.a;
+    return ((((int64_t)block.group_block * a.batch + block.batch) * a.groups + block.group) * a.states +
+            state) *
+           a.length;
+}
+
+DEVICE void load_tables(const scan_block &block, const backward_tables &tables, int tile, int first_state) {
+    const scan_arguments &a = block.a;
+    const bool is_resumed = K_MORE_STATES && tile < block.last_tile();
+    for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
+        const int state = first_state + n;
+        const int64_t entry = block.scratch_row(block.segment, channel) * a.states + state;
+        const float rate = tables.rates(channel, n) = exists ? rate_of(block, channel, state) : 0;
+        tables.dA(channel, n) = exists && is_resumed ? a.dA_partials[entry] : 0;
+        tables.carries(channel, n) =
+            !exists      ? 0
+            : is_resumed ? a.carries[entry]
+                         : entering_segment<BACKWARDS>(block, a.dlast_state, channel, state, rate);
+    });
+}
+
+DEVICE void load_starts(const scan_block &block, const backward_tables &tables, int tile, int first_state) {
+    if (tile == 0)
+        for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
+            tables.starts(channel, n) =
+                exists ? read_element(block.a.initial_state,
+                                      state_offset(block.a.initial_state, block, channel, first_state + n))
+                       : 0;
+        });
+    else
+        for_each_entry<true>(block, first_state, [&](int channel, int n, bool exists) {
+            tables.starts(channel, n) =
+                exists && tile < block.end
+                    ? checkpoint(block, tile / CHECKPOINT_STEPS - 1, channel, first_state + n)
+                    : 0;
+        });
+}
+
+DEVICE void save_tables(const scan_block &block, const backward_tables &tables, int tile, int first_state) {
+    const scan_arguments &a = block.a;
+    for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
+        if (!exists)
+            return;
+        const int64_t entry = block.scratch_row(block.segment, channel) * a.states + first_state + n;
+        a.dA_partials[entry] = tables.dA(channel, n);
+        if (tile > block.begin)
+            a.carries[entry] = tables.carries(channel, n);
+        else if (block.segment == 0)
+            write_element(a.dinitial_state, state_offset(a.dinitial_state, block, channel, first_state + n),
+                          tables.carries(channel, n));
+    });
+}
+
+/* The partial sums of dbias are (sequences, segments, sharers, delta_dim). */
+DEVICE void save_channel_sums(const scan_block &block, int k, float dD, float dbias) {
+    const scan_arguments &a = block.a;
+    dD = sum_over_lanes(dD), dbias = sum_over_lanes(dbias);
+    if (my_lane() || my_channel(k) >= block.channels)
+        return;
+    const int64_t row = block.scratch_row(block.segment, my_channel(k));
+    const uint32_t channel = block.first_channel + my_channel(k),
+                   delta_row = divide(channel, a.delta_sharers);
+    a.dD_partials[row] = dD;
+    a.dbias_partials[row - channel + (channel - delta_row * a.delta_sharers.value) * a.delta_dim +
+                     delta_row] = dbias;
+}
+
+KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_arguments a) {
+    await_earlier_kernels();
+    admit_later_kernels();
+    const scan_block block(a);
+    DYNAMIC_SHARED(char, memory);
+    shared_arena inputs = {memory};
+    const int my_row = my_table_row();
+    const auto table = [&] { return state_table{inputs.take<float>(state_table::BYTES), my_row}; };
+    const backward_tables tables = {table(), table(), table(), table()};
+    weight_tiles<K_B> B(block, a.B, inputs);
+    weight_tiles<K_C> C(block, a.C, inputs);
+    /* The inputs, the exchange and the outputs follow one another in the same memory. */
+    shared_arena outputs = inputs;
+    const weight_gradients exchange((float *)inputs.next);
+    channel_tiles<T, K_U> u(block, a.u, inputs);
+    channel_tiles<delta_type, K_DELTA, K_SHARED_DELTA> delta(block, a.delta, inputs);
+    channel_tiles<T, K_Z> z(block, a.z, inputs);
+    channel_tiles<out_type, K_DOUT> dout(block, a.dout, inputs);
+    const channel_tiles<T, K_DU> du(block, a.du, outputs);
+    const channel_tiles<ddelta_type, K_DDELTA, K_SHARED_DELTA> ddelta(block, a.ddelta, outputs);
+    const channel_tiles<T, K_DZ> dz(block, a.dz, outputs);
+    const channel_tiles<out_type, K_OUT> out(block, a.out, outputs);
+
+    const auto fetch_weights = [&](int tile, int first_state) {
+        B.fetch(tile, first_state);
+        C.fetch(tile, first_state);
+    };
+    const auto fetch = [&](int tile) {
+        u.fetch(tile);
+        delta.fetch(tile);
+        z.fetch(tile);
+        dout.fetch(tile);
+    };
+    if (K_AHEAD >= 2)
+        fetch(block.last_tile());
+    if (K_AHEAD >= 3 && !K_MORE_STATES)
+        fetch_weights(block.last_tile(), 0);
+    float D[CHANNELS], bias[CHANNELS], dD[CHANNELS] = {}, dbias[CHANNELS] = {};
+    UNROLL
+    for (int k = 0; k < CHANNELS; k++)
+        D[k] = my_D(block, k), bias[k] = my_bias(block, k);
+    if (!K_MORE_STATES)
+        load_tables(block, tables, block.last_tile(), 0);
+
+    ROLLED
+    for (int tile = block.last_tile(); tile >= block.begin; tile -= TILE) {
+        const int steps = block.end - tile;
+        if (K_AHEAD < 2)
+            fetch(tile);
+        if (K_AHEAD < 3 || K_MORE_STATES)
+            fetch_weights(tile, 0);
+        if (K_AHEAD == 1 && tile > block.begin) {
+            u.prefetch(tile - TILE);
+            delta.prefetch(tile - TILE);
+            z.prefetch(tile - TILE);
+            dout.prefetch(tile - TILE);
+        }
+        if (K_AHEAD && tile > TILE && threadIdx.x < block.channels && a.states)
+            prefetch_to_l2(&checkpoint(block, (tile - TILE) / CHECKPOINT_STEPS - 1, threadIdx.x, 0));
+        load_starts(block, tables, tile, 0);
+        if (K_MORE_STATES)
+            load_tables(block, tables, tile, 0);
+        u.stage(), delta.stage(), z.stage(), dout.stage(), B.stage(), C.stage();
+        __syncthreads();
+
+        channel_steps mine[CHANNELS];
+        UNROLL
+        for (int k = 0; k < CHANNELS; k++) {
+            channel_steps &at = mine[k];
+            at.u = u.my_run(k), at.z = z.my_run(k), at.dout = dout.my_run(k);
+            at.dt_sum = find_time_steps(delta.my_run(k), bias[k], steps, at.dt);
+            float tile_dD = 0;
+            UNROLL
+            for (int i = 0; i < STEPS; i++) {
+                at.dt_u[i] = pinned(at.dt[i] * at.u[i]);
+                at.dy[i] = pinned(at.dout[i] * (K_Z ? silu(at.z[i]) : 1.0f));
+                at.y[i] = D[k] * at.u[i];
+                at.ds_B[i] = at.w_rate[i] = 0;
+                tile_dD = fmaf(at.dy[i], at.u[i], tile_dD);
+            }
+            dD[k] += tile_dD;
+        }
+        if (u.IS_STAGED || delta.IS_STAGED || z.IS_STAGED || dout.IS_STAGED)
+            __syncthreads();
+        if (K_AHEAD >= 2 && tile > block.begin)
+            fetch(tile - TILE);
+        if (K_AHEAD >= 3 && !K_MORE_STATES && tile > block.begin)
+            fetch_weights(tile - TILE, 0);
+
+        float *partials = a.dB_partials + weights_offset(block, 0) + block.origin + tile;
+        for (int first_state = 0;;) {
+            const int count = block.states_from(first_state);
+#pragma unroll(K_UNROLL + 0)
+            for (int n = 0; n < count; n++, partials += a.length) {
+                float dB[STEPS], dC[STEPS];
+                reverse_state(tables, n, B.my_run(n), C.my_run(n), mine, dB, dC);
+                exchange.add_up(n, dB, dC, partials, a.dC_partials - a.dB_partials, steps);
+            }
+            __syncthreads();
+            if (!K_MORE_STATES)
+                break;
+            save_tables(block, tables, tile, first_state);
+            first_state += STATES;
+            if (first_state >= a.states)
+                break;
+            fetch_weights(tile, first_state);
+            load_starts(block, tables, tile, first_state);
+            load_tables(block, tables, tile, first_state);
+            B.stage(), C.stage();
+            __syncthreads();
+        }
+
+        UNROLL
+        for (int k = 0; k < CHANNELS; k++) {
+            channel_steps &at = mine[k];
+            at.u.forget_values(), at.z.forget_values(), at.dout.forget_values();
+            float my_du[STEPS], my_ddelta[STEPS], my_dz[STEPS], my_out[STEPS], tile_dbias = 0;
+            UNROLL
+            for (int i = 0; i < STEPS; i++) {
+                const float ddt = fmaf(at.u[i], at.ds_B[i], LN_2 * at.w_rate[i]), gate = sigmoid(at.z[i]);
+                my_du[i] = fmaf(at.dt[i], at.ds_B[i], D[k] * at.dy[i]);
+                my_ddelta[i] = K_SOFTPLUS           ? ddt * softplus_derivative(at.dt[i])
+                               : my_step(i) < steps ? ddt
+                                                    : 0.0f;
+                my_dz[i] = at.dout[i] * at.y[i] * gate * fmaf(at.z[i], 1.0f - gate, 1.0f);
+                my_out[i] = at.y[i] * (K_Z ? at.z[i] * gate : 1.0f);
+                tile_dbias += my_ddelta[i];
+            }
+            dbias[k] += tile_dbias;
+            du.put(tile, k, my_du), ddelta.put(tile, k, my_ddelta);
+            dz.put(tile, k, my_dz), out.put(tile, k, my_out);
+        }
+        if (du.IS_STAGED || ddelta.IS_STAGED || dz.IS_STAGED || out.IS_STAGED) {
+            __syncthreads();
+            du.flush(tile), ddelta.flush(tile), dz.flush(tile), out.flush(tile);
+            __syncthreads();
+        }
+    }
+
+    if (!K_MORE_STATES)
+        save_tables(block, tables, block.begin, 0);
+    UNROLL
+    for (int k = 0; k < CHANNELS; k++)
+        save_channel_sums(block, k, dD[k], dbias[k]);
+    du.clear_outside();
+    ddelta.clear_outside();
+    dz.clear_outside();
+    out.clear_outside();
+    block.for_steps_outside(a.states, [&](int state, int step) {
+        const int64_t offset = weights_offset(block, state) + block.origin + step;
+        a.dB_partials[offset] = a.dC_partials[offset] = 0;
+    });
+}

@@ -1,0 +1,193 @@
+#include "plan.h"
+
+static const kiln_kernel summarize_kernel =
+    KILN_KERNEL("ssm_summarize", "ssm/summarize.cu", ssm_sources, NAMES_OF(SCAN_CONSTANTS));
+
+/* A shorter segment would spend more time starting than it saves. */
+enum { MIN_SEGMENT_STEPS = 256 };
+
+/* With fewer warps than this on each multiprocessor, segments win, though they go through the steps twice. */
+enum { MIN_RESIDENT_WARPS = 5 };
+
+static int64_t magnitude(int64_t stride) {
+    return stride < 0 ? -stride : stride;
+}
+
+int32_t bind_rows(const scan_plan *plan, const kiln_tensor *tensor, rows_view *view) {
+    if (!tensor)
+        return OMITTED;
+    const int32_t time = tensor->ndim - 1, vector = 16 / kiln_dtype_bytes(tensor->dtype);
+    *view = (rows_view){.data = kiln_data(tensor),
+                        .batch = stride_or_zero(tensor, 0),
+                        .group = time > 2 ? stride_or_zero(tensor, 1) : 0,
+                        .row = stride_or_zero(tensor, time - 1),
+                        .step = stride_or_zero(tensor, time)};
+    if (!plan->constants.K_PACKED && plan->size.length % vector == 0 &&
+        vector_along(tensor, time, vector) == vector)
+        return VECTORS;
+    return kiln_elements(tensor) && view->row && magnitude(view->row) < magnitude(view->step) ? ALONG_ROWS
+                                                                                              : ALONG_TIME;
+}
+
+state_view states_view(const kiln_tensor *tensor) {
+    if (!tensor)
+        return (state_view){0};
+    return (state_view){kiln_data(tensor),
+                        stride_or_zero(tensor, 0),
+                        stride_or_zero(tensor, 1),
+                        tensor->ndim > 3 ? stride_or_zero(tensor, 2) : 0,
+                        stride_or_zero(tensor, tensor->ndim - 1),
+                        (int32_t)tensor->dtype};
+}
+
+/* For (dim) or (dim, states). */
+static state_view parameter_view(const kiln_tensor *tensor) {
+    return (state_view){.data = data_or_null(tensor),
+                        .channel = stride_or_zero(tensor, 0),
+                        .state = tensor && tensor->ndim > 1 ? stride_or_zero(tensor, 1) : 0,
+                        .dtype = dtype_or_zero(tensor)};
+}
+
+void start_plan(scan_plan *plan, const scan_inputs *in) {
+    const scan_sizes size = plan->size = sizes_of(in);
+    scan_arguments *a = &plan->arguments;
+    scan_constants *k = &plan->constants;
+    *a = (scan_arguments){.A = parameter_view(in->a),
+                          .D = parameter_view(in->d),
+                          .bias = parameter_view(in->delta_bias),
+                          .initial_state = states_view(in->initial_state),
+                          .cu_seqlens = data_or_null(in->cu_seqlens),
+                          .cu_seqlens_stride = stride_or_zero(in->cu_seqlens, 0),
+                          .has_wide_bounds = dtype_or_zero(in->cu_seqlens) == KILN_I64,
+                          .delta_sharers = divisor_of(size.dim / max64(size.delta_dim, 1)),
+                          .batch = (int32_t)size.batch,
+                          .dim = (int32_t)size.dim,
+                          .length = (int32_t)size.length,
+                          .states = (int32_t)size.states,
+                          .groups = (int32_t)size.groups,
+                          .delta_dim = (int32_t)size.delta_dim,
+                          .sequences = (int32_t)size.sequences,
+                          .chunks = (int32_t)size.chunks,
+                          .group_channels = (int32_t)(size.dim / max64(size.groups, 1))};
+    *k = (scan_constants){.K_STATES = (int32_t)min64(power_of_two_from(size.states), MAX_BLOCK_STATES),
+                          .K_MORE_STATES = size.states > MAX_BLOCK_STATES,
+                          .K_DTYPE = dtype_or_zero(in->u),
+                          .K_DELTA_DTYPE = dtype_or_zero(in->delta),
+                          .K_B_DTYPE = dtype_or_zero(in->b),
+                          .K_OUT_DTYPE = dtype_or_zero(in->u),
+                          .K_SOFTPLUS = in->delta_softplus,
+                          .K_SHARED_DELTA = size.delta_dim < size.dim,
+                          .K_PACKED = in->cu_seqlens != NULL};
+    k->K_U = bind_rows(plan, in->u, &a->u);
+    k->K_DELTA = bind_rows(plan, in->delta, &a->delta);
+    k->K_Z = bind_rows(plan, in->z, &a->z);
+    k->K_B = bind_rows(plan, in->b, &a->B);
+    k->K_C = bind_rows(plan, in->c, &a->C);
+}
+
+kiln_status borrow(const kiln_call *call, int64_t count, float **memory) {
+    return count ? call->host->scratch(call, (uint64_t)count * sizeof(float), (void **)memory) : KILN_OK;
+}
+
+/* ---- Shared memory, as the kernels divide it ---- */
+
+static int32_t tile_steps(const scan_constants *k) {
+    return k->K_LANES * k->K_STEPS;
+}
+
+static int32_t block_channels(const scan_constants *k) {
+    return k->K_WARPS * WARP / k->K_LANES * k->K_CHANNELS;
+}
+
+static int32_t staged_bytes(const scan_constants *k, int32_t layout, int32_t dtype) {
+    return layout == OMITTED || layout == VECTORS
+               ? 0
+               : block_channels(k) * TILE_PITCH(tile_steps(k), kiln_dtype_bytes((kiln_dtype)dtype));
+}
+
+/* A summary needs less than the kernel that it serves. */
+static int32_t shared_bytes(const scan_constants *k) {
+    const int32_t tables = k->K_BACKWARDS ? 4 : 1 + tile_steps(k) / CHECKPOINT_STEPS;
+    const int32_t inputs = staged_bytes(k, k->K_U, k->K_DTYPE) +
+                           staged_bytes(k, k->K_DELTA, k->K_DELTA_DTYPE) +
+                           staged_bytes(k, k->K_Z, k->K_DTYPE) + staged_bytes(k, k->K_DOUT, k->K_OUT_DTYPE);
+    const int32_t outputs = staged_bytes(k, k->K_OUT, k->K_OUT_DTYPE) +
+                            staged_bytes(k, k->K_Y, k->K_OUT_DTYPE) + staged_bytes(k, k->K_DU, k->K_DTYPE) +
+                            staged_bytes(k, k->K_DZ, k->K_DTYPE) +
+                            staged_bytes(k, k->K_DDELTA, k->K_SHARED_DELTA ? KILN_F32 : k->K_DELTA_DTYPE);
+    const int32_t exchange =
+        k->K_BACKWARDS ? 2 * k->K_WARPS * WARP / k->K_LANES * EXCHANGE_PITCH(tile_steps(k), k->K_LANES) : 0;
+    return tables * TABLE_BYTES(block_channels(k), k->K_STATES) +
+           2 * k->K_STATES * TILE_PITCH(tile_steps(k), 4) + (int32_t)max64(exchange, max64(inputs, outputs));
+}
+
+/* ---- Segments ---- */
+
+static kiln_status launch_summaries(const kiln_call *call, const scan_plan *plan) {
+    const scan_constants *scan = &plan->constants;
+    const bool is_backward = scan->K_BACKWARDS;
+    scan_arguments a = plan->arguments;
+    scan_constants k = *scan;
+    if (is_backward)
+        a.u = a.dout, a.B = a.C, k.K_U = scan->K_DOUT, k.K_B = scan->K_C;
+    else
+        k.K_Z = OMITTED, k.K_OUT_DTYPE = k.K_DTYPE;
+    k.K_C = k.K_OUT = k.K_Y = k.K_DOUT = k.K_DU = k.K_DDELTA = k.K_DZ = OMITTED;
+    k.K_MIN_BLOCKS = k.K_AHEAD = k.K_UNROLL = 0;
+    kiln_launch launch = plan->launch;
+    launch.grid[1] = divide_up(plan->size.states, k.K_STATES);
+    return kiln_launch_with(call, &summarize_kernel, k.values, &launch, &a);
+}
+
+/* As many as the GPU runs at once. The count depends on the GPU, so a call that is only prepared takes the
+ * most. */
+static kiln_status count_segments(const kiln_call *call, const kiln_kernel *kernel, const scan_plan *plan,
+                                  int64_t *segments) {
+    const scan_constants *k = &plan->constants;
+    const int64_t blocks = plan->launch.grid[0],
+                  length = plan->size.length / (k->K_PACKED ? plan->size.sequences : 1);
+    const int64_t tiles = divide_up(length, tile_steps(k)),
+                  most = length / max64(MIN_SEGMENT_STEPS, tile_steps(k));
+    *segments = 1;
+
+    if (most < 3 || !blocks || !plan->size.states ||
+        blocks * k->K_WARPS >= MIN_RESIDENT_WARPS * (is_preparing(call) ? 256 : call->gpu->multiprocessors))
+        return KILN_OK;
+    int32_t resident;
+    KILN_TRY(call->host->resident_blocks(call, kernel, k->values, &plan->launch, &resident));
+    const int64_t wanted = clamped((int64_t)resident * call->gpu->multiprocessors / blocks, 3, most);
+    *segments = divide_up(tiles, divide_up(tiles, wanted));
+    return KILN_OK;
+}
+
+kiln_status finish_plan(const kiln_call *call, const kiln_kernel *kernel, block_shape shape,
+                        scan_plan *plan) {
+    scan_arguments *a = &plan->arguments;
+    scan_constants *k = &plan->constants;
+    k->K_STEPS = shape.steps;
+    k->K_LANES = shape.lanes;
+    k->K_CHANNELS = shape.channels;
+    k->K_WARPS = shape.warps;
+    while (k->K_WARPS > 1 && shared_bytes(k) > call->gpu->shared_per_block)
+        k->K_WARPS /= 2;
+    k->K_MIN_BLOCKS = (int32_t)max64(65536 / (shape.registers * k->K_WARPS * WARP), 1);
+    k->K_AHEAD = shape.ahead;
+    k->K_UNROLL = shape.unroll;
+    a->group_blocks = (int32_t)divide_up(a->group_channels, block_channels(k));
+    plan->launch =
+        (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY, {plan->size.sequences * a->groups * a->group_blocks},
+                                 {k->K_WARPS * WARP}, shared_bytes(k));
+
+    int64_t segments;
+    KILN_TRY(count_segments(call, kernel, plan, &segments));
+    a->segments = (int32_t)segments;
+    plan->launch.grid[0] *= segments;
+    const int64_t rows = plan->size.sequences * segments * a->dim;
+    if (k->K_MORE_STATES)
+        KILN_TRY(borrow(call, rows * a->states, &a->carries));
+    if (segments == 1)
+        return KILN_OK;
+    KILN_TRY(borrow(call, rows * a->states, &a->segment_states));
+    KILN_TRY(borrow(call, rows, &a->segment_dt));
+    return launch_summaries(call, plan);
+}
