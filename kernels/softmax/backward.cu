@@ -1,4 +1,5 @@
-/* dx = scale y (dy - sum dy y), over the visible keys. row.cuh says who owns which elements. */
+/* dx = scale y (dy - sum dy y), over the visible keys. row.cuh has the constants, and says who owns which
+ * elements. */
 #include "softmax/row.cuh"
 
 struct gradients {
@@ -52,7 +53,7 @@ DEVICE void write_gradients(const softmax_arguments &a, const score_row &row, in
 
 KERNEL(MAX_ROW_THREADS, 1) softmax_backward(const softmax_arguments a) {
     const score_row row(a);
-    row_cluster cluster;
+    row_reducer row_reduce;
     await_earlier_kernels();
     admit_later_kernels();
     gradients g;
@@ -60,13 +61,12 @@ KERNEL(MAX_ROW_THREADS, 1) softmax_backward(const softmax_arguments a) {
         float sum = 0;
         for (int32_t start = 0; start < row.visible; start += span())
             sum += read_gradients(row, start, g);
-        sum = row_reduce(cluster, sum, 0, sum_of());
+        sum = row_reduce(sum);
         for (int32_t start = 0; start < row.keys; start += span()) {
             read_gradients(row, start, g);
             write_gradients(a, row, start, g, sum);
         }
     } else {
-        write_gradients(a, row, my_span(), g,
-                        row_reduce(cluster, read_gradients(row, my_span(), g), 0, sum_of()));
+        write_gradients(a, row, my_span(), g, row_reduce(read_gradients(row, my_span(), g)));
     }
 }

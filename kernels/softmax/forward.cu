@@ -1,5 +1,5 @@
 /* y = exp(s - max s) / sum exp(s - max s), where s = scale x, or -infinity at a hidden key.
- * row.cuh says who owns which elements. */
+ * row.cuh has the constants, and says who owns which elements. */
 #include "softmax/row.cuh"
 
 typedef float scores[PIECES][VECTOR];
@@ -57,7 +57,7 @@ DEVICE float exponentiate(scores &s, float top) {
     return sum;
 }
 
-DEVICE void write_shares(const score_row &row, int32_t start, scores &s, float sum) {
+DEVICE void write_probabilities(const score_row &row, int32_t start, scores &s, float sum) {
     const float factor = sum == 0 ? 0.0f : fast_reciprocal(sum);
     UNROLL
     for (int piece = 0; piece < PIECES; piece++) {
@@ -70,7 +70,7 @@ DEVICE void write_shares(const score_row &row, int32_t start, scores &s, float s
 
 KERNEL(MAX_ROW_THREADS, 1) softmax_forward(const softmax_arguments a) {
     const score_row row(a);
-    row_cluster cluster;
+    row_reducer row_reduce;
     await_earlier_kernels();
     admit_later_kernels();
     scores s;
@@ -81,15 +81,15 @@ KERNEL(MAX_ROW_THREADS, 1) softmax_forward(const softmax_arguments a) {
             sum = sum * weight_of(own_top, raised) + exponentiate(s, raised);
             own_top = raised;
         }
-        const float top = row_reduce(cluster, own_top, -infinity(), larger_of());
-        sum = row_reduce(cluster, sum * weight_of(own_top, top), 0, sum_of());
+        const float top = row_reduce(own_top, larger_of(), -infinity());
+        sum = row_reduce(sum * weight_of(own_top, top));
         for (int32_t start = 0; start < row.keys; start += span()) {
             read_scores(a, row, start, s);
             exponentiate(s, top);
-            write_shares(row, start, s, sum);
+            write_probabilities(row, start, s, sum);
         }
     } else {
-        const float top = row_reduce(cluster, read_scores(a, row, my_span(), s), -infinity(), larger_of());
-        write_shares(row, my_span(), s, row_reduce(cluster, exponentiate(s, top), 0, sum_of()));
+        const float top = row_reduce(read_scores(a, row, my_span(), s), larger_of(), -infinity());
+        write_probabilities(row, my_span(), s, row_reduce(exponentiate(s, top)));
     }
 }

@@ -1,10 +1,16 @@
 /* A row belongs to the blockDim.x threads of one threadIdx.y: a power of two within a warp, or else a whole
- * block. Each thread holds K_PIECES vectors of it, and the number of keys is no constant. A long row is cut
- * into spans, one for each of a cluster's K_BLOCKS blocks. If that cannot hold it either (K_LONG), one block
- * takes the spans in turn, and reads them twice. */
+ * block. The number of keys is no constant. A long row is cut into spans, which are what one block can hold.
+ *
+ * K_DTYPE, K_VECTOR    the dtype, and the elements in a vector
+ * K_PIECES             vectors of the row that a thread holds
+ * K_LANES              threads that take adjacent vectors; 0 for all of the row's
+ * K_BLOCKS_PER_ROW     above 1, a cluster has a block for each span
+ * K_LONG               no cluster holds the row, so one block takes the spans in turn, and reads them twice
+ * K_STRIDED            some tensor has gaps between its keys
+ * K_CAUSAL, K_MASKED   which masks apply */
 #pragma once
 
-#include "kiln/cluster.cuh"
+#include "kiln/reduce.cuh"
 #include "softmax/arguments.h"
 
 typedef element<K_DTYPE> T;
@@ -28,7 +34,7 @@ struct score_row {
     int32_t visible; /* the keys that the causal mask leaves */
 
     DEVICE explicit score_row(const softmax_arguments &a) {
-        const uint32_t row = blockIdx.x / K_BLOCKS * blockDim.y + threadIdx.y,
+        const uint32_t row = blockIdx.x / K_BLOCKS_PER_ROW * blockDim.y + threadIdx.y,
                        matrix = divide(row, a.queries);
         const uint32_t batch = divide(matrix, a.heads), head = matrix - batch * a.heads.value;
         const uint32_t query = row - matrix * a.queries.value;
@@ -72,7 +78,7 @@ DEVICE int32_t span() {
 }
 
 DEVICE int32_t my_span() {
-    return blockIdx.x % K_BLOCKS * span();
+    return blockIdx.x % K_BLOCKS_PER_ROW * span();
 }
 
 /* Narrow vectors need many accesses, so each K_LANES threads take a stretch of their own, in which the pieces
@@ -86,24 +92,4 @@ DEVICE int32_t key_of(int32_t start, int piece) {
 #endif
 }
 
-typedef cluster_reducer<K_BLOCKS, float> row_cluster;
-
-/* Every thread gets its row's result. A kernel may call it once with each kind of Combine. */
-template <typename Combine>
-DEVICE float row_reduce(row_cluster &cluster, float value, float neutral, Combine combine) {
-    UNROLL
-    for (int distance = WARP / 2; distance > 0; distance /= 2) {
-        const float other = __shfl_xor_sync(ALL_LANES, value, distance);
-        value = distance < blockDim.x ? combine(value, other) : value;
-    }
-    if (blockDim.x <= WARP)
-        return value;
-    __shared__ float partials[MAX_ROW_THREADS / WARP];
-    const uint32_t lane = threadIdx.x % WARP;
-    if (lane == 0)
-        partials[threadIdx.x / WARP] = value;
-    __syncthreads();
-    value = warp_reduce(lane < blockDim.x / WARP ? partials[lane] : neutral, combine);
-    cluster.reduce(&value, combine);
-    return value;
-}
+typedef kiln::row_reducer<float, 1, kiln::BLOCK_DIM_X, 1, K_BLOCKS_PER_ROW> row_reducer;

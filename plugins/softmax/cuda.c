@@ -21,7 +21,7 @@ const kiln_tuning backward_tuning[] = {ROW_TUNING(2), {0}};
     K(VECTOR)                                                                                                \
     K(PIECES)                                                                                                \
     K(LANES)                                                                                                 \
-    K(BLOCKS)                                                                                                \
+    K(BLOCKS_PER_ROW)                                                                                        \
     K(LONG)                                                                                                  \
     K(STRIDED)                                                                                               \
     K(CAUSAL)                                                                                                \
@@ -115,7 +115,7 @@ static kiln_status launch_rows(const kiln_call *call, const row_job *job, int32_
                                      .K_VECTOR = vector,
                                      .K_PIECES = plan.pieces,
                                      .K_LANES = plan.lanes,
-                                     .K_BLOCKS = plan.blocks,
+                                     .K_BLOCKS_PER_ROW = plan.blocks,
                                      .K_LONG = plan.is_long,
                                      .K_STRIDED = strided,
                                      .K_CAUSAL = job->is_causal,
