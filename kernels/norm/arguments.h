@@ -4,20 +4,21 @@
 
 #include "kiln/divisor.h"
 
-/* A tensor's 16, and one more when none of them counts rows. */
+/* A tensor's 16, and one more: for groups, or where none of them counts rows. */
 enum { MAX_AXES = 17 };
 
 /* The shape that a call's tensors share. Axes that they all lay end to end are merged. Those that count rows
- * come first, innermost first, and then those that count columns. */
-typedef struct table {
+ * come first, innermost first, and then those that count columns. With groups, each is a row of its own, and
+ * the first axis counts them. */
+typedef struct matrix_shape {
     uint32_t rows, width;
     divisor axes[MAX_AXES];
-} table;
+} matrix_shape;
 
-typedef struct table_view {
+typedef struct matrix_view {
     void *data;
     int64_t strides[MAX_AXES];
-} table_view;
+} matrix_view;
 
 /* One number for each row. */
 typedef struct statistic {
@@ -32,23 +33,24 @@ typedef struct scalar {
 } scalar;
 
 typedef struct forward_arguments {
-    scalar eps, per_width;
+    scalar eps, inverse_width;
     statistic mean, rstd;
-    table shape;
-    table_view x, residual, weight, bias, out, sum;
+    matrix_shape shape;
+    matrix_view x, residual, weight, bias, out, sum, z;
 } forward_arguments;
 
 enum { ROW_SUMS = 3 };
 
 typedef struct backward_arguments {
-    scalar smallest_weight, per_width;
+    scalar min_weight, inverse_width;
     statistic mean, rstd;
     uint32_t first_row, end_row; /* the rows of this launch */
     uint32_t prefetches;
-    void *row_sums;    /* [end_row - first_row][ROW_SUMS], where rows are cut into slabs */
-    void *partials[2]; /* of dweight and dbias: [blocks along y][width] */
-    table shape;
-    table_view x, dout, dsum, weight, bias, dx, dresidual;
+    uint32_t rows_at_once; /* that the grid works on; a multiple of the groups */
+    void *row_sums;        /* [end_row - first_row][ROW_SUMS], where rows are cut into tiles */
+    void *partials[2];     /* of dweight and dbias: [parts][groups][width] */
+    matrix_shape shape;
+    matrix_view x, dout, dsum, weight, bias, dx, dresidual, z, dz, out;
 } backward_arguments;
 
 #endif

@@ -1,11 +1,20 @@
-/* What the backward kernels share. With n = (x - mean) rstd and g = dout weight,
+/* What the backward kernels share. The norm takes u and gives y = x_hat weight + bias, where
+ * x_hat = (u - mean) rstd. With g = dy weight, and means taken along the row,
  *
- *     dx = rstd (g - mean of g - n mean of g n) + dsum
+ *     du = rstd (g - mean of g - x_hat mean of (g x_hat))
  *
- * RMSNorm has neither mean nor mean of g. With K_FROM_OUTPUT, n = (out - bias) / weight. */
+ *     no gate             u = x          dy = dout          dx = du + dsum
+ *     gate on the input   u = x gate(z)  dy = dout          dx = du gate(z)  dz = du x gate'(z)
+ *     gate on the output  u = x          dy = dout gate(z)  dx = du          dz = dout y gate'(z)
+ *
+ * K_NUMBER                       the dtype of the arithmetic
+ * K_X, K_DOUT, K_WEIGHT, K_BIAS  dtypes; 0 for an omitted tensor
+ * K_RMS                          there is neither a mean nor a mean of g
+ * K_FROM_OUTPUT                  x holds y, and x_hat = (y - bias) / weight */
 #pragma once
 
-#include "norm/team.cuh"
+#include "norm/gate.cuh"
+#include "norm/row.cuh"
 
 typedef element<K_NUMBER> number;
 
@@ -23,26 +32,46 @@ DEVICE number divided(number a, number b) {
     return a / b;
 }
 
-/* One vector of a row. The deviation is x - mean, or with K_FROM_OUTPUT n itself. */
-struct terms {
-    number deviation[K_VECTOR], g[K_VECTOR];
+/* One vector of each tensor that the row's sums need. */
+struct operands {
+    vector_of<K_X> x;
+    vector_of<K_DOUT> dout;
+    vector_of<K_Z> z;
 
-    DEVICE terms(const backward_arguments &a, const vector_of<K_X> &x, const vector_of<K_DOUT> &dout,
-                 number mean, int64_t column) {
+    DEVICE void read(const backward_arguments &a, uint32_t row, int64_t column) {
+        x = load<K_VECTOR>(at<K_X>(a.shape, a.x, row, column));
+        dout = load<K_VECTOR>(at<K_DOUT>(a.shape, a.dout, row, column));
+        if constexpr (K_Z != 0)
+            z = load<K_VECTOR>(at<K_Z>(a.shape, a.z, row, column));
+    }
+};
+
+/* The formula's terms for one vector. The deviation is u - mean, or with K_FROM_OUTPUT x_hat itself. */
+struct terms {
+    number weight[K_VECTOR], bias[K_VECTOR], deviation[K_VECTOR], dy[K_VECTOR], g[K_VECTOR];
+    gate_value<number> gate[K_VECTOR];
+
+    DEVICE terms(const backward_arguments &a, const operands &in, number mean, uint32_t group,
+                 int64_t column) {
         vector_of<K_WEIGHT> weights;
         vector_of<K_BIAS> biases;
         if constexpr (K_WEIGHT != 0)
-            weights = load<K_VECTOR>(at<K_WEIGHT>(a.shape, a.weight, column));
+            weights = load<K_VECTOR>(parameter_at<K_WEIGHT>(a.shape, a.weight, group, column));
         if constexpr (K_BIAS != 0)
-            biases = load<K_VECTOR>(at<K_BIAS>(a.shape, a.bias, column));
+            biases = load<K_VECTOR>(parameter_at<K_BIAS>(a.shape, a.bias, group, column));
         UNROLL
         for (int i = 0; i < K_VECTOR; i++) {
-            const number weight = K_WEIGHT ? item(weights, i) : 1;
-            deviation[i] = (number)item(x, i) - (K_BIAS ? (number)item(biases, i) : mean);
+            weight[i] = K_WEIGHT ? item(weights, i) : 1;
+            bias[i] = K_BIAS ? item(biases, i) : 0;
+            if constexpr (K_Z != 0)
+                gate[i] = gate_of<number>(item(in.z, i));
+            const number u = GATES_INPUT ? (number)item(in.x, i) * gate[i].value : (number)item(in.x, i);
+            deviation[i] = u - (K_FROM_OUTPUT ? bias[i] : mean);
             if constexpr (K_FROM_OUTPUT && K_WEIGHT)
                 deviation[i] = divided(
-                    deviation[i], copysign(fmax(fabs(weight), value_of<number>(a.smallest_weight)), weight));
-            g[i] = (number)item(dout, i) * weight;
+                    deviation[i], copysign(fmax(fabs(weight[i]), value_of<number>(a.min_weight)), weight[i]));
+            dy[i] = GATES_OUTPUT ? (number)item(in.dout, i) * gate[i].value : (number)item(in.dout, i);
+            g[i] = dy[i] * weight[i];
         }
     }
 

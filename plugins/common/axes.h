@@ -4,7 +4,7 @@
 
 #include "tensors.h"
 
-enum { MAX_JOINED_TENSORS = 8, NO_AXIS = -1 };
+enum { MAX_JOINED_TENSORS = 10, NO_AXIS = -1 };
 
 /* Axes of a tensor, innermost first. Those of one element are left out. */
 typedef struct axis_order {

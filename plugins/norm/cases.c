@@ -24,6 +24,16 @@
               " rstd=auto sum=auto residual=" MATRIX(dtype, rows, width),                                    \
               RSTD_OF(rows) " dweight=auto dsum=" MATRIX(dtype, rows, width))
 
+/* `inputs` follows x and z, and `backward` has the statistics. */
+#define GATED(name, flags, x, z, inputs, forward, backward)                                                  \
+    KILN_CASE("norm.gated_forward", name, "x=" x " z=" z inputs " rstd=auto" forward, 4e-6, flags),          \
+        KILN_CASE("norm.gated_backward", name,                                                               \
+                  "x=" x " z=" z " dout=" x inputs " dz=auto dweight=auto" backward, 1e-5, flags)
+#define MAMBA2(name, flags, rows, width, group_size, statistics)                                             \
+    GATED(name, flags, MATRIX(bf16, rows, width), MATRIX(bf16, rows, width),                                 \
+          SCALE(bf16, width) " rms=true norm_before_gate=false group_size=" #group_size, "",                 \
+          RSTD_OF(statistics))
+
 const kiln_case norm_cases[] = {
     LAYER("narrow", 0, bf16, 1100, 128),
     LAYER("no_rows", 0, bf16, 0, 128),
@@ -47,9 +57,20 @@ const kiln_case norm_cases[] = {
                             "weight=f16[96]:uniform(0.5,2) bias=f16[96] dweight=auto dbias=auto "
                             "dresidual=f32[40,96]" RSTD_OF(40)),
 
+    MAMBA2("gate_first", 0, 50, 1536, 512, 150),
+    GATED("norm_first", 0, "f16[3,9,128]", "f16[3,9,128]:strides(2700,300,1):offset(4)", AFFINE(f32, 128),
+          " mean=auto", STATISTICS(27) " dbias=auto out=auto"),
+    GATED("sigmoid", 0, "f64[2,3,15]:order(2,0,1)", "f32[2,3,15]",
+          " weight=f64[15]:strides(-2) bias=f64[15] group_size=5 sigmoid_gate=true norm_before_gate=false",
+          " mean=auto out=@x", " mean=f64[18] rstd=f64[18] dbias=auto dx=@dout out=@x"),
+
     LAYER("layer_128", KILN_BENCHMARK, bf16, 524288, 128),
     ROOT_MEAN("rms_768", KILN_BENCHMARK, bf16, 65536, 768),
     WITH_RESIDUAL("residual_4096", KILN_BENCHMARK, bf16, 16384, 4096),
     LAYER("layer_16384", KILN_BENCHMARK, bf16, 4096, 16384),
     ROOT_MEAN("rms_32768", KILN_BENCHMARK, bf16, 2048, 32768),
+    MAMBA2("mamba2", KILN_BENCHMARK, 16384, 5120, 0, 16384),
+    MAMBA2("grouped", KILN_BENCHMARK, 8192, 8192, 1024, 65536),
+    GATED("heads", KILN_BENCHMARK, "bf16[262144,128]", "bf16[262144,128]", SCALE(bf16, 128) " rms=true", "",
+          RSTD_OF(262144)),
     {0}};

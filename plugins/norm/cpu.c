@@ -45,14 +45,51 @@ static void write_row(const kiln_tensor *tensor, matrix size, int64_t row, const
             kiln_set(tensor, is_dense ? start + i : kiln_offset(tensor, row * size.width + i), values[i]);
 }
 
-/* The weight, the bias, and then `spare` more rows. */
-static kiln_status start_rows(const kiln_call *call, matrix size, int64_t spare, double **rows) {
+/* The weight or the bias, or a gradient of either: one row that spans all the groups. */
+static matrix parameter_size(matrix size) {
+    return (matrix){size.axes, 1, size.groups * size.width, 1};
+}
+
+/* What both directions keep in scratch. */
+typedef struct workspace {
+    double *weight, *bias; /* of all groups */
+    double *gate, *dgate;  /* along the row at hand: the gate, and its derivative */
+    double *spare;
+} workspace;
+
+static kiln_status acquire_workspace(const kiln_call *call, const norm_inputs *in, int64_t spare,
+                                     workspace *made) {
+    const matrix whole = parameter_size(in->size);
+    const int64_t width = in->size.width;
     void *memory = NULL;
-    KILN_TRY(call->host->scratch(call, (uint64_t)((2 + spare) * size.width + 1) * sizeof(double), &memory));
-    *rows = memory;
-    read_row(tensor_at(call, WEIGHT), size, 0, *rows, 1);
-    read_row(tensor_at(call, BIAS), size, 0, *rows + size.width, 0);
+    KILN_TRY(call->host->scratch(call, (uint64_t)(2 * (whole.width + width) + spare + 1) * sizeof(double),
+                                 &memory));
+    made->weight = memory;
+    made->bias = made->weight + whole.width;
+    made->gate = made->bias + whole.width;
+    made->dgate = made->gate + width;
+    made->spare = made->dgate + width;
+    read_row(in->weight, whole, 0, made->weight, 1);
+    read_row(in->bias, whole, 0, made->bias, 0);
     return KILN_OK;
+}
+
+static void read_gate(const norm_inputs *in, int64_t row, const workspace *room) {
+    read_row(in->z, in->size, row, room->gate, 0);
+    for (int64_t i = 0; i < in->size.width; i++) {
+        const double z = room->gate[i], sigmoid = 1 / (1 + exp(-z));
+        room->gate[i] = in->sigmoid_gate ? sigmoid : z * sigmoid;
+        room->dgate[i] = in->sigmoid_gate ? sigmoid * (1 - sigmoid) : sigmoid * (1 + z * (1 - sigmoid));
+    }
+}
+
+static bool gates_input(const norm_inputs *in) {
+    return in->z && !in->gates_output;
+}
+
+static void multiply(double *values, const double *factors, int64_t width) {
+    for (int64_t i = 0; i < width; i++)
+        values[i] *= factors[i];
 }
 
 /* The mean of a, or of a b. That of no elements is 0. */
@@ -75,84 +112,116 @@ static double rounded_sum(double a, double b, kiln_dtype dtype) {
 }
 
 kiln_status cpu_forward(const kiln_call *call) {
-    const matrix size = matrix_of(call);
+    const forward_job job = forward_job_of(call);
+    const matrix size = job.in.size;
     const int64_t width = size.width;
-    const kiln_tensor *residual = tensor_at(call, RESIDUAL);
-    double *weight = NULL;
-    KILN_TRY(start_rows(call, size, 2, &weight));
-    double *bias = weight + width, *x = bias + width, *addend = x + width;
+    workspace room;
+    KILN_TRY(acquire_workspace(call, &job.in, 2 * width, &room));
+    double *x = room.spare, *residual = x + width;
     for (int64_t row = 0; row < size.rows; row++) {
+        const int64_t first = row % size.groups * width;
         double mean = 0;
-        read_row(tensor_at(call, X), size, row, x, 0);
-        if (residual) {
-            read_row(residual, size, row, addend, 0);
+        read_row(job.in.x, size, row, x, 0);
+        if (job.residual) {
+            read_row(job.residual, size, row, residual, 0);
             for (int64_t i = 0; i < width; i++)
-                x[i] = rounded_sum(x[i], addend[i], residual->dtype);
-            write_row(tensor_at(call, SUM), size, row, x);
+                x[i] = rounded_sum(x[i], residual[i], job.residual->dtype);
+            write_row(job.sum, size, row, x);
         }
+        if (job.in.z)
+            read_gate(&job.in, row, &room);
+        if (gates_input(&job.in))
+            multiply(x, room.gate, width);
         /* The second pass removes what the first lost to rounding. */
-        for (int32_t pass = 0; pass < 2 && !flag_at(call, RMS); pass++)
+        for (int32_t pass = 0; pass < 2 && !job.in.rms; pass++)
             mean += subtract(x, width, mean_of(x, NULL, width));
-        const double rstd = 1 / sqrt(mean_of(x, x, width) + call->args[EPS].as.real);
+        const double rstd = 1 / sqrt(mean_of(x, x, width) + job.in.eps);
         for (int64_t i = 0; i < width; i++)
-            x[i] = x[i] * rstd * weight[i] + bias[i];
-        write_row(tensor_at(call, FORWARD_OUT), size, row, x);
-        set_element(tensor_at(call, FORWARD_MEAN), row, mean);
-        set_element(tensor_at(call, FORWARD_RSTD), row, rstd);
+            x[i] = x[i] * rstd * room.weight[first + i] + room.bias[first + i];
+        if (job.in.gates_output)
+            multiply(x, room.gate, width);
+        write_row(job.out, size, row, x);
+        set_element(job.mean, row, mean);
+        set_element(job.rstd, row, rstd);
     }
     return KILN_OK;
 }
 
-static void normalize_input(const kiln_call *call, int64_t row, double rstd, double *x, int64_t width) {
-    const kiln_tensor *means = tensor_at(call, MEAN);
-    if (!flag_at(call, RMS)) {
+/* In these two, `values` becomes x_hat. */
+static void normalize_input(const backward_job *job, int64_t row, double rstd, double *values) {
+    const int64_t width = job->in.size.width;
+    if (!job->in.rms) {
         /* The row itself shows what the stored mean lost to rounding. */
-        const double mean = subtract(x, width, get_element(means, row));
-        const double rounding = fabs(mean) * (means->dtype == KILN_F64 ? DBL_EPSILON : FLT_EPSILON);
-        subtract(x, width, fmax(-rounding, fmin(mean_of(x, NULL, width), rounding)));
+        const double mean = subtract(values, width, get_element(job->mean, row));
+        const double rounding = fabs(mean) * (job->mean->dtype == KILN_F64 ? DBL_EPSILON : FLT_EPSILON);
+        subtract(values, width, fmax(-rounding, fmin(mean_of(values, NULL, width), rounding)));
     }
     for (int64_t i = 0; i < width; i++)
-        x[i] *= rstd;
+        values[i] *= rstd;
 }
 
-static void undo_affine(const kiln_call *call, const double *weight, const double *bias, double *out,
-                        int64_t width) {
-    const double smallest = tensor_at(call, WEIGHT) ? fmax(call->args[EPS].as.real, FLT_MIN) : 1;
+static void undo_affine(const norm_inputs *in, const workspace *room, double *values) {
+    const double min_weight = in->weight ? fmax(in->eps, FLT_MIN) : 1;
+    for (int64_t i = 0; i < in->size.width; i++)
+        values[i] =
+            (values[i] - room->bias[i]) / copysign(fmax(fabs(room->weight[i]), min_weight), room->weight[i]);
+}
+
+enum { BACKWARD_ROWS = 5 }; /* that backward_row keeps in the spare room */
+
+/* kernels/norm/gradients.cuh has the formula. */
+static void backward_row(const backward_job *job, int64_t row, const workspace *room, double *dweight,
+                         double *dbias) {
+    const norm_inputs *in = &job->in;
+    const int64_t width = in->size.width, first = row % in->size.groups * width;
+    const double rstd = get_element(job->rstd, row), *weight = room->weight + first,
+                 *bias = room->bias + first;
+    double *x_hat = room->spare, *g = x_hat + width, *dx = g + width, *dz = dx + width, *out = dz + width;
+    read_row(in->x, in->size, row, x_hat, 0);
+    read_row(job->dout, in->size, row, g, 0);
+    read_row(job->dsum, in->size, row, dx, 0);
+    if (in->z) {
+        /* dz starts as gate'(z) times x or dout. Its last factor, du or y, comes below. */
+        double *gated = in->gates_output ? g : x_hat;
+        read_gate(in, row, room);
+        for (int64_t i = 0; i < width; i++)
+            dz[i] = gated[i] * room->dgate[i];
+        multiply(gated, room->gate, width);
+    }
+    if (job->from_output)
+        undo_affine(in, room, x_hat);
+    else
+        normalize_input(job, row, rstd, x_hat);
+    for (int64_t i = 0; i < width; i++) {
+        dweight[first + i] += g[i] * x_hat[i];
+        dbias[first + i] += g[i];
+        g[i] *= weight[i];
+        out[i] = x_hat[i] * weight[i] + bias[i];
+    }
+    const double mean_g = in->rms ? 0 : mean_of(g, NULL, width), mean_g_x_hat = mean_of(g, x_hat, width);
     for (int64_t i = 0; i < width; i++)
-        out[i] = (out[i] - bias[i]) / copysign(fmax(fabs(weight[i]), smallest), weight[i]);
+        dx[i] += rstd * (g[i] - mean_g - mean_g_x_hat * x_hat[i]);
+    if (in->z) {
+        double *gated = in->gates_output ? out : dx;
+        multiply(dz, gated, width);
+        multiply(gated, room->gate, width);
+    }
+    write_row(job->dx, in->size, row, dx);
+    write_row(job->dresidual, in->size, row, dx);
+    write_row(job->dz, in->size, row, dz);
+    write_row(job->out, in->size, row, out);
 }
 
 kiln_status cpu_backward(const kiln_call *call) {
-    const matrix size = matrix_of(call);
-    const int64_t width = size.width;
-    const kiln_tensor *rstds = tensor_at(call, RSTD);
-    double *weight = NULL;
-    KILN_TRY(start_rows(call, size, 5, &weight));
-    double *bias = weight + width, *dweight = bias + width, *dbias = dweight + width;
-    double *normal = dbias + width, *gradient = normal + width, *dx = gradient + width;
-    memset(dweight, 0, 2 * (size_t)width * sizeof *dweight);
-    for (int64_t row = 0; width && row < size.rows; row++) {
-        const double rstd = get_element(rstds, row);
-        read_row(tensor_at(call, X), size, row, normal, 0);
-        read_row(tensor_at(call, DOUT), size, row, gradient, 0);
-        read_row(tensor_at(call, DSUM), size, row, dx, 0);
-        if (flag_at(call, FROM_OUTPUT))
-            undo_affine(call, weight, bias, normal, width);
-        else
-            normalize_input(call, row, rstd, normal, width);
-        for (int64_t i = 0; i < width; i++) {
-            dweight[i] += gradient[i] * normal[i];
-            dbias[i] += gradient[i];
-            gradient[i] *= weight[i];
-        }
-        const double level = flag_at(call, RMS) ? 0 : mean_of(gradient, NULL, width);
-        const double slope = mean_of(gradient, normal, width);
-        for (int64_t i = 0; i < width; i++)
-            dx[i] += rstd * (gradient[i] - level - slope * normal[i]);
-        write_row(tensor_at(call, DX), size, row, dx);
-        write_row(tensor_at(call, DRESIDUAL), size, row, dx);
-    }
-    write_row(tensor_at(call, DWEIGHT), size, 0, dweight);
-    write_row(tensor_at(call, DBIAS), size, 0, dbias);
+    const backward_job job = backward_job_of(call);
+    const matrix size = job.in.size, whole = parameter_size(size);
+    workspace room;
+    KILN_TRY(acquire_workspace(call, &job.in, BACKWARD_ROWS * size.width + 2 * whole.width, &room));
+    double *dweight = room.spare + BACKWARD_ROWS * size.width, *dbias = dweight + whole.width;
+    memset(dweight, 0, 2 * (size_t)whole.width * sizeof *dweight);
+    for (int64_t row = 0; size.width && row < size.rows; row++)
+        backward_row(&job, row, &room, dweight, dbias);
+    write_row(job.dweight, whole, 0, dweight);
+    write_row(job.dbias, whole, 0, dbias);
     return KILN_OK;
 }

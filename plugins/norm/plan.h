@@ -8,32 +8,63 @@
 #include "common/gpu.h"
 #include "norm/arguments.h"
 
-/* A tensor of x's shape or of a row's, or NULL, and the view to fill in for it. */
+/* The constants of matrix.cuh, row.cuh and gate.cuh, which every kernel has. */
+#define SHARED_CONSTANTS(K)                                                                                  \
+    K(ROW_AXES)                                                                                              \
+    K(COLUMN_AXES)                                                                                           \
+    K(GROUPED)                                                                                               \
+    K(VECTOR)                                                                                                \
+    K(THREADS_PER_ROW)                                                                                       \
+    K(ROWS_PER_BLOCK)                                                                                        \
+    K(BLOCKS_PER_ROW)                                                                                        \
+    K(Z)                                                                                                     \
+    K(GATES_OUTPUT)                                                                                          \
+    K(SIGMOID)                                                                                               \
+    K(X)                                                                                                     \
+    K(WEIGHT)                                                                                                \
+    K(RMS)
+
+/* Their initializers, from norm_inputs, a matrix_plan and a row_plan. */
+#define SHARED_VALUES(in, layout, plan)                                                                      \
+    .K_ROW_AXES = (layout).row_axes, .K_COLUMN_AXES = (layout).column_axes,                                  \
+    .K_GROUPED = (in).size.groups > 1, .K_VECTOR = (layout).vector,                                          \
+    .K_THREADS_PER_ROW = (plan).threads_per_row, .K_ROWS_PER_BLOCK = (plan).rows_per_block,                  \
+    .K_BLOCKS_PER_ROW = (plan).blocks_per_row, .K_Z = dtype_or_zero((in).z),                                 \
+    .K_GATES_OUTPUT = (in).gates_output, .K_SIGMOID = (in).sigmoid_gate, .K_X = dtype_or_zero((in).x),       \
+    .K_WEIGHT = dtype_or_zero((in).weight), .K_RMS = (in).rms
+
+/* A tensor of x's shape or of the weight's, or NULL, and the view to fill in for it. */
 typedef struct operand {
     const kiln_tensor *tensor;
-    table_view *view;
+    matrix_view *view;
 } operand;
 
-typedef struct table_plan {
-    int32_t row_axes, column_axes; /* as kernels/norm/table.cuh takes them */
+typedef struct matrix_plan {
+    int32_t row_axes, column_axes; /* as kernels/norm/matrix.cuh takes them */
     int32_t vector;                /* how many elements every operand can move at once */
-} table_plan;
+} matrix_plan;
 
-table_plan plan_table(const kiln_call *call, const operand *operands, int32_t count, table *shape);
+/* The first operand is x. */
+matrix_plan plan_matrix(matrix size, const operand *operands, int32_t count, matrix_shape *shape);
 
-/* As kernels/norm/team.cuh takes them. */
-typedef struct team_plan {
-    int32_t lanes, teams, steps, blocks;
-} team_plan;
+/* As kernels/norm/row.cuh takes them. */
+typedef struct row_plan {
+    int32_t threads_per_row, rows_per_block, steps, blocks_per_row;
+} row_plan;
 
-typedef struct team_limits {
+/* Steps are those of a thread, and threads those of a block. */
+typedef struct row_limits {
     int64_t wanted_steps, max_steps;
     int64_t wanted_threads, max_threads;
-} team_limits;
+} row_limits;
 
 /* For a row of that many vectors, shared by that many blocks. If it does not fit them, `steps` is 0 and the
- * team is one block, as large as it may be. */
-team_plan plan_teams(int64_t vectors, int64_t blocks, team_limits limits);
+ * row has one block, as large as it may be. */
+row_plan plan_row(int64_t vectors, int64_t blocks, row_limits limits);
+
+static inline int64_t bytes_or_zero(const kiln_tensor *tensor) {
+    return tensor ? kiln_dtype_bytes(tensor->dtype) : 0;
+}
 
 static inline scalar scalar_of(double value) {
     return (scalar){value, (float)value};

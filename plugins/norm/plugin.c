@@ -1,59 +1,8 @@
 #include "norm.h"
 
+#include "common/gpu.h"
+
 #include <math.h>
-
-#define REALS FLOATS " f64"
-
-#define INPUTS(about_x)                                                                                      \
-    KILN_PARAM("x", KILN_TENSOR, 0, REALS, .doc = (about_x)),                                                \
-        KILN_PARAM("weight", KILN_TENSOR, KILN_OPTIONAL, REALS, .doc = "The scale, of normalized_shape"),    \
-        KILN_PARAM("bias", KILN_TENSOR, KILN_OPTIONAL, REALS, .doc = "The shift, of normalized_shape"),      \
-        KILN_PARAM("normalized_shape", KILN_INTS, KILN_OPTIONAL,                                             \
-                   .doc = "The last axes of x, which make up a row. By default the last axis alone"),        \
-        KILN_PARAM("eps", KILN_FLOAT, KILN_OPTIONAL, .doc = "Added to the variance", .fallback = "1e-5"),    \
-        KILN_PARAM("rms", KILN_BOOL, KILN_OPTIONAL, .doc = "RMSNorm: take 0 for the mean",                   \
-                   .fallback = "false")
-
-static const kiln_param forward_params[] = {
-    INPUTS("The input, with any strides"),
-    KILN_PARAM("residual", KILN_TENSOR, KILN_OPTIONAL, "=x f32", "=x",
-               "Added to x. The sum is rounded to this dtype, and then normalized"),
-    KILN_PARAM("out", KILN_TENSOR, KILN_OUT | KILN_IN_PLACE, "=x " REALS, "=x", "The result"),
-    KILN_PARAM("mean", KILN_TENSOR, KILN_OUT | KILN_OPTIONAL, "f32 f64", "rows",
-               "Each row's mean; f64 if x is, and otherwise f32"),
-    KILN_PARAM("rstd", KILN_TENSOR, KILN_OUT | KILN_OPTIONAL, "f32 f64", "rows",
-               "Each row's 1 / sqrt(variance + eps); f64 if x is, and otherwise f32"),
-    KILN_PARAM("sum", KILN_TENSOR, KILN_OUT | KILN_OPTIONAL | KILN_IN_PLACE, "=residual", "=x",
-               "x + residual"),
-    {0}};
-
-static const kiln_param backward_params[] = {
-    INPUTS("What was normalized: x, or sum if there was a residual. With from_output, out"),
-    KILN_PARAM("dout", KILN_TENSOR, 0, REALS, "=x", "The gradient of out"),
-    KILN_PARAM("mean", KILN_TENSOR, KILN_OPTIONAL, "f32 f64", "rows",
-               "From norm.forward. Not read with rms or from_output"),
-    KILN_PARAM("rstd", KILN_TENSOR, 0, "f32 f64", "rows", "From norm.forward"),
-    KILN_PARAM("from_output", KILN_BOOL, KILN_OPTIONAL,
-               .doc = "Work back from out, dividing by a weight of magnitude at least eps",
-               .fallback = "false"),
-    KILN_PARAM("dsum", KILN_TENSOR, KILN_OPTIONAL, REALS, "=x", "The gradient of sum, which is added to dx"),
-    KILN_PARAM("dx", KILN_TENSOR, KILN_OUT | KILN_IN_PLACE, "=x " REALS, "=x", "The gradient of x"),
-    KILN_PARAM("dweight", KILN_TENSOR, KILN_OUT | KILN_OPTIONAL, "=weight =x " REALS,
-               .doc = "The gradient of weight"),
-    KILN_PARAM("dbias", KILN_TENSOR, KILN_OUT | KILN_OPTIONAL, "=bias =weight =x " REALS,
-               .doc = "The gradient of bias"),
-    KILN_PARAM("dresidual", KILN_TENSOR, KILN_OUT | KILN_OPTIONAL | KILN_IN_PLACE, "=x " REALS, "=x",
-               "dx once more, for a residual of another dtype"),
-    {0}};
-
-matrix matrix_of(const kiln_call *call) {
-    const kiln_tensor *x = tensor_at(call, X);
-    const kiln_value *shape = &call->args[NORMALIZED_SHAPE];
-    matrix size = {shape->kind == KILN_NONE ? 1 : (int32_t)shape->count, 1, 1};
-    for (int32_t axis = 0; axis < x->ndim; axis++)
-        *(axis < x->ndim - size.axes ? &size.rows : &size.width) *= x->shape[axis];
-    return size;
-}
 
 typedef struct shape_text {
     char text[160];
@@ -73,8 +22,35 @@ static bool ends_with(const kiln_tensor *x, const int64_t *shape, int64_t ndim) 
            memcmp(x->shape + x->ndim - ndim, shape, (size_t)ndim * sizeof *shape) == 0;
 }
 
-static kiln_status check_row_shaped(const kiln_call *call, int32_t param, const char *name, int32_t axes) {
-    const kiln_tensor *x = tensor_at(call, X), *tensor = tensor_at(call, param);
+static kiln_status check_normalized_shape(const kiln_call *call, const kiln_tensor *x, kiln_value shape) {
+    shape_text given, wanted;
+    if (!x->ndim || (shape.kind != KILN_NONE && !shape.count))
+        return kiln_fail(call, KILN_INVALID, "%s must have at least one axis",
+                         x->ndim ? "normalized_shape" : "x");
+    if (shape.count && !ends_with(x, shape.as.ints, shape.count))
+        return kiln_fail(call, KILN_INVALID, "x has shape (%s), which must end with normalized_shape, (%s)",
+                         spelled(&given, x->shape, x->ndim), spelled(&wanted, shape.as.ints, shape.count));
+    return KILN_OK;
+}
+
+static kiln_status check_group_size(const kiln_call *call, const kiln_tensor *x, int64_t group_size) {
+    const int64_t width = x->shape[x->ndim - 1];
+    if (group_size < 0 || (group_size && width % group_size))
+        return kiln_fail(call, KILN_INVALID,
+                         "group_size is %" PRId64 ", but must divide x's %" PRId64 " columns, or be 0",
+                         group_size, width);
+    /* The backward kernel may need a block along y for each group. */
+    if (group_size && width / group_size > MAX_GRID_Y)
+        return kiln_fail(call, KILN_UNSUPPORTED,
+                         "a row of x has %" PRId64 " groups, but may have at most 65,535",
+                         width / group_size);
+    return KILN_OK;
+}
+
+static kiln_status check_parameter(const kiln_call *call, const norm_inputs *in, const kiln_tensor *tensor,
+                                   const char *name) {
+    const kiln_tensor *x = in->x;
+    const int32_t axes = in->size.axes;
     shape_text given, wanted;
     if (!tensor || (tensor->ndim == axes && ends_with(x, tensor->shape, axes)))
         return KILN_OK;
@@ -83,61 +59,77 @@ static kiln_status check_row_shaped(const kiln_call *call, int32_t param, const 
                      spelled(&wanted, x->shape + x->ndim - axes, axes));
 }
 
-static kiln_status check_inputs(const kiln_call *call) {
-    const kiln_tensor *x = tensor_at(call, X);
-    const kiln_value *shape = &call->args[NORMALIZED_SHAPE];
-    const double eps = call->args[EPS].as.real;
-    shape_text given, wanted;
-    if (!x->ndim || (shape->kind != KILN_NONE && !shape->count))
-        return kiln_fail(call, KILN_INVALID, "%s must have at least one axis",
-                         x->ndim ? "normalized_shape" : "x");
-    if (shape->count && !ends_with(x, shape->as.ints, shape->count))
-        return kiln_fail(call, KILN_INVALID, "x has shape (%s), which must end with normalized_shape, (%s)",
-                         spelled(&given, x->shape, x->ndim), spelled(&wanted, shape->as.ints, shape->count));
-    if (!(eps >= 0 && isfinite(eps)))
-        return kiln_fail(call, KILN_INVALID, "eps is %g, but must be finite and not negative", eps);
-    const matrix size = matrix_of(call);
+static kiln_status check_inputs(const kiln_call *call, const norm_inputs *in) {
+    if (!(in->eps >= 0 && isfinite(in->eps)))
+        return kiln_fail(call, KILN_INVALID, "eps is %g, but must be finite and not negative", in->eps);
     /* Kernels count rows and columns in 32 bits. Offsets have 64. */
-    if (max64(size.rows, size.width) > 2000000000)
+    if (max64(in->size.rows, in->size.width) > 2000000000)
         return kiln_fail(call, KILN_UNSUPPORTED,
-                         "x may have at most 2,000,000,000 rows, and as many elements in each");
-    KILN_TRY(check_row_shaped(call, WEIGHT, "weight", size.axes));
-    return check_row_shaped(call, BIAS, "bias", size.axes);
+                         "x may have at most 2,000,000,000 %s, and as many elements in each",
+                         in->size.groups > 1 ? "groups" : "rows");
+    KILN_TRY(check_parameter(call, in, in->weight, "weight"));
+    return check_parameter(call, in, in->bias, "bias");
 }
 
-static kiln_status check_statistic(const kiln_call *call, int32_t param, const char *name, kiln_dtype dtype) {
-    const kiln_tensor *tensor = tensor_at(call, param);
+static kiln_status check_statistic(const kiln_call *call, matrix size, const kiln_tensor *tensor,
+                                   const char *name, kiln_dtype dtype) {
     if (!tensor)
         return KILN_OK;
-    const int64_t rows = matrix_of(call).rows;
-    if (tensor->shape[0] != rows)
-        return kiln_fail(call, KILN_INVALID, "%s has %" PRId64 " elements, but x has %" PRId64 " rows", name,
-                         tensor->shape[0], rows);
+    if (tensor->shape[0] != size.rows)
+        return kiln_fail(call, KILN_INVALID, "%s has %" PRId64 " elements, but x has %" PRId64 " %s", name,
+                         tensor->shape[0], size.rows, size.groups > 1 ? "groups in all its rows" : "rows");
     if (tensor->dtype != dtype)
         return kiln_fail(call, KILN_INVALID, "%s is %s, but must be %s", name, kiln_dtype_name(tensor->dtype),
                          kiln_dtype_name(dtype));
     return KILN_OK;
 }
 
-static kiln_dtype statistics_dtype(const kiln_call *call) {
-    return tensor_at(call, X)->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
+static kiln_dtype statistics_dtype(const kiln_tensor *x) {
+    return x->dtype == KILN_F64 ? KILN_F64 : KILN_F32;
+}
+
+static kiln_status check_forward_job(const kiln_call *call) {
+    const forward_job job = forward_job_of(call);
+    KILN_TRY(check_inputs(call, &job.in));
+    if (job.sum && !job.residual)
+        return kiln_fail(call, KILN_INVALID, "sum needs a residual");
+    KILN_TRY(check_statistic(call, job.in.size, job.mean, "mean", statistics_dtype(job.in.x)));
+    return check_statistic(call, job.in.size, job.rstd, "rstd", statistics_dtype(job.in.x));
+}
+
+static kiln_status check_backward_job(const kiln_call *call, const char *instead_of_mean) {
+    const backward_job job = backward_job_of(call);
+    KILN_TRY(check_inputs(call, &job.in));
+    if (!job.mean && !job.in.rms && !job.from_output)
+        return kiln_fail(call, KILN_INVALID, "mean is required, unless %s is set", instead_of_mean);
+    if (job.dz && !job.in.z)
+        return kiln_fail(call, KILN_INVALID, "dz needs z");
+    KILN_TRY(check_statistic(call, job.in.size, job.mean, "mean", job.rstd->dtype));
+    return check_statistic(call, job.in.size, job.rstd, "rstd", job.rstd->dtype);
 }
 
 static kiln_status check_forward(const kiln_call *call) {
-    KILN_TRY(check_inputs(call));
-    if (tensor_at(call, SUM) && !tensor_at(call, RESIDUAL))
-        return kiln_fail(call, KILN_INVALID, "sum needs a residual");
-    KILN_TRY(check_statistic(call, FORWARD_MEAN, "mean", statistics_dtype(call)));
-    return check_statistic(call, FORWARD_RSTD, "rstd", statistics_dtype(call));
+    const forward_args args = forward_args_of(call);
+    KILN_TRY(check_normalized_shape(call, args.x, args.normalized_shape));
+    return check_forward_job(call);
 }
 
 static kiln_status check_backward(const kiln_call *call) {
-    const kiln_dtype dtype = tensor_at(call, RSTD)->dtype;
-    KILN_TRY(check_inputs(call));
-    if (!tensor_at(call, MEAN) && !flag_at(call, RMS) && !flag_at(call, FROM_OUTPUT))
-        return kiln_fail(call, KILN_INVALID, "mean is required, unless rms or from_output is set");
-    KILN_TRY(check_statistic(call, MEAN, "mean", dtype));
-    return check_statistic(call, RSTD, "rstd", dtype);
+    const backward_args args = backward_args_of(call);
+    KILN_TRY(check_normalized_shape(call, args.x, args.normalized_shape));
+    return check_backward_job(call, "rms or from_output");
+}
+
+static kiln_status check_gated_forward(const kiln_call *call) {
+    const gated_forward_args args = gated_forward_args_of(call);
+    KILN_TRY(check_group_size(call, args.x, args.group_size));
+    return check_forward_job(call);
+}
+
+static kiln_status check_gated_backward(const kiln_call *call) {
+    const gated_backward_args args = gated_backward_args_of(call);
+    KILN_TRY(check_group_size(call, args.x, args.group_size));
+    return check_backward_job(call, "rms");
 }
 
 /* Outputs are row-major whatever x is: whole rows are then fast to write, and callers can reshape them. */
@@ -152,38 +144,71 @@ static kiln_status lay_out(kiln_layout *layout, const int64_t *shape, int32_t nd
     return KILN_OK;
 }
 
+static kiln_status describe_result(const norm_inputs *in, bool is_statistic, kiln_layout *layout) {
+    if (!is_statistic)
+        return lay_out(layout, in->x->shape, in->x->ndim);
+    layout->dtype = statistics_dtype(in->x);
+    return lay_out(layout, &in->size.rows, 1);
+}
+
 static kiln_status describe_forward(const kiln_call *call, int32_t param, uint32_t item,
                                     kiln_layout *layout) {
-    const kiln_tensor *x = tensor_at(call, X);
+    const forward_job job = forward_job_of(call);
+    const bool is_sum = param == POSITION_OF(forward_args, sum);
     (void)item;
-    if (param == SUM && !tensor_at(call, RESIDUAL))
+    if (is_sum && !job.residual)
         return kiln_fail(call, KILN_INVALID, "sum needs a residual");
-    if (param == FORWARD_OUT || param == SUM)
-        return lay_out(layout, x->shape, x->ndim);
-    const matrix size = matrix_of(call);
-    layout->dtype = statistics_dtype(call);
-    return lay_out(layout, &size.rows, 1);
+    return describe_result(&job.in, !is_sum && param != POSITION_OF(forward_args, out), layout);
+}
+
+static kiln_status describe_gated_forward(const kiln_call *call, int32_t param, uint32_t item,
+                                          kiln_layout *layout) {
+    const forward_job job = forward_job_of(call);
+    (void)item;
+    return describe_result(&job.in, param != POSITION_OF(gated_forward_args, out), layout);
 }
 
 static kiln_status describe_backward(const kiln_call *call, int32_t param, uint32_t item,
                                      kiln_layout *layout) {
-    const kiln_tensor *x = tensor_at(call, X);
-    const int32_t axes = param == DWEIGHT || param == DBIAS ? matrix_of(call).axes : x->ndim;
+    const norm_inputs in = backward_job_of(call).in;
+    const bool is_parameter =
+        param == POSITION_OF(backward_args, dweight) || param == POSITION_OF(backward_args, dbias);
+    const int32_t axes = is_parameter ? in.size.axes : in.x->ndim;
     (void)item;
-    return lay_out(layout, x->shape + x->ndim - axes, axes);
+    return lay_out(layout, in.x->shape + in.x->ndim - axes, axes);
 }
 
-static const kiln_schema ops[] = {KILN_SCHEMA("norm.forward", "LayerNorm or RMSNorm, of x or of x + residual",
-                                              forward_params, check_forward, describe_forward),
-                                  KILN_SCHEMA("norm.backward", "The gradients of norm.forward",
-                                              backward_params, check_backward, describe_backward),
-                                  {0}};
+static kiln_status describe_gated_backward(const kiln_call *call, int32_t param, uint32_t item,
+                                           kiln_layout *layout) {
+    (void)item;
+    if (param == POSITION_OF(gated_backward_args, dz) && !gated_backward_args_of(call).z)
+        return kiln_fail(call, KILN_INVALID, "dz needs z");
+    return lay_out(layout, layout->shape, layout->ndim);
+}
+
+#define GATED .user = (void *)"gated"
+
+static const kiln_schema ops[] = {
+    KILN_SCHEMA("norm.forward", "LayerNorm or RMSNorm, of x or of x + residual", PARAMS_OF(FORWARD_PARAMS),
+                check_forward, describe_forward),
+    KILN_SCHEMA("norm.backward", "The gradients of norm.forward", PARAMS_OF(BACKWARD_PARAMS), check_backward,
+                describe_backward),
+    KILN_SCHEMA("norm.gated_forward",
+                "LayerNorm or RMSNorm of each group of columns, with a gate before or after it",
+                PARAMS_OF(GATED_FORWARD_PARAMS), check_gated_forward, describe_gated_forward, GATED),
+    KILN_SCHEMA("norm.gated_backward", "The gradients of norm.gated_forward",
+                PARAMS_OF(GATED_BACKWARD_PARAMS), check_gated_backward, describe_gated_backward, GATED),
+    {0}};
 
 static const kiln_provider providers[] = {
     KILN_PROVIDER("norm.forward", "norm.cpu", KILN_CPU, cpu_forward),
     KILN_PROVIDER("norm.backward", "norm.cpu", KILN_CPU, cpu_backward),
     KILN_PROVIDER("norm.forward", "norm.cuda", KILN_CUDA, cuda_forward, forward_tuning),
     KILN_PROVIDER("norm.backward", "norm.cuda", KILN_CUDA, cuda_backward, backward_tuning),
+    KILN_PROVIDER("norm.gated_forward", "norm.cpu", KILN_CPU, cpu_forward, GATED),
+    KILN_PROVIDER("norm.gated_backward", "norm.cpu", KILN_CPU, cpu_backward, GATED),
+    KILN_PROVIDER("norm.gated_forward", "norm.cuda", KILN_CUDA, cuda_forward, forward_tuning, GATED),
+    KILN_PROVIDER("norm.gated_backward", "norm.cuda", KILN_CUDA, cuda_backward, backward_tuning, GATED),
     {0}};
 
 const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {
