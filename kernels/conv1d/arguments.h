@@ -5,7 +5,7 @@
 #include "kiln/divisor.h"
 
 enum { THREADS = 128 };
-enum { SLAB_DEPTH = 2 }; /* the most vectors of a slab that a thread moves */
+enum { SHORT_ROW_DEPTH = 2 }; /* the most vectors of a row group that a thread moves */
 
 /* Strides are in elements. An omitted tensor has no data, and an axis that a tensor lacks has stride 0. */
 typedef struct view {
@@ -19,49 +19,49 @@ typedef struct operands {
     int32_t batch, dim, length;
 } operands;
 
-/* Bits of K_VECTORS: the tensors that move in vectors. */
-enum { X_VECTORS = 1, DOUT_VECTORS = 2, OUT_VECTORS = 4 };
+/* Bits of K_VECTORIZED: the tensors that move in vectors. */
+enum { X_VECTORIZED = 1, DOUT_VECTORIZED = 2, OUT_VECTORIZED = 4 };
 
 /* In these four, `partials` is for the backward kernels, and `column_blocks` counts blocks along the
  * channels. */
-typedef struct rows_args {
-    operands of;
+typedef struct channel_first_arguments {
+    operands conv;
     float *partials;
     divisor row_vectors, row_chunks, dim;
     int32_t chunk_vectors, chunks, warps;
-} rows_args;
+} channel_first_arguments;
 
-typedef struct walk_args {
-    operands of;
+typedef struct channel_last_arguments {
+    operands conv;
     float *partials;
-    divisor row_walks, column_blocks;
+    divisor row_segments, column_blocks;
     int32_t steps;
-} walk_args;
+} channel_last_arguments;
 
-typedef struct slabs_args {
-    operands of;
+typedef struct short_rows_arguments {
+    operands conv;
     float *partials;
     divisor column_blocks;
-    int32_t steps, rounds; /* of a stretch, and of a block: one slab each */
-} slabs_args;
+    int32_t steps, rounds; /* of a segment, and of a block: one row group each */
+} short_rows_arguments;
 
-typedef struct tiles_args {
-    operands of;
+typedef struct mixed_layout_arguments {
+    operands conv;
     float *partials;
     divisor column_blocks, row_tiles;
     int32_t rounds; /* of a block: one tile each */
-} tiles_args;
+} mixed_layout_arguments;
 
-typedef struct update_args {
+typedef struct update_arguments {
     view x, weight, bias, state, positions, indices, out;
     int32_t dim, length, pool, slots;
     divisor column_blocks;
-} update_args;
+} update_arguments;
 
-typedef struct varlen_args {
+typedef struct varlen_arguments {
     view x, bounds, states;
     int64_t tokens;
     int32_t batch, dim, slots;
-} varlen_args;
+} varlen_arguments;
 
 #endif

@@ -1,4 +1,7 @@
-/* For kernels in which a thread owns V neighbouring channels. */
+/* For kernels in which a thread owns V neighbouring channels.
+ *
+ * K_VECTOR      V
+ * K_DENSE_TAPS  the weight and the bias are row-major and aligned, so they load in vectors */
 #pragma once
 
 #include "conv1d/taps.cuh"
@@ -24,7 +27,7 @@ template <int N, typename E> DEVICE void store_run(E *to, const float *values) {
         store(to + first, pack<E, PIECE<E, N>>(values + first));
 }
 
-/* Tap by tap, a warp would touch each cache line many times, which a short walk cannot hide. */
+/* Tap by tap, a warp would touch each cache line many times, which a thread with few steps cannot hide. */
 DEVICE void load_filters(const view &weight, const view &bias, int channel, taps *filters) {
     if constexpr (K_DENSE_TAPS) {
         float weights[V * WIDTH], biases[V] = {};

@@ -1,4 +1,4 @@
-/* The backward walk along a stretch in shared memory; see staged.cuh. */
+/* The gradients of a segment in shared memory; see staged.cuh. */
 #pragma once
 
 #include "conv1d/partials.cuh"
@@ -10,24 +10,25 @@
  *
  * Without TESTS_IDS, all that it reads must be of one sequence. */
 template <int STEPS, int BATCH, bool TESTS_IDS = true, typename X, typename Dout, typename Dx>
-DEVICE void backward_stretch(const operands &of, const stretch &mine, const taps &filter, X x, Dout dout,
+DEVICE void backward_segment(const operands &conv, const segment &mine, const taps &filter, X x, Dout dout,
                              Dx dx, taps &sums) {
-    const int left = of.length - mine.start;
-    window recent(of, mine, x);
+    const int left = conv.length - mine.start;
+    window recent(conv, mine, x);
     const int *ids = TESTS_IDS ? recent.ids : nullptr;
     float pending[WIDTH] = {}, complete[STEPS];
     UNROLL
     for (int i = 0, oldest = -PAST; i < STEPS + PAST; i++, oldest++) {
-        recent.advance(of, x[i], i < left);
-        const float unmasked = slope(filter, recent.x, ids, widen(dout[i])), own = i < left ? unmasked : 0.0f;
+        recent.advance(conv, x[i], i < left);
+        const float unmasked = dz_of(filter, recent.x, ids, widen(dout[i])), own = i < left ? unmasked : 0.0f;
         if (i < STEPS)
             add_gradients(sums, recent.x, ids, own, counts_if_zeroed(i < left));
         slide<WIDTH>(pending, 0.0f);
-        spread_slope(pending, filter, ids, own);
+        spread_dz(pending, filter, ids, own);
         if (oldest < 0)
             continue;
-        complete[oldest] =
-            K_DFINAL ? with_dfinal(of, mine.row, mine.channel, mine.start + oldest, pending[0]) : pending[0];
+        complete[oldest] = K_DFINAL
+                               ? with_dfinal(conv, mine.row, mine.channel, mine.start + oldest, pending[0])
+                               : pending[0];
         if (oldest % BATCH == BATCH - 1 || oldest == STEPS - 1) {
             UNROLL
             for (int j = 0, done = oldest / BATCH * BATCH; j < BATCH; j++, done++) {

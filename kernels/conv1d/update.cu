@@ -1,13 +1,16 @@
 /* Decoding: the outputs of a few new steps, which then join the state. A thread owns V channels of one row.
  *
- * A short shifting state, of K_SLOTS steps, is held whole in registers. With K_SLOTS = 0 the state is a ring
- * or is long: only its last PAST steps are held, and it changes in memory. */
+ * K_SLOTS        steps of a short shifting state, which is held whole in registers. 0 if the state is a ring
+ * or is long: only its last PAST steps are then held, and it changes in memory K_DENSE_STATE  the state of a
+ * thread's channels is one aligned run of memory
+ *
+ * taps.cuh has the formula, and it and channels.cuh the other constants. */
 #include "conv1d/channels.cuh"
 
 constexpr int HELD = K_SLOTS ? K_SLOTS : PAST;
 
 /* `position` is the slot after the newest. */
-DEVICE void load_state(const update_args &a, const T *state, int position, float *held) {
+DEVICE void load_state(const update_arguments &a, const T *state, int position, float *held) {
     if constexpr (K_DENSE_STATE) {
         load_run<V * HELD>(state, held);
     } else {
@@ -22,7 +25,7 @@ DEVICE void load_state(const update_args &a, const T *state, int position, float
     }
 }
 
-DEVICE void store_state(const update_args &a, T *state, const float *held) {
+DEVICE void store_state(const update_arguments &a, T *state, const float *held) {
     if constexpr (K_DENSE_STATE) {
         store_run<V * HELD>(state, held);
     } else {
@@ -37,7 +40,7 @@ DEVICE void store_state(const update_args &a, T *state, const float *held) {
     }
 }
 
-DEVICE void update_row(const update_args &a, int row, int channel) {
+DEVICE void update_row(const update_arguments &a, int row, int channel) {
     const T *x = at<T>(a.x, row, channel, 0);
     T *out = at<T>(a.out, row, channel, 0);
     packed<T, V> next = load<V>(x);
@@ -85,7 +88,7 @@ DEVICE void update_row(const update_args &a, int row, int channel) {
         store_state(a, state, held);
 }
 
-KERNEL(THREADS) conv1d_update(const update_args a) {
+KERNEL(THREADS) conv1d_update(const update_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
     const int row = divide(blockIdx.x, a.column_blocks);

@@ -1,4 +1,8 @@
 /* states[row, channel, slot] = x[end of the row's sequence - slots + slot, channel], or 0 before its start.
+ *
+ * K_BYTES   the size of x's elements
+ * K_BOUNDS  the dtype of cu_seqlens
+ *
  * A thread owns one channel, and the grid's y and z stride over rows and slots. */
 #include "kiln/prelude.cuh"
 
@@ -6,12 +10,12 @@
 
 typedef access<K_BYTES> bits;
 
-DEVICE int64_t bound(const varlen_args &a, int row) {
+DEVICE int64_t bound(const varlen_arguments &a, int row) {
     const int64_t token = ((const element<K_BOUNDS> *)a.bounds.data)[row * a.bounds.row];
     return token < 0 ? 0 : token > a.tokens ? a.tokens : token;
 }
 
-KERNEL(THREADS) conv1d_varlen_states(const varlen_args a) {
+KERNEL(THREADS) conv1d_varlen_states(const varlen_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
     const int channel = blockIdx.x * THREADS + threadIdx.x;

@@ -7,19 +7,33 @@
 #include "common/gpu.h"
 #include "conv1d/arguments.h"
 
-/* The constants of taps.cuh, which come first in each kernel that includes it. */
-#define TAP_NAMES "DTYPE WEIGHT WIDTH SILU IDS INITIAL"
-#define FILTER_VALUES(call, silu)                                                                            \
-    (int32_t) tensor_at(call, X)->dtype, (int32_t)tensor_at(call, WEIGHT)->dtype, width_of(call),            \
-        flag_at(call, silu)
-#define TAP_VALUES(call)                                                                                     \
-    FILTER_VALUES(call, SILU), tensor_at(call, SEQ_IDX) != NULL, tensor_at(call, INITIAL_STATES) != NULL
+/* A call of the forward, the backward or the update op. */
+typedef struct conv_job {
+    const kiln_call *call;
+    const kiln_tensor *x, *weight, *bias, *seq_idx, *initial_states, *dout, *dfinal_states;
+    const kiln_tensor *out; /* backward, dx */
+    bool silu;
+} conv_job;
 
-#define CONV1D_KERNEL(name, constants)                                                                       \
-    KILN_KERNEL("conv1d_" name, "conv1d/" name ".cu", conv1d_sources, constants)
+/* The constants of taps.cuh, and their initializers. A backward kernel's list starts with its forward
+ * kernel's, so one set of values serves both. */
+#define TAP_CONSTANTS(K)                                                                                     \
+    K(DTYPE)                                                                                                 \
+    K(WEIGHT)                                                                                                \
+    K(WIDTH)                                                                                                 \
+    K(SILU)                                                                                                  \
+    K(IDS)                                                                                                   \
+    K(INITIAL)
+#define TAP_VALUES(job)                                                                                      \
+    .K_DTYPE = (int32_t)(job)->x->dtype, .K_WEIGHT = (int32_t)(job)->weight->dtype,                          \
+    .K_WIDTH = width_of(job), .K_SILU = (job)->silu, .K_IDS = (job)->seq_idx != NULL,                        \
+    .K_INITIAL = (job)->initial_states != NULL
 
-static inline int32_t width_of(const kiln_call *call) {
-    return (int32_t)tensor_at(call, WEIGHT)->shape[1];
+#define CONV1D_KERNEL(name, LIST)                                                                            \
+    KILN_KERNEL("conv1d_" name, "conv1d/" name ".cu", conv1d_sources, NAMES_OF(LIST))
+
+static inline int32_t width_of(const conv_job *job) {
+    return (int32_t)job->weight->shape[1];
 }
 
 /* The arguments say which of the tensor's axes is which; -1 for one that it lacks. */
@@ -40,49 +54,49 @@ static inline bool is_aligned_for(const kiln_tensor *tensor, int64_t run, int64_
     return (((uintptr_t)kiln_data(tensor) | (uintptr_t)(row_stride * bytes)) & (uintptr_t)(piece - 1)) == 0;
 }
 
-static inline bool has_dense_taps(const kiln_call *call, int32_t channels) {
-    const kiln_tensor *weight = tensor_at(call, WEIGHT), *bias = tensor_at(call, BIAS);
-    return kiln_stride(weight, 1) == 1 && kiln_stride(weight, 0) == width_of(call) &&
-           is_aligned_for(weight, channels * width_of(call), 0) &&
+static inline bool has_dense_taps(const conv_job *job, int32_t channels) {
+    const kiln_tensor *weight = job->weight, *bias = job->bias;
+    return kiln_stride(weight, 1) == 1 && kiln_stride(weight, 0) == width_of(job) &&
+           is_aligned_for(weight, channels * width_of(job), 0) &&
            (!bias || (kiln_stride(bias, 0) == 1 && is_aligned_for(bias, channels, 0)));
 }
 
 /* The most channels, up to `wanted`, that divide `dim`, fit in 16 bytes, and keep the taps in registers. */
-static inline int32_t channels_for(const kiln_call *call, int32_t wanted) {
-    const kiln_tensor *x = tensor_at(call, X);
-    const int32_t fitting =
-        (int32_t)min64(width_of(call) > 4 ? max64(wanted / 2, 1) : wanted, 16 / kiln_dtype_bytes(x->dtype));
-    return (int32_t)lowest_bit((uint64_t)(x->shape[1] | fitting));
+static inline int32_t channels_for(const conv_job *job, int32_t wanted) {
+    const int32_t fitting = (int32_t)min64(width_of(job) > 4 ? max64(wanted / 2, 1) : wanted,
+                                           16 / kiln_dtype_bytes(job->x->dtype));
+    return (int32_t)lowest_bit((uint64_t)(job->x->shape[1] | fitting));
 }
 
-/* The tuning keys of the forward op, then those that only the backward op has. */
-enum { ROW_DEPTH, ROW_ROUNDS, WALK_CHANNELS, WALK_DEPTH, WALK_LANES };
-enum { WALK_WAVES = WALK_LANES + 1, WALK_BLOCKS, STAGED_VECTORS };
+/* The tuning keys of the forward op, then those that only the backward op has. FIRST and LAST stand for
+ * channel-first and channel-last. */
+enum { FIRST_DEPTH, FIRST_ROUNDS, LAST_CHANNELS, LAST_DEPTH, LAST_LANES };
+enum { LAST_WAVES = LAST_LANES + 1, LAST_BLOCKS, STAGED_VECTORS };
 
 /* What a backward kernel leaves in scratch: `parts` sums for each tap. */
-typedef struct partial_sums {
+typedef struct tap_partials {
     float *values;
     int32_t parts;
-} partial_sums;
+} tap_partials;
 
 /* More parts than this would make their sum the slow step. */
 enum { MAX_PARTS = 1024 };
 
-/* Each launches its backward kernel if it is given `sums` to fill in, and otherwise its forward kernel. Rows
- * and walks can take any tensors. Slabs and tiles take only those that suit them, and tiles only backward. */
-kiln_status launch_rows(const kiln_call *call, const operands *of, partial_sums *sums);
-kiln_status launch_walk(const kiln_call *call, const operands *of, partial_sums *sums);
-kiln_status launch_slabs(const kiln_call *call, const operands *of, partial_sums *sums);
-kiln_status launch_tiles(const kiln_call *call, const operands *of, partial_sums *sums);
+/* Each launches its backward kernel if it is given `sums` to fill in, and otherwise its forward kernel. The
+ * first two can take any tensors. The others take only those that suit them, and the last only backward. */
+kiln_status launch_channel_first(const conv_job *job, const operands *conv, tap_partials *sums);
+kiln_status launch_channel_last(const conv_job *job, const operands *conv, tap_partials *sums);
+kiln_status launch_short_rows(const conv_job *job, const operands *conv, tap_partials *sums);
+kiln_status launch_mixed_layout(const conv_job *job, const operands *conv, tap_partials *sums);
 
-bool suits_slabs(const kiln_call *call, const operands *of, bool is_backward);
-bool suits_tiles(const kiln_call *call, const operands *of);
+bool suits_short_rows(const conv_job *job, const operands *conv);
+bool suits_mixed_layout(const conv_job *job, const operands *conv);
 
-static inline kiln_status take_partials(const kiln_call *call, const operands *of, int64_t parts,
-                                        partial_sums *sums) {
+static inline kiln_status acquire_partials(const conv_job *job, int64_t parts, tap_partials *sums) {
     sums->parts = (int32_t)parts;
-    return call->host->scratch(call, (uint64_t)(parts * of->dim * (width_of(call) + 1)) * sizeof(float),
-                               (void **)&sums->values);
+    return job->call->host->scratch(
+        job->call, (uint64_t)(parts * job->x->shape[1] * (width_of(job) + 1)) * sizeof(float),
+        (void **)&sums->values);
 }
 
 #endif

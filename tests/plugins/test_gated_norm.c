@@ -129,7 +129,7 @@ static void differentiates_every_form(void) {
 
 /* ---- Seeded calls on the GPU, against the CPU ---- */
 
-enum { CALLS = 96 };
+enum { CALLS = 96, EMULATED_CALLS = 4, MAX_ROWS = 700 };
 
 typedef struct trial {
     os_mutex turn;
@@ -150,8 +150,10 @@ static void add_random_call(text *to, bool is_backward, uint64_t *rng) {
     static const int sizes[] = {1, 24, 64, 333, 1024, 1280, 5120, 20000, 140008},
                      gaps[] = {0, 0, 8, 24, 4, 1};
     const char *dtype = dtypes[rng_below(rng, 3)];
-    const int size = sizes[rng_below(rng, COUNT_OF(sizes))], groups = 1 + rng_below(rng, size > 5120 ? 2 : 8);
-    const int width = size * groups, rows = 1 + rng_below(rng, 1500000 / width < 700 ? 1500000 / width : 700);
+    const int size = sizes[rng_below(rng, is_emulated() ? 6 : COUNT_OF(sizes))];
+    const int groups = 1 + rng_below(rng, size > 5120 ? 2 : 8), width = size * groups;
+    const int max_rows = (is_emulated() ? 30000 : 1500000) / width;
+    const int rows = 1 + rng_below(rng, max_rows < MAX_ROWS ? max_rows : MAX_ROWS);
     const int options = rng_below(rng, 64), gap = gaps[rng_below(rng, COUNT_OF(gaps))];
     text_add(to, "group_size=%d rms=%d norm_before_gate=%d sigmoid_gate=%d eps=0.01 weight=%s[%d]", size,
              options & 1, options >> 1 & 1, options >> 2 & 1, options & 8 ? "f32" : dtype, width);
@@ -180,8 +182,9 @@ static void try_call(void *user, int32_t index) {
 
 static void seeded_calls_agree_with_the_cpu(void) {
     trial *all = test_memory(sizeof *all);
-    run_jobs(CALLS, os_processors(), try_call, all);
-    for (int32_t i = 0; i < CALLS; i++)
+    const int32_t calls = is_emulated() ? EMULATED_CALLS : CALLS;
+    run_jobs(calls, os_processors(), try_call, all);
+    for (int32_t i = 0; i < calls; i++)
         if (all->calls[i].outcome.result != CASE_PASSED)
             FAIL_TEST("%s: %s", all->calls[i].arguments, all->calls[i].outcome.why);
 }

@@ -1,11 +1,13 @@
 /* Channel-first, and any layout that no other kernel suits.
  *
  * One channel's rows are cut into vectors of V steps and laid end to end, so short rows fill a warp as well
- * as long ones do. A warp owns a chunk of those vectors. It takes 32 at a time, a tile, and loads K_DEPTH
- * tiles before it uses the first.
+ * as long ones do. A warp owns a chunk of those vectors, and takes 32 at a time, a tile.
  *
- * With K_RAGGED, rows start or end inside a vector. Vectors then follow the alignment of the output, a load
- * may cover neighbouring elements of the same tensor, and those are masked. */
+ * K_VECTOR      V
+ * K_VECTORIZED  a bit for each tensor that moves in vectors; the others are gathered element by element
+ * K_DEPTH       tiles that a warp loads before it uses the first
+ * K_RAGGED      rows start or end inside a vector. Vectors then follow the alignment of the output, a load
+ *               may cover neighbouring elements of the same tensor, and those are masked */
 #pragma once
 
 #include "conv1d/taps.cuh"
@@ -19,48 +21,48 @@ struct chunk {
 };
 
 /* Neighbouring warps take neighbouring memory: along a row, then across the channels. */
-DEVICE chunk my_chunk(const rows_args &a) {
+DEVICE chunk my_chunk(const channel_first_arguments &a) {
     /* The shuffle shows the compiler that the whole warp has one chunk. */
     const uint32_t warp = blockIdx.x * (THREADS / WARP) + __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
     const uint32_t line = divide(warp, a.row_chunks), outer = divide(line, a.dim);
     const int index = warp < a.warps ? warp + (outer - line) * a.row_chunks.value : a.chunks;
     if (index >= a.chunks)
         return {};
-    const int first = index * a.chunk_vectors, left = a.of.batch * a.row_vectors.value - first;
+    const int first = index * a.chunk_vectors, left = a.conv.batch * a.row_vectors.value - first;
     return {(int)(line - outer * a.dim.value), index, first, first + min(left, a.chunk_vectors)};
 }
 
-struct place {
+struct position {
     int row, step; /* of the vector's first element; before 0 where a row starts inside it */
 };
 
 /* A vector at or past `end` lies beyond every row, so nothing is read or written for it. */
-DEVICE place place_of(const rows_args &a, int channel, int vector, int end) {
+DEVICE position position_of(const channel_first_arguments &a, int channel, int vector, int end) {
     const int row = divide(vector, a.row_vectors), step = (vector - row * a.row_vectors.value) * V;
-    const bool is_shifted = K_RAGGED && K_VECTORS & OUT_VECTORS;
-    const int shift = is_shifted ? (uint64_t)at<T>(a.of.out, row, channel, 0) / sizeof(T) % V : 0;
-    return {row, vector < end ? step - shift : a.of.length + HALO};
+    const bool is_shifted = K_RAGGED && K_VECTORIZED & OUT_VECTORIZED;
+    const int shift = is_shifted ? (uint64_t)at<T>(a.conv.out, row, channel, 0) / sizeof(T) % V : 0;
+    return {row, vector < end ? step - shift : a.conv.length + HALO};
 }
 
 /* A bit for each of the N steps from `step` on that lies in the row. */
-template <int N> DEVICE uint32_t inside(const operands &of, int step) {
-    return ((1u << min(max(of.length - step, 0), N)) - 1) & ~0u << min(max(-step, 0), N);
+template <int N> DEVICE uint32_t in_row_mask(const operands &conv, int step) {
+    return ((1u << min(max(conv.length - step, 0), N)) - 1) & ~0u << min(max(-step, 0), N);
 }
 
-template <int N> DEVICE void keep(uint32_t bits, float *values) {
+template <int N> DEVICE void zero_unless(uint32_t bits, float *values) {
     UNROLL
     for (int i = 0; i < N; i++)
         values[i] = bits >> i & 1 ? values[i] : 0.0f;
 }
 
 template <int N, int WHICH>
-DEVICE packed<T, N> fetch(const operands &of, const view &from, int row, int channel, int step) {
-    if constexpr (K_VECTORS & WHICH) {
+DEVICE packed<T, N> load_vector(const operands &conv, const view &from, int row, int channel, int step) {
+    if constexpr (K_VECTORIZED & WHICH) {
         const T *address = at<T>(from, row, channel, 0) + step;
-        return step > -N && step < of.length ? load<N>(address) : packed<T, N>{};
+        return step > -N && step < conv.length ? load<N>(address) : packed<T, N>{};
     } else {
         const T *address = at<T>(from, row, channel, step);
-        const uint32_t bits = inside<N>(of, step);
+        const uint32_t bits = in_row_mask<N>(conv, step);
         float values[N];
         UNROLL
         for (int i = 0; i < N; i++, address += from.step)
@@ -70,37 +72,37 @@ DEVICE packed<T, N> fetch(const operands &of, const view &from, int row, int cha
 }
 
 struct raw_input {
-    place where;
+    position where;
     packed<T, HALO> past;
     packed<T, V> now;
 };
 
-DEVICE raw_input fetch_input(const operands &of, int channel, place where) {
-    return {where, fetch<HALO, X_VECTORS>(of, of.x, where.row, channel, where.step - HALO),
-            fetch<V, X_VECTORS>(of, of.x, where.row, channel, where.step)};
+DEVICE raw_input load_input(const operands &conv, int channel, position where) {
+    return {where, load_vector<HALO, X_VECTORIZED>(conv, conv.x, where.row, channel, where.step - HALO),
+            load_vector<V, X_VECTORIZED>(conv, conv.x, where.row, channel, where.step)};
 }
 
 /* Fills x[PAST + V] from PAST steps before the vector. */
-DEVICE void unpack_input(const operands &of, int channel, const raw_input &raw, float *x) {
+DEVICE void unpack_input(const operands &conv, int channel, const raw_input &raw, float *x) {
     const int first = raw.where.step - PAST;
     UNROLL
     for (int i = 0; i < PAST + V; i++)
         x[i] = i < PAST ? item(raw.past, HALO - PAST + i) : item(raw.now, i - PAST);
-    if (K_RAGGED && K_VECTORS & X_VECTORS)
-        keep<PAST + V>(inside<PAST + V>(of, first), x);
+    if (K_RAGGED && K_VECTORIZED & X_VECTORIZED)
+        zero_unless<PAST + V>(in_row_mask<PAST + V>(conv, first), x);
     if (K_INITIAL && first < 0) {
         UNROLL
         for (int i = 0; i < (K_RAGGED ? PAST + V : PAST); i++)
-            x[i] = first + i < 0 ? initial_at(of, raw.where.row, channel, first + i) : x[i];
+            x[i] = first + i < 0 ? initial_at(conv, raw.where.row, channel, first + i) : x[i];
     }
 }
 
 /* Fills ids[N] from PAST steps before the vector. */
-template <int N> DEVICE void load_ids(const operands &of, place where, int *ids) {
+template <int N> DEVICE void load_ids(const operands &conv, position where, int *ids) {
     constexpr int BEFORE = (PAST + 3) / 4 * 4, QUADS = (BEFORE - PAST + N + 3) / 4;
     const int first = where.step - BEFORE;
-    const int *address = at<int>(of.ids, where.row, 0, 0) + first;
-    if (K_IDS && of.ids.step == 1 && first >= 0 && first + 4 * QUADS <= of.length &&
+    const int *address = at<int>(conv.ids, where.row, 0, 0) + first;
+    if (K_IDS && conv.ids.step == 1 && first >= 0 && first + 4 * QUADS <= conv.length &&
         (uint64_t)address % 16 == 0) {
         packed<int, 4> quads[QUADS];
         UNROLL
@@ -112,7 +114,7 @@ template <int N> DEVICE void load_ids(const operands &of, place where, int *ids)
     } else {
         UNROLL
         for (int i = 0; i < N; i++)
-            ids[i] = where.step < of.length ? id_at(of, where.row, where.step - PAST + i) : -1;
+            ids[i] = where.step < conv.length ? id_at(conv, where.row, where.step - PAST + i) : -1;
     }
 }
 
@@ -141,7 +143,7 @@ template <int N> DEVICE void store_runs(T *address, uint32_t starts, const float
 }
 
 /* Stores the values that have their bit, in as few accesses as their alignment allows. */
-DEVICE void store_some(T *address, uint32_t bits, const float *values) {
+DEVICE void store_masked(T *address, uint32_t bits, const float *values) {
     const uint32_t pairs = bits & bits >> 1 & 0x55, quads = pairs & pairs >> 2 & 0x11;
     if (bits == (1 << V) - 1) {
         store_runs<V>(address, 1, values);
@@ -152,17 +154,17 @@ DEVICE void store_some(T *address, uint32_t bits, const float *values) {
     }
 }
 
-DEVICE void put(const operands &of, int channel, place where, const float *values) {
-    T *row = at<T>(of.out, where.row, channel, 0);
-    const uint32_t bits = inside<V>(of, where.step);
-    if constexpr (!(K_VECTORS & OUT_VECTORS)) {
+DEVICE void store_vector(const operands &conv, int channel, position where, const float *values) {
+    T *row = at<T>(conv.out, where.row, channel, 0);
+    const uint32_t bits = in_row_mask<V>(conv, where.step);
+    if constexpr (!(K_VECTORIZED & OUT_VECTORIZED)) {
         UNROLL
         for (int i = 0; i < V; i++)
             if (bits >> i & 1)
-                row[(where.step + i) * of.out.step] = narrow<T>(values[i]);
+                row[(where.step + i) * conv.out.step] = narrow<T>(values[i]);
     } else if constexpr (K_RAGGED) {
-        store_some(row + where.step, bits, values);
-    } else if (where.step < of.length) {
+        store_masked(row + where.step, bits, values);
+    } else if (where.step < conv.length) {
         store(row + where.step, pack<T, V>(values));
     }
 }

@@ -1,25 +1,26 @@
-/* out, channel-last. walk.cuh says who owns which elements, and taps.cuh has the formula.
+/* out, channel-last. taps.cuh has the formula, and channel_last.cuh the constants and who owns which
+ * elements.
  *
- * A walk is a single group. Longer ones read less twice, but scatter the card's accesses, which costs more.
+ * A segment is a single group. Longer ones read less twice, but scatter the GPU's accesses, which costs more.
  */
-#include "conv1d/walk.cuh"
+#include "conv1d/channel_last.cuh"
 
-KERNEL(THREADS) conv1d_walk_forward(const walk_args a) {
+KERNEL(THREADS) conv1d_channel_last_forward(const channel_last_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
-    const walk mine = my_walk(a);
+    const segment mine = my_segment(a);
     const int steps = mine.end - mine.start;
     if (!steps)
         return;
-    cursor<T> x_in(a.of.x, mine, mine.start), out(a.of.out, mine, mine.start);
-    cursor<int> ids_in(a.of.ids, mine, mine.start);
+    cursor<T> x_in(a.conv.x, mine, mine.start), out(a.conv.out, mine, mine.start);
+    cursor<int> ids_in(a.conv.ids, mine, mine.start);
     x_step x[K_DEPTH];
     int ids[K_DEPTH];
     taps filters[V];
     read_group(x_in, steps, x);
     read_group(ids_in, steps, ids);
-    window recent = window_before(a.of, mine);
-    load_filters(a.of.weight, a.of.bias, mine.channel, filters);
+    window recent = window_before(a.conv, mine);
+    load_filters(a.conv.weight, a.conv.bias, mine.channel, filters);
 
     const auto work = [&](const int *window_ids) {
         UNROLL

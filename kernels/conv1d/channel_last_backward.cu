@@ -1,16 +1,16 @@
-/* dx, and each block's part of dweight and dbias, channel-last. walk.cuh says who owns which elements, and
- * taps.cuh has the formula.
+/* dx, and each block's partial sums of dweight and dbias, channel-last. taps.cuh has the formula, and
+ * channel_last.cuh the constants and who owns which elements. K_MIN_BLOCKS is the launch bound.
  *
  * Each step adds to the gradients of the WIDTH inputs that it read, and the oldest of them is then complete.
- * So a thread walks PAST steps beyond its stretch. It loads each group while it works on the one before. */
+ * So a thread goes PAST steps beyond its segment. It loads each group while it works on the one before. */
+#include "conv1d/channel_last.cuh"
 #include "conv1d/partials.cuh"
-#include "conv1d/walk.cuh"
 
-DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
-    const int reach = mine.end + PAST, readable = min(reach, of.length);
-    cursor<T> x_in(of.x, mine, mine.start), dout_in(of.dout, mine, mine.start),
-        dx(of.out, mine, mine.start - PAST);
-    cursor<int> ids_in(of.ids, mine, mine.start);
+DEVICE void backward_segment(const operands &conv, const segment &mine, taps *sums) {
+    const int reach = mine.end + PAST, readable = min(reach, conv.length);
+    cursor<T> x_in(conv.x, mine, mine.start), dout_in(conv.dout, mine, mine.start),
+        dx(conv.out, mine, mine.start - PAST);
+    cursor<int> ids_in(conv.ids, mine, mine.start);
     packed<T, V> x[K_DEPTH], dout[K_DEPTH];
     x_step next_x[K_DEPTH];
     whole_step next_dout[K_DEPTH];
@@ -23,8 +23,8 @@ DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
         read_group(ids_in, readable - step, next_ids);
     };
     read_from(mine.start);
-    window recent = window_before(of, mine);
-    load_filters(of.weight, of.bias, mine.channel, filters);
+    window recent = window_before(conv, mine);
+    load_filters(conv.weight, conv.bias, mine.channel, filters);
 
     const auto work = [&](int step, const int *window_ids) {
         UNROLL
@@ -33,12 +33,12 @@ DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
             recent.push(x[i], ids[i]);
             UNROLL
             for (int c = 0; c < V; c++) {
-                const float own = slope(filters[c], recent.x[c], window_ids, item(dout[i], c));
+                const float own = dz_of(filters[c], recent.x[c], window_ids, item(dout[i], c));
                 add_gradients(sums[c], recent.x[c], window_ids, own, i < mine.end - step);
                 slide<WIDTH>(pending[c], 0.0f);
-                spread_slope(pending[c], filters[c], window_ids, own);
+                spread_dz(pending[c], filters[c], window_ids, own);
                 complete[c] =
-                    K_DFINAL ? with_dfinal(of, mine.row, mine.channel + c, step + i - PAST, pending[c][0])
+                    K_DFINAL ? with_dfinal(conv, mine.row, mine.channel + c, step + i - PAST, pending[c][0])
                              : pending[c][0];
             }
             const packed<T, V> vector = pack<T, V>(complete);
@@ -63,12 +63,12 @@ DEVICE void walk_backward(const operands &of, const walk &mine, taps *sums) {
     }
 }
 
-KERNEL(THREADS, K_BLOCKS) conv1d_walk_backward(const walk_args a) {
+KERNEL(THREADS, K_MIN_BLOCKS) conv1d_channel_last_backward(const channel_last_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
-    const walk mine = my_walk(a);
+    const segment mine = my_segment(a);
     taps sums[V] = {};
     if (mine.start < mine.end)
-        walk_backward(a.of, mine, sums);
-    store_partials<V>(a.partials, a.of.dim, mine.part, mine.channel - threadIdx.x * V, sums);
+        backward_segment(a.conv, mine, sums);
+    store_partials<V>(a.partials, a.conv.dim, mine.part, mine.channel - threadIdx.x * V, sums);
 }

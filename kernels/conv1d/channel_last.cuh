@@ -1,23 +1,28 @@
 /* Channel-last.
  *
- * A thread owns V channels and walks a stretch of one row, with the last WIDTH steps in registers. It loads
- * K_DEPTH steps at a time, a group. A block's x runs over channels, and its y over stretches. */
+ * A thread owns V channels over a segment of one row's steps, with the last WIDTH steps in registers. A
+ * block's x runs over channels, and its y over segments.
+ *
+ * K_DEPTH     steps that a thread loads at a time, a group
+ * K_GATHERED  x is a slice of a wider tensor whose pitch allows no vectors
+ *
+ * channels.cuh has more constants. */
 #pragma once
 
 #include "conv1d/channels.cuh"
 
-struct walk {
-    int part;                     /* counts blocks along the stretches */
+struct segment {
+    int part;                     /* counts blocks along the segments */
     int row, channel, start, end; /* a thread with nothing to do has start = end */
 };
 
-DEVICE walk my_walk(const walk_args &a) {
+DEVICE segment my_segment(const channel_last_arguments &a) {
     const int part = divide(blockIdx.x, a.column_blocks), index = part * blockDim.y + threadIdx.y;
     const int channel = ((blockIdx.x - part * a.column_blocks.value) * blockDim.x + threadIdx.x) * V;
-    const int row = divide(index, a.row_walks), start = (index - row * a.row_walks.value) * a.steps;
-    if (row >= a.of.batch || channel >= a.of.dim)
+    const int row = divide(index, a.row_segments), start = (index - row * a.row_segments.value) * a.steps;
+    if (row >= a.conv.batch || channel >= a.conv.dim)
         return {part, 0, channel, 0, 0};
-    return {part, row, channel, start, start + min(a.steps, a.of.length - start)};
+    return {part, row, channel, start, start + min(a.steps, a.conv.length - start)};
 }
 
 /* Goes through one tensor step by step. It counts bytes, which makes a step a plain addition. */
@@ -25,8 +30,8 @@ template <typename E> struct cursor {
     char *address;
     int64_t stride;
 
-    DEVICE cursor(const view &of, const walk &mine, int step)
-        : address((char *)at<E>(of, mine.row, mine.channel, step)), stride(of.step * sizeof(E)) {}
+    DEVICE cursor(const view &tensor, const segment &mine, int step)
+        : address((char *)at<E>(tensor, mine.row, mine.channel, step)), stride(tensor.step * sizeof(E)) {}
 
     DEVICE E *advance() {
         address += stride;
@@ -55,7 +60,6 @@ template <int N> struct loaded_step {
     }
 };
 
-/* x is often a slice of a wider tensor. With K_GATHERED, that tensor's pitch allows no vectors. */
 typedef loaded_step<K_GATHERED ? 1 : V> x_step;
 typedef loaded_step<V> whole_step;
 
@@ -88,14 +92,14 @@ struct window {
     }
 };
 
-/* The window as it stands before the walk's first step. */
-DEVICE window window_before(const operands &of, const walk &mine) {
+/* The window as it stands before the segment's first step. */
+DEVICE window window_before(const operands &conv, const segment &mine) {
     window result = {};
     UNROLL
     for (int back = PAST; back > 0; back--) {
         const int step = mine.start - back;
-        result.push((step >= 0 ? x_step::at(at<T>(of.x, mine.row, mine.channel, step)) : x_step{}).joined(),
-                    id_at(of, mine.row, step));
+        result.push((step >= 0 ? x_step::at(at<T>(conv.x, mine.row, mine.channel, step)) : x_step{}).joined(),
+                    id_at(conv, mine.row, step));
     }
     if (K_INITIAL && mine.start < PAST) {
         UNROLL
@@ -103,7 +107,8 @@ DEVICE window window_before(const operands &of, const walk &mine) {
             if (mine.start < back) {
                 UNROLL
                 for (int c = 0; c < V; c++)
-                    result.x[c][WIDTH - back] = initial_at(of, mine.row, mine.channel + c, mine.start - back);
+                    result.x[c][WIDTH - back] =
+                        initial_at(conv, mine.row, mine.channel + c, mine.start - back);
             }
     }
     return result;
