@@ -2,31 +2,36 @@
  *     forward:        y = (x - mean) gain + bias + z, then perhaps ReLU
  *     ReLU backward:  0 where that y is not above 0, and dy elsewhere
  *     backward:       dx = gain (dy - sum_dy / n - (x - mean) inv_std^2 sum_dy_xmu / n)
- * walk.cuh says who owns which elements. */
-#include "batch_norm/walk.cuh"
+ *
+ * K_MODE      which of the three
+ * K_RESIDUAL  there is a z
+ * K_WEIGHT    the dtype of the weight and the bias
+ *
+ * tiling.cuh has the other constants, and says who owns which elements. */
+#include "batch_norm/tiling.cuh"
 
 struct alignas(16) coefficients {
-    float mean, slope, offset, gain;
+    float mean, scale, offset, gain;
 };
 
 DEVICE coefficients coefficients_of(const apply_arguments &a, uint32_t channel) {
     typedef element<K_WEIGHT> Weight;
-    const float mean = of_channel(a.mean, channel), inv_std = of_channel(a.inv_std, channel);
-    const float gain = inv_std * (a.weight.data ? widen(of_channel<Weight>(a.weight, channel)) : 1.0f);
+    const float mean = channel_at(a.mean, channel), inv_std = channel_at(a.inv_std, channel);
+    const float gain = inv_std * (a.weight.data ? widen(channel_at<Weight>(a.weight, channel)) : 1.0f);
     if constexpr (K_MODE != APPLY_BACKWARD)
-        return {mean, gain, a.bias.data ? widen(of_channel<Weight>(a.bias, channel)) : 0.0f, gain};
-    const float sum_dy = of_channel(a.sum_dy, channel), sum_dy_xmu = of_channel(a.sum_dy_xmu, channel);
+        return {mean, gain, a.bias.data ? widen(channel_at<Weight>(a.bias, channel)) : 0.0f, gain};
+    const float sum_dy = channel_at(a.sum_dy, channel), sum_dy_xmu = channel_at(a.sum_dy_xmu, channel);
     int64_t count = 0;
     for (int32_t rank = 0; rank < a.ranks; rank++)
-        count += max(of_channel<int32_t>(a.counts, rank), 0);
-    const float share = -fast_reciprocal((float)count);
-    return {mean, sum_dy_xmu * share * inv_std * inv_std, sum_dy * share, gain};
+        count += max(channel_at<int32_t>(a.counts, rank), 0);
+    const float per_count = -fast_reciprocal((float)count);
+    return {mean, sum_dy_xmu * per_count * inv_std * inv_std, sum_dy * per_count, gain};
 }
 
-DEVICE float result_of(const coefficients &of, float x, float dy, float z, bool relu) {
-    const float affine = fmaf(x - of.mean, of.slope, of.offset), y = K_ADDS ? affine + z : affine;
+DEVICE float result_of(const coefficients &own, float x, float dy, float z, bool relu) {
+    const float affine = fmaf(x - own.mean, own.scale, own.offset), y = K_RESIDUAL ? affine + z : affine;
     if constexpr (K_MODE == APPLY_BACKWARD)
-        return (dy + affine) * of.gain;
+        return (dy + affine) * own.gain;
     else if constexpr (K_MODE == APPLY_RELU_BACKWARD)
         return y <= 0 ? 0.0f : dy;
     else
@@ -34,31 +39,31 @@ DEVICE float result_of(const coefficients &of, float x, float dy, float z, bool 
 }
 
 KERNEL(THREADS) batch_norm_apply(const apply_arguments a) {
-    walker w(a.over);
+    cursor mine(a.tiles);
     vectors x, dy = {}, z = {};
     const auto read = [&] {
-        w.read(ACTIVATION_X, x);
+        mine.read(ACTIVATION_X, x);
         if constexpr (K_MODE != APPLY_FORWARD)
-            w.read(ACTIVATION_DY, dy);
-        if constexpr (K_ADDS)
-            w.read(ACTIVATION_Z, z);
+            mine.read(ACTIVATION_DY, dy);
+        if constexpr (K_RESIDUAL)
+            mine.read(ACTIVATION_Z, z);
     };
     await_earlier_kernels();
     admit_later_kernels();
     read();
 
     /* While the first vectors are on their way, one thread works out each column's coefficients. */
-    __shared__ coefficients of_block[OWN_COLUMNS][LANES];
-    const uint32_t lane = threadIdx.x % LANES, turn = threadIdx.x / LANES;
-    if (turn < OWN_COLUMNS && w.column < a.over.columns)
-        of_block[turn][lane] = coefficients_of(a, w.channel(turn));
+    __shared__ coefficients block_coefficients[OWN_COLUMNS][LANES];
+    const uint32_t lane = threadIdx.x % LANES, own_column = threadIdx.x / LANES;
+    if (own_column < OWN_COLUMNS && mine.column < a.tiles.columns)
+        block_coefficients[own_column][lane] = coefficients_of(a, mine.channel(own_column));
     __syncthreads();
-    if (!w.has(0))
+    if (!mine.has(0))
         return;
     coefficients own[OWN_COLUMNS];
     UNROLL
     for (int c = 0; c < OWN_COLUMNS; c++)
-        own[c] = of_block[c][lane];
+        own[c] = block_coefficients[c][lane];
 
     for (;;) {
         UNROLL
@@ -69,11 +74,11 @@ KERNEL(THREADS) batch_norm_apply(const apply_arguments a) {
                 results[i] = result_of(own[column_of_item(i)], item(x[step], i), item(dy[step], i),
                                        item(z[step], i), a.relu);
             }
-            if (w.has(step))
-                store(w.at(ACTIVATION_OUT, step), pack<T, VECTOR>(results));
+            if (mine.has(step))
+                store(mine.at(ACTIVATION_OUT, step), pack<T, VECTOR>(results));
         }
-        w.advance();
-        if (!w.has(0))
+        mine.advance();
+        if (!mine.has(0))
             return;
         read();
     }

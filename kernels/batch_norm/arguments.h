@@ -21,17 +21,17 @@ typedef struct channel_view {
     int64_t stride;
 } channel_view;
 
-/* Block (x, y) takes group x of the columns, and `share` positions from y * share on. A column is a channel,
- * or where images are unfolded, one element of a channel's image. */
-typedef struct walk {
+/* Block (x, y) takes group x of the columns, and `block_positions` positions from y * block_positions on. A
+ * column is a channel, or where images are unfolded, one element of a channel's image. */
+typedef struct tiling {
     activation_view tensors[ACTIVATIONS];
     divisor sizes[MAX_POSITION_AXES];
     divisor per_channel; /* columns */
-    uint32_t columns, positions, share;
-} walk;
+    uint32_t columns, positions, block_positions;
+} tiling;
 
 typedef struct apply_arguments {
-    walk over;
+    tiling tiles;
     channel_view mean, inv_std, weight, bias, sum_dy, sum_dy_xmu, counts;
     int32_t ranks, relu;
 } apply_arguments;
@@ -50,7 +50,7 @@ typedef struct sum_results {
 } sum_results;
 
 typedef struct sum_arguments {
-    walk over;
+    tiling tiles;
     sum_results results;
 } sum_arguments;
 

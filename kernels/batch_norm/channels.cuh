@@ -5,6 +5,6 @@
 
 #include "batch_norm/arguments.h"
 
-template <typename Element = float> DEVICE Element &of_channel(const channel_view &view, uint32_t channel) {
+template <typename Element = float> DEVICE Element &channel_at(const channel_view &view, uint32_t channel) {
     return ((Element *)view.data)[channel * view.stride];
 }

@@ -1,4 +1,5 @@
-/* Combines the partial sums that sum.cu left, in a fixed order. A block owns a channel. */
+/* Combines the partial sums that sum.cu left, in a fixed order. sums.cuh has the constants. A block owns a
+ * channel. */
 #include "batch_norm/sums.cuh"
 
 constexpr int STEPS = 4;
@@ -22,14 +23,14 @@ KERNEL(FINISH_THREADS) batch_norm_finish(const sum_results a) {
     }
     total = combined_in_warp<1>(total);
 
-    __shared__ partial_sums of_warps[FINISH_THREADS / WARP];
+    __shared__ partial_sums by_warp[FINISH_THREADS / WARP];
     if (threadIdx.x % WARP == 0)
-        of_warps[threadIdx.x / WARP] = total;
+        by_warp[threadIdx.x / WARP] = total;
     __syncthreads();
     if (threadIdx.x != 0)
         return;
     UNROLL
     for (int warp = 1; warp < FINISH_THREADS / WARP; warp++)
-        total = combined(total, of_warps[warp]);
+        total = combined(total, by_warp[warp]);
     write_results(a, blockIdx.x, total);
 }

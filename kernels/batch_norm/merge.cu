@@ -11,17 +11,17 @@ KERNEL(MERGE_THREADS) batch_norm_merge(const merge_arguments a) {
     admit_later_kernels();
     double total = 0, mean = 0, squares = 0;
     for (int32_t rank = 0; rank < a.ranks; rank++) {
-        const double count = of_channel<int32_t>(a.counts, rank);
-        const double distance = (&of_channel(a.means, channel))[rank * a.means_rank] - mean;
-        const double var = (&of_channel(a.vars, channel))[rank * a.vars_rank];
+        const double count = channel_at<int32_t>(a.counts, rank);
+        const double distance = (&channel_at(a.means, channel))[rank * a.means_rank] - mean;
+        const double var = (&channel_at(a.vars, channel))[rank * a.vars_rank];
         if (count > 0) {
-            const double share = count / (total + count);
-            mean += distance * share;
-            squares += count * var + distance * distance * total * share;
+            const double fraction = count / (total + count);
+            mean += distance * fraction;
+            squares += count * var + distance * distance * total * fraction;
             total += count;
         }
     }
-    of_channel(a.mean, channel) = (float)mean;
-    of_channel(a.var, channel) = total > 1 ? (float)(squares / (total - 1)) : __uint_as_float(0x7fffffff);
-    of_channel(a.inv_std, channel) = (float)(1 / sqrt(squares / fmax(total, 1.0) + a.eps));
+    channel_at(a.mean, channel) = (float)mean;
+    channel_at(a.var, channel) = total > 1 ? (float)(squares / (total - 1)) : __uint_as_float(0x7fffffff);
+    channel_at(a.inv_std, channel) = (float)(1 / sqrt(squares / fmax(total, 1.0) + a.eps));
 }

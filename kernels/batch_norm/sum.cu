@@ -1,20 +1,21 @@
-/* Each channel's mean and variance, or its sums of dy and dy (x - mean), in one reading. walk.cuh says who
- * owns which elements. Where a channel has several blocks or columns, finish.cu combines their sums. */
+/* Each channel's mean and variance, or its sums of dy and dy (x - mean), in one reading. sums.cuh and
+ * tiling.cuh have the constants, and the second says who owns which elements. Where a channel has several
+ * blocks or columns, finish.cu combines their sums. */
 #include "batch_norm/sums.cuh"
-#include "batch_norm/walk.cuh"
+#include "batch_norm/tiling.cuh"
 
 typedef partial_sums own_sums[OWN_COLUMNS];
 
-DEVICE void add_statistics(walker &w, own_sums &sums) {
-    for (float count = 0; w.has(0); w.advance()) {
+DEVICE void add_statistics(cursor &mine, own_sums &sums) {
+    for (float count = 0; mine.has(0); mine.advance()) {
         vectors x;
-        w.read(ACTIVATION_X, x);
+        mine.read(ACTIVATION_X, x);
         UNROLL
         for (int c = 0; c < OWN_COLUMNS; c++)
             sums[c].centre = count == 0 ? item(x[0], c) : sums[c].centre;
         UNROLL
         for (int step = 0; step < STEPS; step++) {
-            if (!w.has(step))
+            if (!mine.has(step))
                 continue;
             count += VECTOR / OWN_COLUMNS;
             UNROLL
@@ -33,15 +34,15 @@ DEVICE void add_statistics(walker &w, own_sums &sums) {
     }
 }
 
-DEVICE void add_gradients(walker &w, const channel_view &means, own_sums &sums) {
+DEVICE void add_gradients(cursor &mine, const channel_view &means, own_sums &sums) {
     float mean[OWN_COLUMNS];
     UNROLL
     for (int c = 0; c < OWN_COLUMNS; c++)
-        mean[c] = w.has(0) ? of_channel(means, w.channel(c)) : 0;
-    for (; w.has(0); w.advance()) {
+        mean[c] = mine.has(0) ? channel_at(means, mine.channel(c)) : 0;
+    for (; mine.has(0); mine.advance()) {
         vectors x, dy;
-        w.read(ACTIVATION_X, x);
-        w.read(ACTIVATION_DY, dy);
+        mine.read(ACTIVATION_X, x);
+        mine.read(ACTIVATION_DY, dy);
         UNROLL
         for (int step = 0; step < STEPS; step++) {
             UNROLL
@@ -56,30 +57,30 @@ DEVICE void add_gradients(walker &w, const channel_view &means, own_sums &sums) 
 
 /* Unless it is told that two blocks are enough, the compiler holds loads back to save registers. */
 KERNEL(THREADS, 2) batch_norm_sum(const sum_arguments a) {
-    walker w(a.over);
+    cursor mine(a.tiles);
     await_earlier_kernels();
     admit_later_kernels();
     own_sums sums = {};
     if constexpr (K_GRADIENTS)
-        add_gradients(w, a.results.mean, sums);
+        add_gradients(mine, a.results.mean, sums);
     else
-        add_statistics(w, sums);
+        add_statistics(mine, sums);
 
-    __shared__ partial_sums of_warps[THREADS / WARP][OWN_COLUMNS][LANES];
+    __shared__ partial_sums by_warp[THREADS / WARP][OWN_COLUMNS][LANES];
     UNROLL
     for (int c = 0; c < OWN_COLUMNS; c++) {
-        const partial_sums of_warp = combined_in_warp<LANES>(sums[c]);
+        const partial_sums warp_total = combined_in_warp<LANES>(sums[c]);
         if (threadIdx.x % WARP < LANES)
-            of_warps[threadIdx.x / WARP][c][threadIdx.x % WARP] = of_warp;
+            by_warp[threadIdx.x / WARP][c][threadIdx.x % WARP] = warp_total;
     }
     __syncthreads();
-    const uint32_t c = threadIdx.x / LANES, lane = threadIdx.x % LANES, column = w.column + c;
-    if (c >= OWN_COLUMNS || column >= a.over.columns)
+    const uint32_t c = threadIdx.x / LANES, lane = threadIdx.x % LANES, column = mine.column + c;
+    if (c >= OWN_COLUMNS || column >= a.tiles.columns)
         return;
-    partial_sums total = of_warps[0][c][lane];
+    partial_sums total = by_warp[0][c][lane];
     UNROLL
     for (int warp = 1; warp < THREADS / WARP; warp++)
-        total = combined(total, of_warps[warp][c][lane]);
+        total = combined(total, by_warp[warp][c][lane]);
     if (a.results.parts == 1)
         write_results(a.results, column, total);
     else

@@ -1,4 +1,7 @@
-/* How partial sums combine, and what they finally give: the statistics, or with K_GRADIENTS those. */
+/* How partial sums combine, and what they finally give.
+ *
+ * K_GRADIENTS  the sums are those of the gradients, and not of the statistics
+ * K_WEIGHT     the dtype of dweight and dbias */
 #pragma once
 
 #include "batch_norm/channels.cuh"
@@ -34,16 +37,16 @@ template <int APART> DEVICE partial_sums combined_in_warp(partial_sums sums) {
 DEVICE void write_results(const sum_results &to, uint32_t channel, const partial_sums &sums) {
     if constexpr (K_GRADIENTS) {
         typedef element<K_WEIGHT> Weight;
-        of_channel(to.first, channel) = sums.first;
-        of_channel(to.second, channel) = sums.second;
+        channel_at(to.first, channel) = sums.first;
+        channel_at(to.second, channel) = sums.second;
         if (to.dweight.data)
-            of_channel<Weight>(to.dweight, channel) =
-                narrow<Weight>(sums.second * of_channel(to.inv_std, channel));
+            channel_at<Weight>(to.dweight, channel) =
+                narrow<Weight>(sums.second * channel_at(to.inv_std, channel));
         if (to.dbias.data)
-            of_channel<Weight>(to.dbias, channel) = narrow<Weight>(sums.first);
+            channel_at<Weight>(to.dbias, channel) = narrow<Weight>(sums.first);
     } else {
         const float count = fmaxf(sums.count, 1), shift = sums.first / count;
-        of_channel(to.first, channel) = sums.centre + shift;
-        of_channel(to.second, channel) = max_of()(sums.second / count - shift * shift, 0.0f);
+        channel_at(to.first, channel) = sums.centre + shift;
+        channel_at(to.second, channel) = max_of()(sums.second / count - shift * shift, 0.0f);
     }
 }

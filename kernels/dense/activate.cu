@@ -1,4 +1,4 @@
-/* y = act(z), in place or not. tile.cuh says who owns which elements. */
+/* y = act(z), in place or not. tile.cuh has the constants, and says who owns which elements. */
 #include "dense/tile.cuh"
 
 KERNEL(THREADS, 4) dense_activate(const activate_arguments a) {

@@ -7,7 +7,7 @@ enum { NO_ACTIVATION, RELU, SIGMOID, GELU };
 enum {
     THREADS = 256,
     ROWS_IN_FLIGHT = 4, /* that a thread loads before it uses one */
-    COLUMNS_PER_COPIER = 8,
+    COPY_COLUMNS_PER_THREAD = 8,
     MAX_AXES = 16
 };
 

@@ -1,5 +1,6 @@
 /* dz = dy act'(saved), in place or not, and in the same pass the partial sums of dz's columns, which become
- * the gradient of the bias. With no activation it only sums. tile.cuh says who owns which elements. */
+ * the gradient of the bias. With no activation it only sums. tile.cuh has the constants, and says who owns
+ * which elements. */
 #include "dense/tile.cuh"
 
 struct inputs {

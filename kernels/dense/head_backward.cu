@@ -2,7 +2,7 @@
  *
  *     dx[r, c] = dz[r] weight[c]    dweight[c] = sum over r of dz[r] x[r, c]    dbias = sum over r of dz[r]
  *
- * tile.cuh says who owns which elements. */
+ * tile.cuh has the constants, and says who owns which elements. */
 #include "dense/tile.cuh"
 
 struct inputs {

@@ -1,4 +1,5 @@
-/* A layer with one output: y[r] = act(bias + sum over c of x[r, c] weight[c]). A warp owns a row. */
+/* A layer with one output: y[r] = act(bias + sum over c of x[r, c] weight[c]). tile.cuh has the constants. A
+ * warp owns a row. */
 #include "dense/tile.cuh"
 
 KERNEL(THREADS) dense_head_forward(const head_arguments a) {

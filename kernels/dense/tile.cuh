@@ -1,7 +1,11 @@
-/* What the dense kernels share: activations, and the walk over a row-major matrix.
+/* What the dense kernels share: activations, and the loop over a row-major matrix.
  *
- * In that walk a thread owns one vector of columns: threadIdx.x and blockIdx.x choose it. Rows are dealt
- * out in groups of blockDim.y x ROWS_IN_FLIGHT to the blocks along y, in turn. */
+ * K_DTYPE       the dtype of every tensor
+ * K_VECTOR      elements in a vector
+ * K_ACTIVATION  which activation; the kernels of one output take it at run time
+ *
+ * A thread owns one vector of columns: threadIdx.x and blockIdx.x choose it. The blocks along y take turns at
+ * groups of blockDim.y x ROWS_IN_FLIGHT rows. */
 #pragma once
 
 #include "kiln/prelude.cuh"

@@ -1,4 +1,4 @@
-/* The reductions. `all` and `any` are the least and the greatest of values that are 0 or 1. */
+/* The reductions. `all` and `any` are the min and the max of values that are 0 or 1. */
 #pragma once
 
 #include "kiln/prelude.cuh"

@@ -1,5 +1,5 @@
-/* Ghost cells = the cells that they mirror. A warp owns one row of the table of copies, in component
- * blockIdx.y. */
+/* Ghost cells = the cells that they mirror, of K_BYTES each. A warp owns one row of the table of copies, in
+ * component blockIdx.y. */
 #include "kiln/prelude.cuh"
 
 #include "grid/arguments.h"

@@ -1,6 +1,13 @@
 /* body(i, j, k, captures...) for each cell of each box. plugins/grid/source.c writes the kernel that calls
  * this.
  *
+ * K_REAL     the dtype that `real` stands for
+ * K_THREADS  threads in a block
+ * K_BOXES    ONE_BOX, WHOLE_BOXES or CUT_BOXES
+ * K_OVERLAP  a written array may overlap another
+ * K_FIELDS, K_STRIDED, K_PREFETCHED  a bit for each capture: it is a field, it has gaps along i, and its
+ *            cells are prefetched
+ *
  * A block owns a tile of one piece of a box, or with reductions a run of tiles. A thread owns K_CELLS cells
  * along K_AXIS: neighbours, so that a stencil loads what they share once, or along i every K_THREADS-th.
  * Arrays are restricted parameters of the kernel, which lets the compiler start the loads of all those cells
@@ -30,29 +37,29 @@ struct capture {
 template <typename T, int NUMBER> struct array : capture {
     static constexpr bool IS_FIELD = K_FIELDS >> NUMBER & 1;
     T *data;
-    const array_argument &about;
+    const array_argument &layout;
 
     DEVICE kiln_view<T> in_box(uint32_t box) const {
         array_part part;
         if constexpr (IS_FIELD)
-            part = about.parts[box];
+            part = layout.parts[box];
         else
-            part = about.part;
+            part = layout.part;
         return {(T *)data + part.origin,
                 {part.lo[0], part.lo[1], part.lo[2]},
                 {part.hi[0], part.hi[1], part.hi[2]},
-                about.components,
-                {K_STRIDED >> NUMBER & 1 ? about.stride_i : 1, part.stride_j, part.stride_k},
-                about.component_stride};
+                layout.components,
+                {K_STRIDED >> NUMBER & 1 ? layout.stride_i : 1, part.stride_j, part.stride_k},
+                layout.component_stride};
     }
 
     /* Always true. Asking makes a thread load the part beside the piece, rather than after it. */
     DEVICE bool has_part(uint32_t box) const {
-        return !IS_FIELD || (about.parts[box].stride_j | about.parts[box].stride_k) >= 0;
+        return !IS_FIELD || (layout.parts[box].stride_j | layout.parts[box].stride_k) >= 0;
     }
     DEVICE void prefetch_part(uint32_t box) const {
         if constexpr (IS_FIELD)
-            prefetch_to_l2(&about.parts[box]);
+            prefetch_to_l2(&layout.parts[box]);
     }
 
     /* Each load of an array that is also written waits for the store before it, so fetch its cells ahead. */
@@ -92,8 +99,8 @@ template <typename T, int KIND, int RESULT> struct reduction : capture {
     }
 };
 
-/* Takes the lowest digit, in base `by`, from *rest. */
-DEVICE uint32_t take_digit(uint32_t *rest, divisor by) {
+/* Gives the remainder, and leaves the quotient in *rest. */
+DEVICE uint32_t divmod(uint32_t *rest, divisor by) {
     const uint32_t whole = *rest;
     *rest = divide(whole, by);
     return whole - *rest * by.value;
@@ -122,7 +129,7 @@ DEVICE void run_tile(const loop_arguments &all, uint32_t tile, const uint32_t *p
     uint32_t offsets[3], remaining = 0;
     UNROLL
     for (int axis = 0; axis < 3; axis++)
-        offsets[axis] = axis > K_AXIS ? 0 : take_digit(&tile, all.tiles[axis]) * all.span[axis] + place[axis];
+        offsets[axis] = axis > K_AXIS ? 0 : divmod(&tile, all.tiles[axis]) * all.span[axis] + place[axis];
     box_piece piece = {};
     if constexpr (K_BOXES != ONE_BOX)
         piece = all.pieces[tile];
@@ -166,8 +173,8 @@ DEVICE void kiln_run(const loop_arguments &all, Captures... captures) {
     uint32_t place[3] = {threadIdx.x, 0, 0};
     if constexpr (K_AXIS > 0) {
         place[2] = threadIdx.x;
-        place[0] = take_digit(&place[2], all.threads_x);
-        place[1] = take_digit(&place[2], all.threads_y);
+        place[0] = divmod(&place[2], all.threads_x);
+        place[1] = divmod(&place[2], all.threads_y);
     }
     const bool has_cells = place[2] < all.threads_z;
     place[K_AXIS] *= K_AXIS > 0 ? K_CELLS : 1;

@@ -1,4 +1,5 @@
-/* result = scale * grad;  param -= lr * (Adam's update for that gradient). */
+/* result = scale * grad;  param -= lr * (Adam's update for that gradient).
+ * traverse.cuh has the constants, and says who owns which elements. */
 #include "multi_tensor/averages.cuh"
 
 struct adam : plain_rule {
@@ -6,11 +7,11 @@ struct adam : plain_rule {
     scalar scale, lr;
 
     DEVICE adam(const settings &options, uint32_t)
-        : moments(options), scale(current<scalar>(options.scale)), lr(current<scalar>(options.lr)) {}
+        : moments(options), scale(load_number<scalar>(options.scale)), lr(load_number<scalar>(options.lr)) {}
 
-    DEVICE void operator()(elements &one) {
-        one.result = scale * one.grad;
-        one.param -= lr * moments.add(one, one.result);
+    DEVICE void operator()(elements &x) {
+        x.result = scale * x.grad;
+        x.param -= lr * moments.add(x, x.result);
     }
 };
 

@@ -49,21 +49,21 @@ typedef struct partial_sums {
  * list's tensor and, unless all are dense and alike, the shape and each one's strides, innermost first. */
 enum { RECORD_BLOCK_AND_ITEM, RECORD_SIZE, RECORD_ADDRESSES };
 
-enum { GUIDES = 128 };
+enum { INDEX_ENTRIES = 128 };
 
-/* One launch, less the words of its table. */
+/* What a launch receives besides the records of its table. */
 typedef struct table_head {
     settings options;
     partial_sums sums;
     uint32_t earlier_blocks; /* in this pass's other launches */
-    uint32_t span;           /* elements to a block */
-    uint32_t axes, record_words, guide_shift;
-    uint16_t guide[GUIDES + 1]; /* the record that holds block (i << guide_shift), or the last one */
+    uint32_t chunk_size;     /* elements to a block */
+    uint32_t axes, record_words, index_shift;
+    uint16_t index[INDEX_ENTRIES + 1]; /* the record that holds block (i << index_shift), or the last one */
 } table_head;
 
 typedef struct finish_arguments {
     partial_sums sums;
-    uint32_t blocks, is_largest;
+    uint32_t blocks, is_max;
     float *total;
     column norms[2];
     number factor;

@@ -1,4 +1,5 @@
-/* result = scale * grad + other_scale * param, or without a second list, scale * grad. */
+/* result = scale * grad + other_scale * param, or without a second list, scale * grad.
+ * traverse.cuh has the constants, and says who owns which elements. */
 #include "multi_tensor/traverse.cuh"
 
 struct axpby : plain_rule {
@@ -7,15 +8,16 @@ struct axpby : plain_rule {
     bool grads_finite = true, params_finite = true;
 
     DEVICE axpby(const settings &options, uint32_t)
-        : a(current<scalar>(options.scale)), b(HAS<PARAM> ? current<scalar>(options.other_scale) : 0) {}
+        : a(load_number<scalar>(options.scale)),
+          b(HAS<PARAM> ? load_number<scalar>(options.other_scale) : 0) {}
 
-    DEVICE void operator()(elements &one) {
-        grads_finite &= is_finite(one.grad);
-        params_finite &= is_finite(one.param);
-        one.result = HAS<PARAM> ? a * one.grad + b * one.param : a * one.grad;
+    DEVICE void operator()(elements &x) {
+        grads_finite &= is_finite(x.grad);
+        params_finite &= is_finite(x.param);
+        x.result = HAS<PARAM> ? a * x.grad + b * x.param : a * x.grad;
     }
 
-    DEVICE void finish(const table_head &head, const share &) {
+    DEVICE void finish(const table_head &head, const chunk &) {
         const settings &options = head.options;
         if (options.overflow &&
             ((options.checks_grad && !grads_finite) || (options.checks_param && !params_finite)))

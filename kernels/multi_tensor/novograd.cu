@@ -1,5 +1,6 @@
 /* With q the tensor's unbiased average norm plus eps, the update is either the average of
- * grad / q + early_decay * param, or (the average of grad) / q + late_decay * param. */
+ * grad / q + early_decay * param, or (the average of grad) / q + late_decay * param.
+ * traverse.cuh has the constants, and says who owns which elements. */
 #include "multi_tensor/averages.cuh"
 
 struct novograd : plain_rule {
@@ -8,18 +9,19 @@ struct novograd : plain_rule {
     scalar lr, early_divisor, late_divisor;
 
     DEVICE novograd(const settings &options, uint32_t item)
-        : options(options), first(options, options.first), lr(current<scalar>(options.lr)) {
-        const scalar q = entry(options.norms[0], item) * root(average(options, options.second).correction) +
-                         known<scalar>(options.eps);
+        : options(options), first(options, options.first), lr(load_number<scalar>(options.lr)) {
+        const scalar q =
+            entry(options.norms[0], item) * square_root(average(options, options.second).correction) +
+            host_value<scalar>(options.eps);
         early_divisor = options.normalizes_early ? q : 1;
         late_divisor = options.normalizes_early ? 1 : q;
     }
 
-    DEVICE void operator()(elements &one) {
+    DEVICE void operator()(elements &x) {
         const scalar grad =
-            with_decay(one.grad / early_divisor, known<scalar>(options.early_decay), one.param);
-        one.param -= lr * with_decay(first.add(one.first, grad) / late_divisor,
-                                     known<scalar>(options.late_decay), one.param);
+            with_decay(x.grad / early_divisor, host_value<scalar>(options.early_decay), x.param);
+        x.param -= lr * with_decay(first.add(x.first, grad) / late_divisor,
+                                   host_value<scalar>(options.late_decay), x.param);
     }
 };
 

@@ -1,3 +1,4 @@
+/* Reads the options of a pass. */
 #pragma once
 
 #include "kiln/prelude.cuh"
@@ -5,16 +6,16 @@
 #include "multi_tensor/arguments.h"
 
 /* A number that cannot be on the device. */
-template <typename T> DEVICE T known(const number &given) {
+template <typename T> DEVICE T host_value(const number &given) {
     if constexpr (sizeof(T) == 8)
         return given.value;
     else
         return given.rounded;
 }
 
-template <typename T> DEVICE T current(const number &given) {
+template <typename T> DEVICE T load_number(const number &given) {
     if (!given.device)
-        return known<T>(given);
+        return host_value<T>(given);
     if (given.dtype == 0x12002)
         return *(const float *)given.device;
     if (given.dtype == 0x12000)
@@ -24,13 +25,13 @@ template <typename T> DEVICE T current(const number &given) {
     return (T) * (const double *)given.device;
 }
 
-DEVICE float &entry(const column &of, uint32_t item) {
-    return of.data[item * of.stride];
+DEVICE float &entry(const column &values, uint32_t item) {
+    return values.data[item * values.stride];
 }
 
-DEVICE float root(float value) {
+DEVICE float square_root(float value) {
     return sqrtf(value);
 }
-DEVICE double root(double value) {
+DEVICE double square_root(double value) {
     return sqrt(value);
 }

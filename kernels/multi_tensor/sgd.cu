@@ -1,6 +1,7 @@
 /* g = scale * grad + early_decay * param;  first = keep * first + gain * g, or g on the first step;
  * param -= lr * (first + late_decay * param), with g + keep * first in place of first for Nesterov's rule,
- * and g where there is no momentum. */
+ * and g where there is no momentum.
+ * traverse.cuh has the constants, and says who owns which elements. */
 #include "multi_tensor/traverse.cuh"
 
 struct sgd : plain_rule {
@@ -8,17 +9,18 @@ struct sgd : plain_rule {
     scalar scale, lr;
 
     DEVICE sgd(const settings &options, uint32_t)
-        : options(options), scale(current<scalar>(options.scale)), lr(current<scalar>(options.lr)) {}
+        : options(options), scale(load_number<scalar>(options.scale)), lr(load_number<scalar>(options.lr)) {}
 
-    DEVICE void operator()(elements &one) {
-        const scalar keep = known<scalar>(options.first.keep), gain = known<scalar>(options.first.gain);
-        scalar update = with_decay(scale * one.grad, known<scalar>(options.early_decay), one.param);
+    DEVICE void operator()(elements &x) {
+        const scalar keep = host_value<scalar>(options.first.keep),
+                     gain = host_value<scalar>(options.first.gain);
+        scalar update = with_decay(scale * x.grad, host_value<scalar>(options.early_decay), x.param);
         if constexpr (HAS<FIRST>) {
             /* The step follows the momentum as it is stored, as PyTorch's does. */
-            one.first = as_stored<FIRST>(options.first_step ? update : keep * one.first + gain * update);
-            update = options.nesterov ? update + keep * one.first : one.first;
+            x.first = as_stored<FIRST>(options.first_step ? update : keep * x.first + gain * update);
+            update = options.nesterov ? update + keep * x.first : x.first;
         }
-        one.param -= lr * with_decay(update, known<scalar>(options.late_decay), one.param);
+        x.param -= lr * with_decay(update, host_value<scalar>(options.late_decay), x.param);
     }
 };
 

@@ -1,4 +1,5 @@
-/* Each block's sum of grad^2; result = scale * grad. */
+/* Each block's sum of grad^2; result = scale * grad.
+ * traverse.cuh has the constants, and says who owns which elements. */
 #include "multi_tensor/sums.cuh"
 
 struct sum_squares : plain_rule {
@@ -6,15 +7,15 @@ struct sum_squares : plain_rule {
     squares sum;
 
     DEVICE sum_squares(const settings &options, uint32_t)
-        : scale(HAS<RESULT> ? current<scalar>(options.scale) : 0) {}
+        : scale(HAS<RESULT> ? load_number<scalar>(options.scale) : 0) {}
 
-    DEVICE void operator()(elements &one) {
-        sum.add(one.grad);
-        one.result = scale * one.grad;
+    DEVICE void operator()(elements &x) {
+        sum.add(x.grad);
+        x.result = scale * x.grad;
     }
 
-    DEVICE void finish(const table_head &head, const share &ours) {
-        sum.finish(head, ours, 0);
+    DEVICE void finish(const table_head &head, const chunk &mine) {
+        sum.finish(head, mine, 0);
     }
 };
 

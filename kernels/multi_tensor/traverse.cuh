@@ -1,14 +1,20 @@
-/* The traversal that every rule shares.
+/* The traversal that every rule shares. A rule sees one element of each list at a time.
  *
- * A launch's parameter holds a table of tensors. Each tensor has at least one block, and each block owns
- * `span` consecutive elements of one tensor in every list. Its threads take adjacent 16-byte vectors, or
- * adjacent elements where a tensor is not aligned, and load K_DEPTH of them from each list before they
- * compute. A rule sees one element of each list at a time. */
+ * K_GRAD, K_PARAM, K_FIRST, K_SECOND, K_COPY, K_RESULT  each list's dtype, or 0 if it is absent
+ * K_WIDEST   the bytes of the widest of them
+ * K_STRIDED  the tensors are not all dense and alike
+ * K_THREADS  threads in a block
+ * K_DEPTH    vectors that a thread loads from each list before it computes
+ * K_WORDS    the size of the table
+ *
+ * A launch's parameter holds a table of tensors. Each tensor has at least one block, and each block owns a
+ * chunk of consecutive elements of one tensor in every list. Its threads take adjacent 16-byte vectors, or
+ * adjacent elements where a tensor is not aligned. */
 #pragma once
 
 #include "multi_tensor/numbers.cuh"
 
-struct table {
+struct tensor_table {
     table_head head;
     uint64_t words[K_WORDS];
 };
@@ -41,9 +47,9 @@ struct elements {
 };
 
 /* The part of one item that a block owns. */
-struct share {
+struct chunk {
     const uint64_t *record;
-    char *addresses[LISTS]; /* of the share's first element; if the item is strided, of the item's */
+    char *addresses[LISTS]; /* of the chunk's first element; if the item is strided, of the item's */
     int64_t start;
     uint32_t length, item, axes;
     block_range range; /* of the whole item, counted from the start of the pass */
@@ -55,22 +61,22 @@ struct plain_rule {
     static constexpr bool WRITES_PARAM = true;
     static constexpr bool COPIES_BITS = false; /* from GRAD to RESULT. Such a rule sees no elements */
     /* All threads call it, after their last element. */
-    DEVICE void finish(const table_head &, const share &) {}
+    DEVICE void finish(const table_head &, const chunk &) {}
 };
 
-template <int LIST = 0> DEVICE void find_addresses(share &ours) {
+template <int LIST = 0> DEVICE void find_addresses(chunk &mine) {
     if constexpr (LIST < LISTS) {
         if constexpr (HAS<LIST>)
-            ours.addresses[LIST] = (char *)ours.record[RECORD_ADDRESSES + POSITION<LIST>] +
-                                   (K_STRIDED ? 0 : ours.start * sizeof(stored<LIST>));
-        find_addresses<LIST + 1>(ours);
+            mine.addresses[LIST] = (char *)mine.record[RECORD_ADDRESSES + POSITION<LIST>] +
+                                   (K_STRIDED ? 0 : mine.start * sizeof(stored<LIST>));
+        find_addresses<LIST + 1>(mine);
     }
 }
 
-DEVICE share find_share(const table &tensors) {
+DEVICE chunk find_chunk(const tensor_table &tensors) {
     const table_head &head = tensors.head;
-    const uint32_t guide = blockIdx.x >> head.guide_shift;
-    uint32_t low = head.guide[guide], high = head.guide[guide + 1];
+    const uint32_t slot = blockIdx.x >> head.index_shift;
+    uint32_t low = head.index[slot], high = head.index[slot + 1];
     while (low < high) {
         const uint32_t middle = (low + high + 1) / 2;
         if ((uint32_t)tensors.words[middle * head.record_words] <= blockIdx.x)
@@ -78,44 +84,44 @@ DEVICE share find_share(const table &tensors) {
         else
             high = middle - 1;
     }
-    share ours;
-    ours.record = &tensors.words[low * head.record_words];
-    const uint32_t first = (uint32_t)ours.record[RECORD_BLOCK_AND_ITEM];
-    ours.item = ours.record[RECORD_BLOCK_AND_ITEM] >> 32;
-    ours.start = (int64_t)(blockIdx.x - first) * head.span;
-    const int64_t left = (int64_t)ours.record[RECORD_SIZE] - ours.start;
-    ours.length = left < head.span ? (uint32_t)left : head.span;
-    ours.axes = head.axes;
-    ours.block = head.earlier_blocks + blockIdx.x;
+    chunk mine;
+    mine.record = &tensors.words[low * head.record_words];
+    const uint32_t first = (uint32_t)mine.record[RECORD_BLOCK_AND_ITEM];
+    mine.item = mine.record[RECORD_BLOCK_AND_ITEM] >> 32;
+    mine.start = (int64_t)(blockIdx.x - first) * head.chunk_size;
+    const int64_t left = (int64_t)mine.record[RECORD_SIZE] - mine.start;
+    mine.length = left < head.chunk_size ? (uint32_t)left : head.chunk_size;
+    mine.axes = head.axes;
+    mine.block = head.earlier_blocks + blockIdx.x;
     /* Only the item's last block knows the count. */
-    ours.range = {head.earlier_blocks + first, left <= head.span ? blockIdx.x - first + 1 : 0};
-    find_addresses(ours);
-    return ours;
+    mine.range = {head.earlier_blocks + first, left <= head.chunk_size ? blockIdx.x - first + 1 : 0};
+    find_addresses(mine);
+    return mine;
 }
 
-/* Where element `index` of a share lies in each of the lists present. */
-struct place {
+/* Where element `index` of a chunk lies in each of the lists present. */
+struct element_offsets {
     int64_t offsets[POSITION<LISTS>];
 
-    DEVICE void find(const share &ours, int64_t index) {
-        uint64_t rest = ours.start + index;
+    DEVICE void find(const chunk &mine, int64_t index) {
+        uint64_t rest = mine.start + index;
         UNROLL
         for (int list = 0; list < POSITION<LISTS>; list++)
             offsets[list] = K_STRIDED ? 0 : index;
-        const uint64_t *shape = ours.record + RECORD_ADDRESSES + POSITION<LISTS>;
+        const uint64_t *shape = mine.record + RECORD_ADDRESSES + POSITION<LISTS>;
         ROLLED
-        for (uint32_t axis = 0; K_STRIDED && axis < ours.axes; axis++) {
+        for (uint32_t axis = 0; K_STRIDED && axis < mine.axes; axis++) {
             const uint64_t outer = rest < shape[axis] ? 0 : rest / shape[axis];
             const int64_t position = rest - outer * shape[axis];
             UNROLL
             for (int list = 0; list < POSITION<LISTS>; list++)
-                offsets[list] += position * (int64_t)shape[(list + 1) * ours.axes + axis];
+                offsets[list] += position * (int64_t)shape[(list + 1) * mine.axes + axis];
             rest = outer;
         }
     }
 
-    template <int LIST> DEVICE stored<LIST> *in(const share &ours) const {
-        return (stored<LIST> *)ours.addresses[LIST] + offsets[POSITION<LIST>];
+    template <int LIST> DEVICE stored<LIST> *in(const chunk &mine) const {
+        return (stored<LIST> *)mine.addresses[LIST] + offsets[POSITION<LIST>];
     }
 };
 
@@ -124,21 +130,21 @@ template <int LIST, int N> struct piece {
     packed<stored<LIST>, N> loaded;
     real<stored<LIST>> changed[N];
 
-    DEVICE void fetch(const share &ours, const place &at) {
+    DEVICE void fetch(const chunk &mine, const element_offsets &at) {
         if constexpr (HAS<LIST>)
-            loaded = load<N>(at.in<LIST>(ours));
+            loaded = load<N>(at.in<LIST>(mine));
     }
     DEVICE scalar operator[](int i) const {
         return HAS<LIST> ? item(loaded, i) : 0;
     }
-    DEVICE void put(const share &ours, const place &at) const {
+    DEVICE void put(const chunk &mine, const element_offsets &at) const {
         if constexpr (HAS<LIST>)
-            store(at.in<LIST>(ours), pack<stored<LIST>, N>(changed));
+            store(at.in<LIST>(mine), pack<stored<LIST>, N>(changed));
     }
 };
 
 template <int N> struct pieces {
-    place at;
+    element_offsets at;
     piece<GRAD, N> grad;
     piece<PARAM, N> param;
     piece<FIRST, N> first;
@@ -146,43 +152,43 @@ template <int N> struct pieces {
     piece<COPY, N> copy;
     piece<RESULT, N> result;
 
-    DEVICE void fetch(const share &ours, int64_t index) {
-        at.find(ours, index);
-        grad.fetch(ours, at);
-        param.fetch(ours, at);
-        first.fetch(ours, at);
-        second.fetch(ours, at);
+    DEVICE void fetch(const chunk &mine, int64_t index) {
+        at.find(mine, index);
+        grad.fetch(mine, at);
+        param.fetch(mine, at);
+        first.fetch(mine, at);
+        second.fetch(mine, at);
     }
 
-    template <typename Rule> DEVICE void apply(const share &ours, Rule &rule) {
+    template <typename Rule> DEVICE void apply(const chunk &mine, Rule &rule) {
         if constexpr (Rule::COPIES_BITS)
-            store(at.in<RESULT>(ours), grad.loaded);
+            store(at.in<RESULT>(mine), grad.loaded);
         else
-            compute(ours, rule);
+            compute(mine, rule);
     }
 
-    template <typename Rule> DEVICE void compute(const share &ours, Rule &rule) {
+    template <typename Rule> DEVICE void compute(const chunk &mine, Rule &rule) {
         UNROLL
         for (int i = 0; i < N; i++) {
-            elements one = {grad[i], param[i], first[i], second[i], 0};
-            rule(one);
-            param.changed[i] = one.param;
-            copy.changed[i] = as_stored<PARAM>(one.param);
-            first.changed[i] = one.first;
-            second.changed[i] = one.second;
-            result.changed[i] = one.result;
+            elements x = {grad[i], param[i], first[i], second[i], 0};
+            rule(x);
+            param.changed[i] = x.param;
+            copy.changed[i] = as_stored<PARAM>(x.param);
+            first.changed[i] = x.first;
+            second.changed[i] = x.second;
+            result.changed[i] = x.result;
         }
         if constexpr (Rule::WRITES_PARAM)
-            param.put(ours, at);
-        first.put(ours, at);
-        second.put(ours, at);
-        copy.put(ours, at);
-        result.put(ours, at);
+            param.put(mine, at);
+        first.put(mine, at);
+        second.put(mine, at);
+        copy.put(mine, at);
+        result.put(mine, at);
     }
 };
 
 template <int N, int DEPTH, typename Rule>
-DEVICE void walk(const share &ours, uint32_t begin, uint32_t end, Rule &rule) {
+DEVICE void apply_to_range(const chunk &mine, uint32_t begin, uint32_t end, Rule &rule) {
     constexpr int STEP = K_THREADS * N;
     ROLLED
     for (uint32_t index = begin + threadIdx.x * N; index < end; index += DEPTH * STEP) {
@@ -190,42 +196,42 @@ DEVICE void walk(const share &ours, uint32_t begin, uint32_t end, Rule &rule) {
         UNROLL
         for (int i = 0; i < DEPTH; i++) {
             if (index + i * STEP < end)
-                held[i].fetch(ours, (int64_t)index + i * STEP);
+                held[i].fetch(mine, (int64_t)index + i * STEP);
         }
         UNROLL
         for (int i = 0; i < DEPTH; i++) {
             if (index + i * STEP < end)
-                held[i].apply(ours, rule);
+                held[i].apply(mine, rule);
         }
     }
 }
 
-template <int LIST = 0> DEVICE bool is_aligned(const share &ours) {
+template <int LIST = 0> DEVICE bool is_aligned(const chunk &mine) {
     if constexpr (LIST == LISTS)
         return true;
     else if constexpr (!HAS<LIST>)
-        return is_aligned<LIST + 1>(ours);
+        return is_aligned<LIST + 1>(mine);
     else
-        return ((uint64_t)ours.addresses[LIST] % (VECTOR * sizeof(stored<LIST>)) == 0) &
-               is_aligned<LIST + 1>(ours);
+        return ((uint64_t)mine.addresses[LIST] % (VECTOR * sizeof(stored<LIST>)) == 0) &
+               is_aligned<LIST + 1>(mine);
 }
 
-template <typename Rule> DEVICE void traverse(const table &tensors) {
+template <typename Rule> DEVICE void traverse(const tensor_table &tensors) {
     const settings &options = tensors.head.options;
-    const share ours = find_share(tensors);
+    const chunk mine = find_chunk(tensors);
     await_earlier_kernels();
     admit_later_kernels();
-    Rule rule(options, ours.item);
-    if (current<float>(options.skip) == 0) {
-        const uint32_t in_vectors = !K_STRIDED && is_aligned(ours) ? ours.length / VECTOR * VECTOR : 0;
+    Rule rule(options, mine.item);
+    if (load_number<float>(options.skip) == 0) {
+        const uint32_t in_vectors = !K_STRIDED && is_aligned(mine) ? mine.length / VECTOR * VECTOR : 0;
         if constexpr (!K_STRIDED)
-            walk<VECTOR, K_DEPTH>(ours, 0, in_vectors, rule);
-        walk<1, ELEMENT_DEPTH>(ours, in_vectors, ours.length, rule);
+            apply_to_range<VECTOR, K_DEPTH>(mine, 0, in_vectors, rule);
+        apply_to_range<1, ELEMENT_DEPTH>(mine, in_vectors, mine.length, rule);
     }
-    rule.finish(tensors.head, ours);
+    rule.finish(tensors.head, mine);
 }
 
 #define RULE_KERNEL(name, rule)                                                                              \
-    KERNEL(K_THREADS) name(const __grid_constant__ table tensors) {                                          \
+    KERNEL(K_THREADS) name(const __grid_constant__ tensor_table tensors) {                                   \
         traverse<rule>(tensors);                                                                             \
     }

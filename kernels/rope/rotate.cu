@@ -1,6 +1,12 @@
 /* For each pair of channels, `half` apart:
  *     forward:   y1 = x1 cos1 - x2 sin1      y2 = x2 cos2 + x1 sin2
  *     backward: dx1 = dy1 cos1 + dy2 sin2   dx2 = dy2 cos2 - dy1 sin1
+ *
+ * K_DTYPE, K_TABLE     the dtypes of x and of the tables
+ * K_VECTOR, K_THREADS  elements in a vector, and threads in a block
+ * K_ANGLES             the tables hold angles, and not their cosines and sines
+ * K_PACKED, K_IMAGE    the tokens are packed sequences, or the pixels of images
+ *
  * A thread owns a slot (a vector of pairs) in K_HEADS heads of one token, which share its sines and cosines.
  * Slots past the rotated channels copy two vectors. In an image, those rotate by the column instead. */
 #include "kiln/prelude.cuh"
@@ -75,15 +81,15 @@ DEVICE void rotate(const rope_arguments &a, bool by_column, int64_t position, in
     }
 }
 
-/* Leaves the quotient in `number`. */
-DEVICE uint32_t take_digit(uint32_t &number, divisor base) {
-    const uint32_t rest = divide(number, base), digit = number - rest * base.value;
-    number = rest;
-    return digit;
+/* Gives the remainder, and leaves the quotient in `number`. */
+DEVICE uint32_t divmod(uint32_t &number, divisor base) {
+    const uint32_t quotient = divide(number, base), remainder = number - quotient * base.value;
+    number = quotient;
+    return remainder;
 }
 
 /* The vectors that a thread owns: two sides in each of its heads. */
-struct place {
+struct owned_vectors {
     uint32_t outer, row, column, heads[HEADS];
     int32_t channels[2];
 
@@ -102,15 +108,15 @@ KERNEL(K_THREADS) rope_rotate(const rope_arguments a) {
     uint32_t index = blockIdx.x * K_THREADS + threadIdx.x;
     if (index >= a.threads)
         return;
-    place own;
-    const int32_t slot = take_digit(index, a.slots) * VECTOR;
-    const uint32_t group = take_digit(index, a.groups);
+    owned_vectors own;
+    const int32_t slot = divmod(index, a.slots) * VECTOR;
+    const uint32_t group = divmod(index, a.groups);
     UNROLL
     for (int head = 0; head < HEADS; head++)
         own.heads[head] = group + head * a.groups.value;
     own.outer = index + a.first_token;
-    own.column = take_digit(own.outer, a.columns);
-    own.row = take_digit(own.outer, a.rows);
+    own.column = divmod(own.outer, a.columns);
+    own.row = divmod(own.outer, a.rows);
     const bool is_later = slot >= a.half, rotates = K_IMAGE || !is_later, by_column = K_IMAGE && is_later;
     own.channels[0] = !rotates ? 2 * slot : by_column ? slot + a.half : slot;
     own.channels[1] = own.channels[0] + (rotates ? a.half : VECTOR);

@@ -1,71 +1,6 @@
 #include "batch_norm.h"
 
-#include "walk.h"
-
-#define PER_CHANNEL(name, flags, dtypes, doc) KILN_PARAM(name, KILN_TENSOR, flags, dtypes, "channels", doc)
-#define LIKE_X(name, flags, doc) KILN_PARAM(name, KILN_TENSOR, flags, "=x", "=x", doc)
-
-#define INPUT                                                                                                \
-    KILN_PARAM("x", KILN_TENSOR, 0, FLOATS, NULL, "The input, with up to 8 axes and any strides"),           \
-        KILN_PARAM("channel_last", KILN_BOOL, KILN_OPTIONAL,                                                 \
-                   .doc = "The channels are the last axis, not the second", .fallback = "false")
-#define NORMALIZED_INPUT                                                                                     \
-    INPUT, PER_CHANNEL("mean", 0, "f32", "Over all ranks"),                                                  \
-        PER_CHANNEL("inv_std", 0, "f32", "1 / sqrt(biased variance + eps), over all ranks"),                 \
-        PER_CHANNEL("weight", KILN_OPTIONAL, FLOATS, "Multiplies the normalized input")
-#define FORWARD_INPUTS                                                                                       \
-    NORMALIZED_INPUT, PER_CHANNEL("bias", KILN_OPTIONAL, FLOATS, "Added next. It has weight's dtype"),       \
-        LIKE_X("z", KILN_OPTIONAL, "Added before the ReLU")
-#define GRADIENT LIKE_X("dy", 0, "The gradient of y")
-#define RANK_COUNTS_PARAM                                                                                    \
-    KILN_PARAM("counts", KILN_TENSOR, 0, "i32", "ranks",                                                     \
-               "Each rank's elements in a channel. A rank with none is passed over")
-
-static const kiln_param statistics_params[] = {
-    INPUT,
-    KILN_PARAM("mean", KILN_TENSOR, KILN_OUT, "f32", NULL, "Each channel's mean, or 0 if it has no elements"),
-    KILN_PARAM("var", KILN_TENSOR, KILN_OUT, "f32", NULL, "Each channel's biased variance, or 0 likewise"),
-    {0}};
-
-static const kiln_param merge_params[] = {
-    KILN_PARAM("means", KILN_TENSOR, 0, "f32", "ranks channels", "Each rank's means"),
-    KILN_PARAM("vars", KILN_TENSOR, 0, "f32", "=means", "Each rank's biased variances"),
-    RANK_COUNTS_PARAM,
-    KILN_PARAM("eps", KILN_FLOAT, KILN_OPTIONAL, .doc = "Added to the variance", .fallback = "1e-5"),
-    PER_CHANNEL("mean", KILN_OUT, "f32", "The mean"),
-    PER_CHANNEL("var", KILN_OUT, "f32", "The unbiased variance; NaN for fewer than two elements"),
-    PER_CHANNEL("inv_std", KILN_OUT, "f32", "1 / sqrt(biased variance + eps)"),
-    {0}};
-
-static const kiln_param forward_params[] = {
-    FORWARD_INPUTS,
-    KILN_PARAM("relu", KILN_BOOL, KILN_OPTIONAL, .doc = "Apply ReLU", .fallback = "false"),
-    LIKE_X("y", KILN_OUT | KILN_IN_PLACE, "The result"),
-    {0}};
-
-static const kiln_param relu_backward_params[] = {
-    FORWARD_INPUTS,
-    GRADIENT,
-    LIKE_X("dz", KILN_OUT | KILN_IN_PLACE, "dy, with 0 where the ReLU gave 0"),
-    {0}};
-
-static const kiln_param reduce_params[] = {
-    NORMALIZED_INPUT,
-    GRADIENT,
-    PER_CHANNEL("sum_dy", KILN_OUT, "f32", "The sum of dy"),
-    PER_CHANNEL("sum_dy_xmu", KILN_OUT, "f32", "The sum of dy (x - mean)"),
-    PER_CHANNEL("dweight", KILN_OUT | KILN_OPTIONAL, "=weight f32", "This rank's gradient of weight"),
-    PER_CHANNEL("dbias", KILN_OUT | KILN_OPTIONAL, "=dweight =weight f32", "This rank's gradient of bias"),
-    {0}};
-
-static const kiln_param backward_params[] = {
-    NORMALIZED_INPUT,
-    GRADIENT,
-    PER_CHANNEL("sum_dy", 0, "f32", "From batch_norm.reduce, added over all ranks"),
-    PER_CHANNEL("sum_dy_xmu", 0, "f32", "Likewise"),
-    RANK_COUNTS_PARAM,
-    LIKE_X("dx", KILN_OUT | KILN_IN_PLACE, "The gradient of x"),
-    {0}};
+#include "tiling.h"
 
 static kiln_status check_count(const kiln_call *call, int64_t count, const char *what) {
     if (count > MAX_COUNTED)
@@ -74,17 +9,18 @@ static kiln_status check_count(const kiln_call *call, int64_t count, const char 
 }
 
 static kiln_status check_input(const kiln_call *call) {
-    const int32_t axes = tensor_at(call, X)->ndim, fewest = flag_at(call, CHANNEL_LAST) ? 1 : 2;
-    if (axes < fewest || axes > MAX_POSITION_AXES + 1)
-        return kiln_fail(call, axes < fewest ? KILN_INVALID : KILN_UNSUPPORTED,
-                         "x must have %d to 8 axes, but has %d", fewest, axes);
+    const input_args args = input_args_of(call);
+    const int32_t axes = args.x->ndim, min_axes = args.channel_last ? 1 : 2;
+    if (axes < min_axes || axes > MAX_POSITION_AXES + 1)
+        return kiln_fail(call, axes < min_axes ? KILN_INVALID : KILN_UNSUPPORTED,
+                         "x must have %d to 8 axes, but has %d", min_axes, axes);
     KILN_TRY(check_count(call, channel_count(call), "channels"));
     return check_count(call, position_count(call), "elements in a channel");
 }
 
 static kiln_status check_normalized(const kiln_call *call) {
     KILN_TRY(check_input(call));
-    const int64_t means = tensor_at(call, MEAN)->shape[0];
+    const int64_t means = normalized_args_of(call).mean->shape[0];
     if (means != channel_count(call))
         return kiln_fail(call, KILN_INVALID,
                          "mean has shape (%" PRId64 "), but x has %" PRId64 " channels on axis %d", means,
@@ -92,8 +28,8 @@ static kiln_status check_normalized(const kiln_call *call) {
     return KILN_OK;
 }
 
-static kiln_status check_alike(const kiln_call *call, int32_t first, int32_t second, const char *names) {
-    const kiln_tensor *a = tensor_at(call, first), *b = tensor_at(call, second);
+static kiln_status check_alike(const kiln_call *call, const kiln_tensor *a, const kiln_tensor *b,
+                               const char *names) {
     if (a && b && a->dtype != b->dtype)
         return kiln_fail(call, KILN_INVALID, "%s must have one dtype, but are %s and %s", names,
                          kiln_dtype_name(a->dtype), kiln_dtype_name(b->dtype));
@@ -101,21 +37,24 @@ static kiln_status check_alike(const kiln_call *call, int32_t first, int32_t sec
 }
 
 static kiln_status check_forward(const kiln_call *call) {
-    return check_alike(call, WEIGHT, BIAS, "weight and bias");
+    const affine_args args = affine_args_of(call);
+    return check_alike(call, args.weight, args.bias, "weight and bias");
 }
 
 static kiln_status check_reduce(const kiln_call *call) {
-    return check_alike(call, DWEIGHT, DBIAS, "dweight and dbias");
+    const reduce_args args = reduce_args_of(call);
+    return check_alike(call, args.dweight, args.dbias, "dweight and dbias");
 }
 
 static kiln_status check_backward(const kiln_call *call) {
     KILN_TRY(check_normalized(call));
-    return check_count(call, tensor_at(call, COUNTS)->shape[0], "ranks");
+    return check_count(call, backward_args_of(call).counts->shape[0], "ranks");
 }
 
 static kiln_status check_merge(const kiln_call *call) {
-    KILN_TRY(check_count(call, tensor_at(call, RANK_MEANS)->shape[0], "ranks"));
-    return check_count(call, tensor_at(call, RANK_MEANS)->shape[1], "channels");
+    const merge_args args = merge_args_of(call);
+    KILN_TRY(check_count(call, args.means->shape[0], "ranks"));
+    return check_count(call, args.means->shape[1], "channels");
 }
 
 static kiln_status describe_statistics(const kiln_call *call, int32_t param, uint32_t item,
@@ -128,17 +67,18 @@ static kiln_status describe_statistics(const kiln_call *call, int32_t param, uin
 }
 
 static const kiln_schema ops[] = {
-    KILN_SCHEMA("batch_norm.statistics", "Each channel's mean and variance", statistics_params, check_input,
-                describe_statistics),
-    KILN_SCHEMA("batch_norm.merge", "The statistics of several ranks' batches together", merge_params,
-                check_merge),
-    KILN_SCHEMA("batch_norm.forward", "y = (x - mean) inv_std weight + bias + z", forward_params,
+    KILN_SCHEMA("batch_norm.statistics", "Each channel's mean and variance", PARAMS_OF(STATISTICS_PARAMS),
+                check_input, describe_statistics),
+    KILN_SCHEMA("batch_norm.merge", "The statistics of several ranks' batches together",
+                PARAMS_OF(MERGE_PARAMS), check_merge),
+    KILN_SCHEMA("batch_norm.forward", "y = (x - mean) inv_std weight + bias + z", PARAMS_OF(FORWARD_PARAMS),
                 check_forward),
     KILN_SCHEMA("batch_norm.relu_backward", "The gradient before the ReLU of batch_norm.forward",
-                relu_backward_params, check_forward),
-    KILN_SCHEMA("batch_norm.reduce", "The sums that the gradients need", reduce_params, check_reduce),
+                PARAMS_OF(RELU_BACKWARD_PARAMS), check_forward),
+    KILN_SCHEMA("batch_norm.reduce", "The sums that the gradients need", PARAMS_OF(REDUCE_PARAMS),
+                check_reduce),
     KILN_SCHEMA("batch_norm.backward", "The gradient of the input, through the statistics too",
-                backward_params, check_backward),
+                PARAMS_OF(BACKWARD_PARAMS), check_backward),
     {0}};
 
 #define PROVIDERS(op, tuning)                                                                                \

@@ -51,7 +51,14 @@ typedef struct tensor_list {
 #define PARAM_READ(kind, name, ...) BIND_##kind(AS_READ, name)
 #define PARAM_BYTE(kind, name, ...) char name;
 
-#define PARAMS_OF(LIST) ((const kiln_param[]){LIST(PARAM_ENTRY){0}})
+/* The first initializes an array that needs a name. */
+#define PARAM_ARRAY(LIST)                                                                                    \
+    {                                                                                                        \
+        LIST(PARAM_ENTRY) {                                                                                  \
+            0                                                                                                \
+        }                                                                                                    \
+    }
+#define PARAMS_OF(LIST) ((const kiln_param[])PARAM_ARRAY(LIST))
 
 #define DEFINE_ARGS(type, LIST)                                                                              \
     typedef struct type {                                                                                    \

@@ -3,7 +3,7 @@
 #define KILN_DENSE_BLAS_H
 
 #include "cublas_api.h"
-#include "work.h"
+#include "job.h"
 
 typedef struct blas_matrix {
     int64_t type, operation, pitch, batch_stride, alignment;
@@ -27,10 +27,10 @@ typedef struct blas_call {
     void *a, *b, *d, *bias, *aux;
 } blas_call;
 
-/* In a rehearsal these two only raise the job's workspace_bytes. `is_done` is false if there is no
+/* In a dry run these two only raise the job's workspace_bytes. `is_done` is false if there is no
  * algorithm. */
-kiln_status cublaslt_multiply(work *job, const blas_call *of, bool *is_done);
-kiln_status cublas_multiply(work *job, const blas_call *of);
+kiln_status cublaslt_multiply(dense_job *job, const blas_call *gemm, bool *is_done);
+kiln_status cublas_multiply(dense_job *job, const blas_call *gemm);
 
 /* The sizes that NVIDIA recommends. */
 static inline uint64_t workspace_limit(const kiln_call *call) {

@@ -10,7 +10,7 @@
 #define WIDE 1e-12
 
 #define SCALED ":normal(0,0.1)"
-#define TURNED ":order(1,0)"
+#define TRANSPOSED ":order(1,0)"
 #define ALL_LINEAR " dx=auto dweight=auto dbias=auto"
 #define ALL_GELU " dx=auto dweight1=auto dweight2=auto dbias1=auto dbias2=auto"
 #define ALL_MLP " dx=auto dweights=auto dbiases=auto"
@@ -50,9 +50,9 @@
 const kiln_case dense_cases[] = {
     GEMM("plain", "a=bf16[72,136] b=bf16[136,200]"),
     KILN_CASE("dense.gemm", "odd",
-              "a=f16[37,53]:offset(1) b=f16[53,29]" TURNED ":offset(3) c=f16[37,29] alpha=0.5 beta=-2",
+              "a=f16[37,53]:offset(1) b=f16[53,29]" TRANSPOSED ":offset(3) c=f16[37,29] alpha=0.5 beta=-2",
               ADDED_F16),
-    GEMM("wide_sum", "a=bf16[40,96]" TURNED " b=bf16[96,24] c=f32[40,24]" TURNED " out=@c"),
+    GEMM("wide_sum", "a=bf16[40,96]" TRANSPOSED " b=bf16[96,24] c=f32[40,24]" TRANSPOSED " out=@c"),
     GEMM("long_sum", "a=bf16[16,16384] b=bf16[16384,8]"),
     GEMM("batched", "a=f32[2,3,17,9] b=f32[2,3,9,5]:strides(0,0,1,9)"),
     GEMM("heads", "a=f16[4,24,16]:order(1,0,2) b=f16[4,16,8] out=f16[4,24,8]:order(1,0,2)"),
@@ -63,8 +63,8 @@ const kiln_case dense_cases[] = {
     KILN_CASE("dense.gemm", "double", "a=f64[3,19,33] b=f64[3,33,21]:order(0,2,1)", WIDE),
 
     SMALL_LINEAR("aligned", "bf16[3,50,72]", "bf16[264,72]", "bf16[264]", "bf16[3,50,264]", ADDED_BF16),
-    SMALL_LINEAR("odd", "f16[45,19]:offset(1)", "f16[23,19]" TURNED, "f16[23]:offset(1)", "f16[45,23]" TURNED,
-                 ADDED_F16),
+    SMALL_LINEAR("odd", "f16[45,19]:offset(1)", "f16[23,19]" TRANSPOSED, "f16[23]:offset(1)",
+                 "f16[45,23]" TRANSPOSED, ADDED_F16),
     SMALL_LINEAR("head", "f16[300,400]", "f16[1,400]", "f16[1]", "f16[300,1]:strides(0,0)", ONE_ROUNDING),
     SMALL_LINEAR("no_rows", "bf16[0,8]", "bf16[16,8]", "bf16[16]", "bf16[0,16]", ONE_ROUNDING),
     SMALL_LINEAR("no_inputs", "bf16[5,0]", "bf16[16,0]", "bf16[16]", "bf16[5,16]", ONE_ROUNDING),
@@ -90,8 +90,8 @@ const kiln_case dense_cases[] = {
     KILN_CASE("dense.accumulate_dweight", "into_f16",
               "x=f16[5,7,11]:order(1,0,2) dout=f16[5,7,13] dweight=f16[13,11]:strides(30,2)", ADDED_F16),
 
-    KILN_CASE("dense.gemm", "square", "a=bf16[2048,2048] b=bf16[2048,2048]" TURNED, 1e-4, KILN_BENCHMARK, 0,
-              2.0 * 2048 * 2048 * 2048),
+    KILN_CASE("dense.gemm", "square", "a=bf16[2048,2048] b=bf16[2048,2048]" TRANSPOSED, 1e-4, KILN_BENCHMARK,
+              0, 2.0 * 2048 * 2048 * 2048),
     LINEAR("bert", "bf16[4096,768]", "bf16[3072,768]", "bf16[3072]", "bf16[4096,3072]", ADDED_BF16,
            KILN_BENCHMARK, 2.0 * 4096 * 768 * 3072),
     GELU_LAYERS("bert", "bf16", 4096, 768, 3072, CHAINED_BF16, KILN_BENCHMARK),

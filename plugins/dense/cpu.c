@@ -1,4 +1,4 @@
-/* The reference. It widens every tensor to a table of doubles, and follows the formulas. */
+/* The reference. It widens every tensor to an array of doubles, and follows the formulas. */
 #include "dense.h"
 
 #include "common/cpu.h"
@@ -6,75 +6,76 @@
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct table {
+typedef struct array {
     double *values;
     int64_t rows, columns, row_stride, column_stride;
-} table;
+} array;
 
-/* A call's tables. Once memory has run out, every new table is empty, and nothing more is computed. */
-typedef struct tables {
+/* A call's arrays. Once memory has run out, every new array is empty, and nothing more is computed. */
+typedef struct array_pool {
     struct allocation {
         struct allocation *earlier;
         double values[];
     } * last;
     bool has_failed;
-} tables;
+} array_pool;
 
-static table zeros(tables *all, int64_t rows, int64_t columns) {
-    const bool is_possible = !all->has_failed && (double)rows * (double)columns < 0x1p56;
+static array zeros(array_pool *pool, int64_t rows, int64_t columns) {
+    const bool is_possible = !pool->has_failed && (double)rows * (double)columns < 0x1p56;
     struct allocation *added =
         is_possible ? calloc(1, sizeof *added + (size_t)(rows * columns) * sizeof(double)) : NULL;
-    all->has_failed = !added;
+    pool->has_failed = !added;
     if (!added)
-        return (table){0};
-    added->earlier = all->last;
-    all->last = added;
-    return (table){added->values, rows, columns, columns, 1};
+        return (array){0};
+    added->earlier = pool->last;
+    pool->last = added;
+    return (array){added->values, rows, columns, columns, 1};
 }
 
-static kiln_status finish(const kiln_call *call, tables *all) {
-    while (all->last) {
-        struct allocation *earlier = all->last->earlier;
-        free(all->last);
-        all->last = earlier;
+static kiln_status finish(const kiln_call *call, array_pool *pool) {
+    while (pool->last) {
+        struct allocation *earlier = pool->last->earlier;
+        free(pool->last);
+        pool->last = earlier;
     }
-    return all->has_failed ? kiln_fail(call, KILN_FAILED, "out of memory") : KILN_OK;
+    return pool->has_failed ? kiln_fail(call, KILN_FAILED, "out of memory") : KILN_OK;
 }
 
-static int64_t count_of(table of) {
-    return of.rows * of.columns;
+static int64_t count_of(array matrix) {
+    return matrix.rows * matrix.columns;
 }
 
-static table transposed(table of) {
-    return (table){of.values, of.columns, of.rows, of.column_stride, of.row_stride};
+static array transposed(array matrix) {
+    return (array){matrix.values, matrix.columns, matrix.rows, matrix.column_stride, matrix.row_stride};
 }
 
 /* `first` counts elements in row-major order, here and in write_part. */
-static table read_part(tables *all, const kiln_tensor *from, int64_t first, int64_t rows, int64_t columns) {
-    const table part = zeros(all, rows, columns);
+static array read_part(array_pool *pool, const kiln_tensor *from, int64_t first, int64_t rows,
+                       int64_t columns) {
+    const array part = zeros(pool, rows, columns);
     for (int64_t i = 0; i < count_of(part); i++)
         part.values[i] = get_element(from, first + i);
     return part;
 }
 
-static table read_all(tables *all, const kiln_tensor *from) {
-    return read_part(all, from, 0, rows_of(from), columns_of(from));
+static array read_all(array_pool *pool, const kiln_tensor *from) {
+    return read_part(pool, from, 0, rows_of(from), columns_of(from));
 }
 
-static void write_part(const kiln_tensor *to, int64_t first, table part) {
+static void write_part(const kiln_tensor *to, int64_t first, array part) {
     for (int64_t i = 0; to && i < count_of(part); i++)
         set_element(to, first + i, part.values[i]);
 }
 
 /* A layer's result is stored in the tensors' dtype before the next layer reads it. */
-static table rounded(table of, kiln_dtype dtype) {
-    for (int64_t i = 0; i < count_of(of); i++)
-        of.values[i] = rounded_to(dtype, of.values[i]);
-    return of;
+static array rounded(array matrix, kiln_dtype dtype) {
+    for (int64_t i = 0; i < count_of(matrix); i++)
+        matrix.values[i] = rounded_to(dtype, matrix.values[i]);
+    return matrix;
 }
 
-static table product(tables *all, table a, table b) {
-    const table result = zeros(all, a.rows, b.columns);
+static array product(array_pool *pool, array a, array b) {
+    const array result = zeros(pool, a.rows, b.columns);
     for (int64_t i = 0; i < count_of(result); i++) {
         const double *row = a.values, *column = b.values;
         const int64_t row_start = i / b.columns * a.row_stride,
@@ -93,7 +94,7 @@ static double gelu_tanh(double z) {
     return tanh(GELU_SCALE * (z + GELU_CUBIC * z * z * z));
 }
 
-static table activated(table z, int64_t activation) {
+static array activated(array z, int64_t activation) {
     for (int64_t i = 0; i < count_of(z); i++) {
         const double value = z.values[i];
         if (activation == RELU && value < 0)
@@ -106,14 +107,14 @@ static table activated(table z, int64_t activation) {
     return z;
 }
 
-static double gelu_slope(double z) {
+static double gelu_derivative(double z) {
     const double t = gelu_tanh(z);
     const double bend = fabs(t) == 1 ? 0 : z * (1 - t * t) * GELU_SCALE * (1 + 3 * GELU_CUBIC * z * z);
     return (1 + t + bend) / 2;
 }
 
 /* `saved` is GELU's input, or another activation's output. */
-static table activated_backward(table dy, int64_t activation, table saved) {
+static array activated_backward(array dy, int64_t activation, array saved) {
     for (int64_t i = 0; i < min64(count_of(dy), count_of(saved)); i++) {
         const double value = saved.values[i];
         if (activation == RELU && value <= 0)
@@ -121,132 +122,131 @@ static table activated_backward(table dy, int64_t activation, table saved) {
         else if (activation == SIGMOID)
             dy.values[i] *= value * (1 - value);
         else if (activation == GELU)
-            dy.values[i] *= gelu_slope(value);
+            dy.values[i] *= gelu_derivative(value);
     }
     return dy;
 }
 
-static table linear(tables *all, table x, const kiln_tensor *weight, const kiln_tensor *bias) {
-    const table z = product(all, x, transposed(read_all(all, weight)));
+static array linear(array_pool *pool, array x, const kiln_tensor *weight, const kiln_tensor *bias) {
+    const array z = product(pool, x, transposed(read_all(pool, weight)));
     for (int64_t i = 0; bias && i < count_of(z); i++)
         z.values[i] += get_element(bias, i % z.columns);
     return z;
 }
 
 /* Writes the gradients of the weight and the bias, and gives that of x. */
-static table linear_backward(tables *all, table x, const kiln_tensor *weight, table dz,
+static array linear_backward(array_pool *pool, array x, const kiln_tensor *weight, array dz,
                              const kiln_tensor *dweight, const kiln_tensor *dbias) {
-    const table ones = zeros(all, 1, dz.rows);
+    const array ones = zeros(pool, 1, dz.rows);
     for (int64_t i = 0; i < count_of(ones); i++)
         ones.values[i] = 1;
     if (dbias)
-        write_part(dbias, 0, product(all, ones, dz));
+        write_part(dbias, 0, product(pool, ones, dz));
     if (dweight)
-        write_part(dweight, 0, product(all, transposed(dz), x));
-    return product(all, dz, read_all(all, weight));
+        write_part(dweight, 0, product(pool, transposed(dz), x));
+    return product(pool, dz, read_all(pool, weight));
 }
 
 kiln_status cpu_gemm(const kiln_call *call) {
-    const kiln_tensor *a = tensor_at(call, GEMM_A), *b = tensor_at(call, GEMM_B);
-    const kiln_tensor *c = tensor_at(call, GEMM_C), *out = tensor_at(call, GEMM_OUT);
-    const double alpha = call->args[GEMM_ALPHA].as.real, beta = call->args[GEMM_BETA].as.real;
+    const gemm_args args = gemm_args_of(call);
+    const kiln_tensor *a = args.a, *b = args.b;
+    const kiln_tensor *c = args.c, *out = args.out;
+    const double alpha = args.alpha, beta = args.beta;
     const int64_t m = a->shape[a->ndim - 2], k = alpha != 0 ? columns_of(a) : 0, n = columns_of(b);
     for (int64_t batch = 0; batch * m * n < kiln_elements(out); batch++) {
-        tables all = {0};
-        const table left = read_part(&all, a, batch * m * k, m, k);
-        const table result = product(&all, left, read_part(&all, b, batch * k * n, k, n));
+        array_pool pool = {0};
+        const array left = read_part(&pool, a, batch * m * k, m, k);
+        const array result = product(&pool, left, read_part(&pool, b, batch * k * n, k, n));
         for (int64_t i = 0; i < count_of(result); i++) {
             const double added = c && beta != 0 ? beta * get_element(c, batch * m * n + i) : 0;
             result.values[i] = (k ? alpha * result.values[i] : 0) + added;
         }
         write_part(out, batch * m * n, result);
-        KILN_TRY(finish(call, &all));
+        KILN_TRY(finish(call, &pool));
     }
     return KILN_OK;
 }
 
 kiln_status cpu_linear_forward(const kiln_call *call) {
-    tables all = {0};
-    const table x = read_all(&all, tensor_at(call, X));
-    write_part(tensor_at(call, LINEAR_OUT), 0,
-               linear(&all, x, tensor_at(call, WEIGHT), tensor_at(call, LINEAR_BIAS)));
-    return finish(call, &all);
+    const linear_forward_args args = linear_forward_args_of(call);
+    array_pool pool = {0};
+    const array x = read_all(&pool, args.x);
+    write_part(args.out, 0, linear(&pool, x, args.weight, args.bias));
+    return finish(call, &pool);
 }
 
 kiln_status cpu_linear_backward(const kiln_call *call) {
-    tables all = {0};
-    const table x = read_all(&all, tensor_at(call, X)), dout = read_all(&all, tensor_at(call, LINEAR_DOUT));
-    write_part(tensor_at(call, LINEAR_DX), 0,
-               linear_backward(&all, x, tensor_at(call, WEIGHT), dout, tensor_at(call, LINEAR_DWEIGHT),
-                               tensor_at(call, LINEAR_DBIAS)));
-    return finish(call, &all);
+    const linear_backward_args args = linear_backward_args_of(call);
+    array_pool pool = {0};
+    const array x = read_all(&pool, args.x), dout = read_all(&pool, args.dout);
+    write_part(args.dx, 0, linear_backward(&pool, x, args.weight, dout, args.dweight, args.dbias));
+    return finish(call, &pool);
 }
 
 kiln_status cpu_gelu_forward(const kiln_call *call) {
-    tables all = {0};
-    const kiln_tensor *x = tensor_at(call, X);
-    const table z = linear(&all, read_all(&all, x), tensor_at(call, WEIGHT1), tensor_at(call, BIAS1));
-    write_part(tensor_at(call, GELU_INPUT), 0, z);
-    const table hidden = rounded(activated(z, GELU), x->dtype);
-    write_part(tensor_at(call, GELU_HIDDEN), 0, hidden);
-    write_part(tensor_at(call, GELU_OUT), 0,
-               linear(&all, hidden, tensor_at(call, WEIGHT2), tensor_at(call, BIAS2)));
-    return finish(call, &all);
+    const gelu_forward_args args = gelu_forward_args_of(call);
+    array_pool pool = {0};
+    const kiln_tensor *x = args.x;
+    const array z = linear(&pool, read_all(&pool, x), args.weight1, args.bias1);
+    write_part(args.gelu_input, 0, z);
+    const array hidden = rounded(activated(z, GELU), x->dtype);
+    write_part(args.hidden, 0, hidden);
+    write_part(args.out, 0, linear(&pool, hidden, args.weight2, args.bias2));
+    return finish(call, &pool);
 }
 
 kiln_status cpu_gelu_backward(const kiln_call *call) {
-    tables all = {0};
-    const table x = read_all(&all, tensor_at(call, X)), dout = read_all(&all, tensor_at(call, GELU_DOUT));
-    const table dhidden =
-        linear_backward(&all, read_all(&all, tensor_at(call, SAVED_HIDDEN)), tensor_at(call, WEIGHT2), dout,
-                        tensor_at(call, DWEIGHT2), tensor_at(call, DBIAS2));
-    const table dz = activated_backward(dhidden, GELU, read_all(&all, tensor_at(call, SAVED_GELU_INPUT)));
-    write_part(tensor_at(call, GELU_DX), 0,
-               linear_backward(&all, x, tensor_at(call, WEIGHT1), dz, tensor_at(call, DWEIGHT1),
-                               tensor_at(call, DBIAS1)));
-    return finish(call, &all);
+    const gelu_backward_args args = gelu_backward_args_of(call);
+    array_pool pool = {0};
+    const array x = read_all(&pool, args.x), dout = read_all(&pool, args.dout);
+    const array dhidden =
+        linear_backward(&pool, read_all(&pool, args.hidden), args.weight2, dout, args.dweight2, args.dbias2);
+    const array dz = activated_backward(dhidden, GELU, read_all(&pool, args.gelu_input));
+    write_part(args.dx, 0, linear_backward(&pool, x, args.weight1, dz, args.dweight1, args.dbias1));
+    return finish(call, &pool);
 }
 
 kiln_status cpu_mlp_forward(const kiln_call *call) {
-    tables all = {0};
-    table y = read_all(&all, tensor_at(call, X));
+    const mlp_forward_args args = mlp_forward_args_of(call);
+    array_pool pool = {0};
+    array y = read_all(&pool, args.x);
     int64_t saved = 0;
-    for (uint32_t i = 0; i < call->args[WEIGHTS].count; i++) {
+    for (uint32_t i = 0; i < args.weights.count; i++) {
         if (i) {
-            write_part(tensor_at(call, MLP_HIDDEN), saved, rounded(y, tensor_at(call, X)->dtype));
+            write_part(args.hidden, saved, rounded(y, args.x->dtype));
             saved += count_of(y);
         }
-        y = activated(linear(&all, y, item_at(call, WEIGHTS, i), item_at(call, BIASES, i)),
-                      call->args[ACTIVATION].as.integer);
+        y = activated(linear(&pool, y, item_at(args.weights, i), item_at(args.biases, i)), args.activation);
     }
-    write_part(tensor_at(call, MLP_OUT), 0, y);
-    return finish(call, &all);
+    write_part(args.out, 0, y);
+    return finish(call, &pool);
 }
 
 kiln_status cpu_mlp_backward(const kiln_call *call) {
-    tables all = {0};
-    const kiln_tensor *hidden = tensor_at(call, SAVED_LAYERS);
-    table y = read_all(&all, tensor_at(call, SAVED_OUT)), dy = read_all(&all, tensor_at(call, MLP_DOUT));
+    const mlp_backward_args args = mlp_backward_args_of(call);
+    array_pool pool = {0};
+    const kiln_tensor *hidden = args.hidden;
+    array y = read_all(&pool, args.out), dy = read_all(&pool, args.dout);
     int64_t saved = kiln_elements(hidden);
-    for (uint32_t i = call->args[WEIGHTS].count; i-- > 0;) {
-        const kiln_tensor *weight = item_at(call, WEIGHTS, i);
-        const table dz = activated_backward(dy, call->args[ACTIVATION].as.integer, y);
+    for (uint32_t i = args.weights.count; i-- > 0;) {
+        const kiln_tensor *weight = item_at(args.weights, i);
+        const array dz = activated_backward(dy, args.activation, y);
         saved -= dz.rows * columns_of(weight);
-        y = i ? read_part(&all, hidden, saved, dz.rows, columns_of(weight))
-              : read_all(&all, tensor_at(call, X));
-        dy = linear_backward(&all, y, weight, dz, item_at(call, DWEIGHTS, i), item_at(call, DBIASES, i));
+        y = i ? read_part(&pool, hidden, saved, dz.rows, columns_of(weight)) : read_all(&pool, args.x);
+        dy = linear_backward(&pool, y, weight, dz, item_at(args.dweights, i), item_at(args.dbiases, i));
     }
-    write_part(tensor_at(call, MLP_DX), 0, dy);
-    return finish(call, &all);
+    write_part(args.dx, 0, dy);
+    return finish(call, &pool);
 }
 
 kiln_status cpu_accumulate_dweight(const kiln_call *call) {
-    tables all = {0};
-    const kiln_tensor *dweight = tensor_at(call, ACCUMULATE_DWEIGHT);
-    const table dout = read_all(&all, tensor_at(call, ACCUMULATE_DOUT));
-    const table sum = product(&all, transposed(dout), read_all(&all, tensor_at(call, X)));
+    const accumulate_dweight_args args = accumulate_dweight_args_of(call);
+    array_pool pool = {0};
+    const kiln_tensor *dweight = args.dweight;
+    const array dout = read_all(&pool, args.dout);
+    const array sum = product(&pool, transposed(dout), read_all(&pool, args.x));
     for (int64_t i = 0; i < count_of(sum); i++)
         sum.values[i] += get_element(dweight, i);
     write_part(dweight, 0, sum);
-    return finish(call, &all);
+    return finish(call, &pool);
 }

@@ -35,13 +35,13 @@ static kiln_status open_library(const kiln_call *call, void **resource) {
     return status;
 }
 
-kiln_status cublas_multiply(work *job, const blas_call *of) {
+kiln_status cublas_multiply(dense_job *job, const blas_call *gemm) {
     static const kiln_resource type = KILN_RESOURCE(open_library, close_library);
     const kiln_call *call = job->call;
-    const blas_problem *p = &of->problem;
+    const blas_problem *p = &gemm->problem;
     void *resource;
     KILN_TRY(call->host->resource(call, &type, &resource));
-    if (job->is_rehearsal) {
+    if (job->is_dry_run) {
         job->workspace_bytes = workspace_limit(call);
         return KILN_OK;
     }
@@ -52,11 +52,11 @@ kiln_status cublas_multiply(work *job, const blas_call *of) {
         BLAS(call, &blas->api, cublasSetWorkspace_v2, blas->handle, job->workspace, job->workspace_bytes));
 
 #define SIZES (blas_enum) p->a.operation, (blas_enum)p->b.operation, (int)p->m, (int)p->n, (int)p->k
-#define MATRIX(name) of->name, (blas_enum)p->name.type, (int)p->name.pitch
+#define MATRIX(name) gemm->name, (blas_enum)p->name.type, (int)p->name.pitch
     if (p->batches == 1)
-        return BLAS(call, &blas->api, cublasGemmEx, blas->handle, SIZES, &of->alpha, MATRIX(a), MATRIX(b),
-                    &of->beta, MATRIX(d), (blas_enum)p->compute, BLAS_ANY_ALGORITHM);
-    return BLAS(call, &blas->api, cublasGemmStridedBatchedEx, blas->handle, SIZES, &of->alpha, MATRIX(a),
-                p->a.batch_stride, MATRIX(b), p->b.batch_stride, &of->beta, MATRIX(d), p->d.batch_stride,
+        return BLAS(call, &blas->api, cublasGemmEx, blas->handle, SIZES, &gemm->alpha, MATRIX(a), MATRIX(b),
+                    &gemm->beta, MATRIX(d), (blas_enum)p->compute, BLAS_ANY_ALGORITHM);
+    return BLAS(call, &blas->api, cublasGemmStridedBatchedEx, blas->handle, SIZES, &gemm->alpha, MATRIX(a),
+                p->a.batch_stride, MATRIX(b), p->b.batch_stride, &gemm->beta, MATRIX(d), p->d.batch_stride,
                 (int)p->batches, (blas_enum)p->compute, BLAS_ANY_ALGORITHM);
 }

@@ -31,7 +31,7 @@ typedef struct library {
 #define SET_LAYOUT(...) SET(cublasLtMatrixLayoutSetAttribute, __VA_ARGS__)
 #define SET_PREFERENCE(...) SET(cublasLtMatmulPreferenceSetAttribute, __VA_ARGS__)
 
-static void forget(const library *lt, plan *old) {
+static void destroy_plan(const library *lt, plan *old) {
     const lt_layout layouts[] = {old->a, old->b, old->d};
     for (int i = 0; i < 3; i++)
         if (layouts[i])
@@ -45,7 +45,7 @@ static void close_library(void *resource) {
     library *lt = resource;
     for (int set = 0; set < PLAN_SETS; set++)
         for (int i = 0; i < PLANS_PER_SET; i++)
-            forget(lt, &lt->plans[set][i]);
+            destroy_plan(lt, &lt->plans[set][i]);
     lt->api.cublasLtDestroy(lt->handle);
     free(lt);
 }
@@ -69,23 +69,24 @@ static kiln_status open_library(const kiln_call *call, void **resource) {
 
 /* `rows` and `columns` are those after the matrix's operation. */
 static kiln_status make_layout(const kiln_call *call, const library *lt, const blas_problem *problem,
-                               const blas_matrix *of, int64_t rows, int64_t columns, lt_layout *layout) {
-    const bool is_turned = of->operation == BLAS_TRANSPOSED;
-    KILN_TRY(LT(cublasLtMatrixLayoutCreate, layout, (blas_enum)of->type,
-                (uint64_t)(is_turned ? columns : rows), (uint64_t)(is_turned ? rows : columns), of->pitch));
+                               const blas_matrix *operand, int64_t rows, int64_t columns, lt_layout *layout) {
+    const bool is_transposed = operand->operation == BLAS_TRANSPOSED;
+    KILN_TRY(LT(cublasLtMatrixLayoutCreate, layout, (blas_enum)operand->type,
+                (uint64_t)(is_transposed ? columns : rows), (uint64_t)(is_transposed ? rows : columns),
+                operand->pitch));
     if (problem->batches > 1) {
         SET_LAYOUT(*layout, LAYOUT_BATCHES, int32_t, problem->batches);
-        SET_LAYOUT(*layout, LAYOUT_BATCH_STRIDE, int64_t, of->batch_stride);
+        SET_LAYOUT(*layout, LAYOUT_BATCH_STRIDE, int64_t, operand->batch_stride);
     }
     return KILN_OK;
 }
 
-static kiln_status point_epilogue(const kiln_call *call, const library *lt, const plan *made,
-                                  const blas_call *of) {
-    if (of->bias)
-        SET_OPERATION(made->operation, OPERATION_BIAS, void *, of->bias);
-    if (of->aux)
-        SET_OPERATION(made->operation, OPERATION_AUX, void *, of->aux);
+static kiln_status set_epilogue_pointers(const kiln_call *call, const library *lt, const plan *made,
+                                         const blas_call *gemm) {
+    if (gemm->bias)
+        SET_OPERATION(made->operation, OPERATION_BIAS, void *, gemm->bias);
+    if (gemm->aux)
+        SET_OPERATION(made->operation, OPERATION_AUX, void *, gemm->aux);
     return KILN_OK;
 }
 
@@ -110,8 +111,8 @@ static kiln_status choose_algorithm(const kiln_call *call, const library *lt, lt
     return blas_result(call, "cublasLtMatmulAlgoGetHeuristic", status);
 }
 
-static bool moves_in_vectors(const blas_matrix *of) {
-    return of->alignment >= 16 && of->pitch % 8 == 0;
+static bool moves_in_vectors(const blas_matrix *operand) {
+    return operand->alignment >= 16 && operand->pitch % 8 == 0;
 }
 
 /* Some of the library's kernels turn NaN into 0 in their ReLU, which would hide a diverged model. It does
@@ -122,8 +123,8 @@ static bool relu_keeps_nan(const kiln_call *call, const library *lt, const blas_
            p->k % 8 == 0 && moves_in_vectors(&p->a) && moves_in_vectors(&p->b) && moves_in_vectors(&p->d);
 }
 
-static kiln_status make_plan(const kiln_call *call, const library *lt, const blas_call *of, plan *made) {
-    const blas_problem *p = &of->problem;
+static kiln_status make_plan(const kiln_call *call, const library *lt, const blas_call *gemm, plan *made) {
+    const blas_problem *p = &gemm->problem;
     made->problem = *p;
     if (p->epilogue & EPILOGUE_RELU && !relu_keeps_nan(call, lt, p))
         return KILN_OK;
@@ -132,9 +133,9 @@ static kiln_status make_plan(const kiln_call *call, const library *lt, const bla
     SET_OPERATION(made->operation, OPERATION_ON_A, int32_t, p->a.operation);
     SET_OPERATION(made->operation, OPERATION_ON_B, int32_t, p->b.operation);
     SET_OPERATION(made->operation, OPERATION_EPILOGUE, uint32_t, p->epilogue);
-    if (of->aux)
+    if (gemm->aux)
         SET_OPERATION(made->operation, OPERATION_AUX_PITCH, int64_t, p->aux.pitch);
-    KILN_TRY(point_epilogue(call, lt, made, of)); /* the heuristic looks at their alignment */
+    KILN_TRY(set_epilogue_pointers(call, lt, made, gemm)); /* the heuristic looks at their alignment */
     KILN_TRY(make_layout(call, lt, p, &p->a, p->m, p->k, &made->a));
     KILN_TRY(make_layout(call, lt, p, &p->b, p->k, p->n, &made->b));
     KILN_TRY(make_layout(call, lt, p, &p->d, p->m, p->n, &made->d));
@@ -154,38 +155,38 @@ static uint64_t hash_of(const blas_problem *problem) {
     return hash >> 40;
 }
 
-static kiln_status find_plan(const kiln_call *call, library *lt, const blas_call *of, plan **found) {
-    plan *set = lt->plans[hash_of(&of->problem) % PLAN_SETS], *oldest = set;
+static kiln_status find_plan(const kiln_call *call, library *lt, const blas_call *gemm, plan **found) {
+    plan *set = lt->plans[hash_of(&gemm->problem) % PLAN_SETS], *oldest = set;
     for (*found = set; *found < set + PLANS_PER_SET; ++*found) {
-        if ((*found)->last_use && memcmp(&(*found)->problem, &of->problem, sizeof of->problem) == 0)
+        if ((*found)->last_use && memcmp(&(*found)->problem, &gemm->problem, sizeof gemm->problem) == 0)
             return KILN_OK;
         if ((*found)->last_use < oldest->last_use)
             oldest = *found;
     }
-    forget(lt, oldest);
+    destroy_plan(lt, oldest);
     *found = oldest;
-    return make_plan(call, lt, of, oldest); /* after a failure the place stays free */
+    return make_plan(call, lt, gemm, oldest); /* after a failure the place stays free */
 }
 
-kiln_status cublaslt_multiply(work *job, const blas_call *of, bool *is_done) {
+kiln_status cublaslt_multiply(dense_job *job, const blas_call *gemm, bool *is_done) {
     static const kiln_resource type = KILN_RESOURCE(open_library, close_library);
     const kiln_call *call = job->call;
     void *resource;
     plan *found;
     KILN_TRY(call->host->resource(call, &type, &resource));
     library *lt = resource;
-    KILN_TRY(find_plan(call, lt, of, &found));
+    KILN_TRY(find_plan(call, lt, gemm, &found));
     found->last_use = ++lt->uses;
     *is_done = found->has_algorithm;
     if (!found->has_algorithm)
         return KILN_OK;
-    if (job->is_rehearsal) {
+    if (job->is_dry_run) {
         if (found->chosen.workspaceSize > job->workspace_bytes)
             job->workspace_bytes = found->chosen.workspaceSize;
         return KILN_OK;
     }
-    KILN_TRY(point_epilogue(call, lt, found, of));
-    return LT(cublasLtMatmul, lt->handle, found->operation, &of->alpha, of->a, found->a, of->b, found->b,
-              &of->beta, of->d, found->d, of->d, found->d, &found->chosen.algo,
+    KILN_TRY(set_epilogue_pointers(call, lt, found, gemm));
+    return LT(cublasLtMatmul, lt->handle, found->operation, &gemm->alpha, gemm->a, found->a, gemm->b,
+              found->b, &gemm->beta, gemm->d, found->d, gemm->d, found->d, &found->chosen.algo,
               job->workspace_bytes ? job->workspace : NULL, job->workspace_bytes, call->frame->stream);
 }

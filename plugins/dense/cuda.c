@@ -1,20 +1,14 @@
-/* Each op's steps on the GPU: view the tensors as matrices, run the layers, and deliver the results. */
-#include "work.h"
+/* Each op's steps on the GPU: view the tensors as matrices, run the layers, and copy back the results that
+ * were staged. */
+#include "job.h"
 
-static kiln_status input(work *job, int32_t param, uint32_t form, matrix *view) {
-    return view_input(job, tensor_at(job->call, param), form, view);
+static kiln_status view_parameters(dense_job *job, const kiln_tensor *weight, const kiln_tensor *bias,
+                                   layer *dense) {
+    KILN_TRY(view_input(job, weight, 0, &dense->weight));
+    return view_input(job, bias, fuses(job, FUSE_BIAS) ? ROW_MAJOR | ALIGNED : ANY_STRIDE, &dense->bias);
 }
 
-static matrix output(work *job, int32_t param, uint32_t form) {
-    return view_output(job, tensor_at(job->call, param), form);
-}
-
-static kiln_status view_parameters(work *job, const kiln_tensor *weight, const kiln_tensor *bias, layer *of) {
-    KILN_TRY(view_input(job, weight, 0, &of->weight));
-    return view_input(job, bias, fuses(job, FUSE_BIAS) ? ROW_MAJOR | ALIGNED : ANY_STRIDE, &of->bias);
-}
-
-static gradients view_gradients(work *job, const kiln_tensor *dx, const kiln_tensor *dweight,
+static gradients view_gradients(dense_job *job, const kiln_tensor *dx, const kiln_tensor *dweight,
                                 const kiln_tensor *dbias) {
     gradients views = {.dx = view_output(job, dx, ROW_MAJOR)};
     views.dweight = view_output(job, dweight, 0);
@@ -22,151 +16,149 @@ static gradients view_gradients(work *job, const kiln_tensor *dx, const kiln_ten
     return views;
 }
 
-static kiln_status backward_and_deliver(work *job, const layer *of, const gradients *wanted) {
-    KILN_TRY(layer_backward(job, of, wanted));
-    KILN_TRY(deliver(job, &wanted->dweight));
-    return deliver(job, &wanted->dx);
+static kiln_status backward_and_copy_back(dense_job *job, const layer *dense, const gradients *wanted) {
+    KILN_TRY(layer_backward(job, dense, wanted));
+    KILN_TRY(copy_back(job, &wanted->dweight));
+    return copy_back(job, &wanted->dx);
 }
 
-static kiln_status gemm(work *job) {
-    const kiln_call *call = job->call;
-    const kiln_tensor *c = tensor_at(call, GEMM_C), *out = tensor_at(call, GEMM_OUT);
-    product whole = {.alpha = call->args[GEMM_ALPHA].as.real, .beta = c ? call->args[GEMM_BETA].as.real : 0};
-    KILN_TRY(input(job, GEMM_A, BATCHED, &whole.a));
-    KILN_TRY(input(job, GEMM_B, BATCHED, &whole.b));
-    whole.d = output(job, GEMM_OUT, BATCHED);
+static kiln_status gemm(dense_job *job) {
+    const gemm_args args = gemm_args_of(job->call);
+    const kiln_tensor *c = args.c, *out = args.out;
+    product whole = {.alpha = args.alpha, .beta = c ? args.beta : 0};
+    KILN_TRY(view_input(job, args.a, BATCHED, &whole.a));
+    KILN_TRY(view_input(job, args.b, BATCHED, &whole.b));
+    whole.d = view_output(job, args.out, BATCHED);
     /* Tensors that are only being prepared may all have the same address. */
-    if (c && whole.beta != 0 && (whole.d.home || !is_same_view(c, out) || is_preparing(call)))
-        KILN_TRY(whole.d.home ? fill_stand_in(job, &whole.d, c) : copy_tensor(job, out, c, 1));
+    if (c && whole.beta != 0 && (whole.d.original || !is_same_view(c, out) || is_preparing(job->call)))
+        KILN_TRY(whole.d.original ? fill_staging(job, &whole.d, c) : copy_tensor(job, out, c, 1));
     KILN_TRY(multiply(job, &whole));
-    return deliver(job, &whole.d);
+    return copy_back(job, &whole.d);
 }
 
-static kiln_status accumulate_dweight(work *job) {
+static kiln_status accumulate_dweight(dense_job *job) {
+    const accumulate_dweight_args args = accumulate_dweight_args_of(job->call);
     product sum = {.alpha = 1, .beta = 1};
-    KILN_TRY(input(job, ACCUMULATE_DOUT, 0, &sum.a));
-    KILN_TRY(input(job, X, 0, &sum.b));
-    KILN_TRY(input(job, ACCUMULATE_DWEIGHT, 0, &sum.d));
+    KILN_TRY(view_input(job, args.dout, 0, &sum.a));
+    KILN_TRY(view_input(job, args.x, 0, &sum.b));
+    KILN_TRY(view_input(job, args.dweight, 0, &sum.d));
     sum.a = transpose(sum.a);
     KILN_TRY(multiply(job, &sum));
-    return deliver(job, &sum.d);
+    return copy_back(job, &sum.d);
 }
 
-static kiln_status linear_forward(work *job) {
-    layer only = {.y = output(job, LINEAR_OUT, ROW_MAJOR)};
-    KILN_TRY(input(job, X, 0, &only.x));
-    KILN_TRY(view_parameters(job, tensor_at(job->call, WEIGHT), tensor_at(job->call, LINEAR_BIAS), &only));
+static kiln_status linear_forward(dense_job *job) {
+    const linear_forward_args args = linear_forward_args_of(job->call);
+    layer only = {.y = view_output(job, args.out, ROW_MAJOR)};
+    KILN_TRY(view_input(job, args.x, 0, &only.x));
+    KILN_TRY(view_parameters(job, args.weight, args.bias, &only));
     KILN_TRY(layer_forward(job, &only));
-    return deliver(job, &only.y);
+    return copy_back(job, &only.y);
 }
 
-static kiln_status linear_backward(work *job) {
-    const kiln_call *call = job->call;
+static kiln_status linear_backward(dense_job *job) {
+    const linear_backward_args args = linear_backward_args_of(job->call);
     layer only = {0};
-    gradients wanted = view_gradients(job, tensor_at(call, LINEAR_DX), tensor_at(call, LINEAR_DWEIGHT),
-                                      tensor_at(call, LINEAR_DBIAS));
-    KILN_TRY(input(job, X, 0, &only.x));
-    KILN_TRY(input(job, WEIGHT, 0, &only.weight));
-    KILN_TRY(input(job, LINEAR_DOUT, ROW_MAJOR, &wanted.dy));
-    return backward_and_deliver(job, &only, &wanted);
+    gradients wanted = view_gradients(job, args.dx, args.dweight, args.dbias);
+    KILN_TRY(view_input(job, args.x, 0, &only.x));
+    KILN_TRY(view_input(job, args.weight, 0, &only.weight));
+    KILN_TRY(view_input(job, args.dout, ROW_MAJOR, &wanted.dy));
+    return backward_and_copy_back(job, &only, &wanted);
 }
 
-static kiln_status gelu_forward(work *job) {
-    const kiln_call *call = job->call;
-    layer first = {.activation = GELU, .z = output(job, GELU_INPUT, ROW_MAJOR)};
-    layer second = {.y = output(job, GELU_OUT, ROW_MAJOR)};
-    KILN_TRY(input(job, X, 0, &first.x));
-    KILN_TRY(view_parameters(job, tensor_at(call, WEIGHT1), tensor_at(call, BIAS1), &first));
-    KILN_TRY(view_parameters(job, tensor_at(call, WEIGHT2), tensor_at(call, BIAS2), &second));
-    second.x = first.y = tensor_at(call, GELU_HIDDEN)
-                             ? output(job, GELU_HIDDEN, ROW_MAJOR)
-                             : new_matrix(job, first.x.dtype, first.x.rows, first.weight.rows);
+static kiln_status gelu_forward(dense_job *job) {
+    const gelu_forward_args args = gelu_forward_args_of(job->call);
+    layer first = {.activation = GELU, .z = view_output(job, args.gelu_input, ROW_MAJOR)};
+    layer second = {.y = view_output(job, args.out, ROW_MAJOR)};
+    KILN_TRY(view_input(job, args.x, 0, &first.x));
+    KILN_TRY(view_parameters(job, args.weight1, args.bias1, &first));
+    KILN_TRY(view_parameters(job, args.weight2, args.bias2, &second));
+    second.x = first.y = args.hidden ? view_output(job, args.hidden, ROW_MAJOR)
+                                     : new_matrix(job, first.x.dtype, first.x.rows, first.weight.rows);
     KILN_TRY(layer_forward(job, &first));
     KILN_TRY(layer_forward(job, &second));
-    KILN_TRY(deliver(job, &first.z));
-    KILN_TRY(deliver(job, &first.y));
-    return deliver(job, &second.y);
+    KILN_TRY(copy_back(job, &first.z));
+    KILN_TRY(copy_back(job, &first.y));
+    return copy_back(job, &second.y);
 }
 
-static kiln_status gelu_backward(work *job) {
-    const kiln_call *call = job->call;
+static kiln_status gelu_backward(dense_job *job) {
+    const gelu_backward_args args = gelu_backward_args_of(job->call);
     layer first = {.activation = GELU}, second = {0};
-    gradients of_first =
-        view_gradients(job, tensor_at(call, GELU_DX), tensor_at(call, DWEIGHT1), tensor_at(call, DBIAS1));
-    gradients of_second = view_gradients(job, NULL, tensor_at(call, DWEIGHT2), tensor_at(call, DBIAS2));
-    KILN_TRY(input(job, SAVED_HIDDEN, 0, &second.x));
-    KILN_TRY(input(job, WEIGHT2, 0, &second.weight));
-    KILN_TRY(input(job, GELU_DOUT, ROW_MAJOR, &of_second.dy));
-    if (!of_first.dx.dtype && !of_first.dweight.dtype && !of_first.dbias.dtype)
-        return backward_and_deliver(job, &second, &of_second);
+    gradients first_grads = view_gradients(job, args.dx, args.dweight1, args.dbias1);
+    gradients second_grads = view_gradients(job, NULL, args.dweight2, args.dbias2);
+    KILN_TRY(view_input(job, args.hidden, 0, &second.x));
+    KILN_TRY(view_input(job, args.weight2, 0, &second.weight));
+    KILN_TRY(view_input(job, args.dout, ROW_MAJOR, &second_grads.dy));
+    if (!first_grads.dx.dtype && !first_grads.dweight.dtype && !first_grads.dbias.dtype)
+        return backward_and_copy_back(job, &second, &second_grads);
 
-    KILN_TRY(input(job, X, 0, &first.x));
-    KILN_TRY(input(job, WEIGHT1, 0, &first.weight));
-    KILN_TRY(input(job, SAVED_GELU_INPUT, ROW_MAJOR, &first.z));
-    of_first.dy = of_first.dz = new_matrix(job, first.z.dtype, first.z.rows, first.z.columns);
+    KILN_TRY(view_input(job, args.x, 0, &first.x));
+    KILN_TRY(view_input(job, args.weight1, 0, &first.weight));
+    KILN_TRY(view_input(job, args.gelu_input, ROW_MAJOR, &first.z));
+    first_grads.dy = first_grads.dz = new_matrix(job, first.z.dtype, first.z.rows, first.z.columns);
     bool is_fused;
-    KILN_TRY(try_fused_gelu_backward(job, &first, &second, &of_second.dy, &of_first, &is_fused));
+    KILN_TRY(try_fused_gelu_backward(job, &first, &second, &second_grads.dy, &first_grads, &is_fused));
     if (is_fused)
         first.activation = NO_ACTIVATION;
     else
-        of_second.dx = of_first.dy;
-    KILN_TRY(backward_and_deliver(job, &second, &of_second));
-    return backward_and_deliver(job, &first, &of_first);
+        second_grads.dx = first_grads.dy;
+    KILN_TRY(backward_and_copy_back(job, &second, &second_grads));
+    return backward_and_copy_back(job, &first, &first_grads);
 }
 
 /* What passes between an MLP's layers, where it is not kept, takes turns in two buffers. */
-typedef struct relay {
+typedef struct ping_pong {
     uintptr_t buffers[2];
-} relay;
+} ping_pong;
 
 /* Room for the results of the first `layers` layers. */
-static relay new_relay(work *job, uint32_t layers) {
-    const kiln_tensor *x = tensor_at(job->call, X);
+static ping_pong new_ping_pong(dense_job *job, const kiln_tensor *x, tensor_list weights, uint32_t layers) {
     int64_t widest[2] = {0};
     for (uint32_t i = 0; i < layers; i++)
-        widest[i % 2] = max64(widest[i % 2], item_at(job->call, WEIGHTS, i)->shape[0]);
-    relay made;
+        widest[i % 2] = max64(widest[i % 2], weights.items[i].shape[0]);
+    ping_pong made;
     for (int i = 0; i < 2; i++)
         made.buffers[i] = new_matrix(job, x->dtype, rows_of(x), widest[i]).address;
     return made;
 }
 
-static kiln_status mlp_forward(work *job) {
-    const kiln_call *call = job->call;
-    const uint32_t last = call->args[WEIGHTS].count - 1;
-    const matrix hidden = output(job, MLP_HIDDEN, ROW_MAJOR);
-    const relay passing = new_relay(job, hidden.dtype ? 0 : last);
+static kiln_status mlp_forward(dense_job *job) {
+    const mlp_forward_args args = mlp_forward_args_of(job->call);
+    const uint32_t last = args.weights.count - 1;
+    const matrix hidden = view_output(job, args.hidden, ROW_MAJOR);
+    const ping_pong passing = new_ping_pong(job, args.x, args.weights, hidden.dtype ? 0 : last);
     uintptr_t saved = hidden.address;
-    layer each = {.activation = (int32_t)call->args[ACTIVATION].as.integer};
-    KILN_TRY(input(job, X, 0, &each.x));
+    layer each = {.activation = (int32_t)args.activation};
+    KILN_TRY(view_input(job, args.x, 0, &each.x));
     for (uint32_t i = 0; i <= last; i++) {
-        KILN_TRY(view_parameters(job, item_at(call, WEIGHTS, i), item_at(call, BIASES, i), &each));
-        each.y = i == last ? output(job, MLP_OUT, ROW_MAJOR)
+        KILN_TRY(view_parameters(job, item_at(args.weights, i), item_at(args.biases, i), &each));
+        each.y = i == last ? view_output(job, args.out, ROW_MAJOR)
                            : matrix_at(hidden.dtype ? saved : passing.buffers[i % 2], each.x.dtype,
                                        each.x.rows, each.weight.rows);
         KILN_TRY(layer_forward(job, &each));
         saved += (uintptr_t)(each.y.rows * each.y.columns * kiln_dtype_bytes(each.y.dtype));
         each.x = each.y;
     }
-    KILN_TRY(deliver(job, &hidden));
-    return deliver(job, &each.y);
+    KILN_TRY(copy_back(job, &hidden));
+    return copy_back(job, &each.y);
 }
 
-static kiln_status mlp_backward(work *job) {
-    const kiln_call *call = job->call;
-    const uint32_t layers = call->args[WEIGHTS].count;
-    layer each = {.activation = (int32_t)call->args[ACTIVATION].as.integer};
-    const relay passing = new_relay(job, each.activation ? layers : layers - 1);
+static kiln_status mlp_backward(dense_job *job) {
+    const mlp_backward_args args = mlp_backward_args_of(job->call);
+    const uint32_t layers = args.weights.count;
+    layer each = {.activation = (int32_t)args.activation};
+    const ping_pong passing = new_ping_pong(job, args.x, args.weights, each.activation ? layers : layers - 1);
     matrix hidden, dy;
-    KILN_TRY(input(job, SAVED_LAYERS, ROW_MAJOR, &hidden));
-    KILN_TRY(input(job, SAVED_OUT, ROW_MAJOR, &each.y));
-    KILN_TRY(input(job, MLP_DOUT, ROW_MAJOR, &dy));
+    KILN_TRY(view_input(job, args.hidden, ROW_MAJOR, &hidden));
+    KILN_TRY(view_input(job, args.out, ROW_MAJOR, &each.y));
+    KILN_TRY(view_input(job, args.dout, ROW_MAJOR, &dy));
     const int64_t bytes = kiln_dtype_bytes(dy.dtype);
     uintptr_t saved = hidden.address + (uintptr_t)(hidden.columns * bytes);
     for (uint32_t i = layers; i-- > 0;) {
-        gradients wanted = view_gradients(job, i ? NULL : tensor_at(call, MLP_DX), item_at(call, DWEIGHTS, i),
-                                          item_at(call, DBIASES, i));
-        KILN_TRY(view_input(job, item_at(call, WEIGHTS, i), 0, &each.weight));
+        gradients wanted =
+            view_gradients(job, i ? NULL : args.dx, item_at(args.dweights, i), item_at(args.dbiases, i));
+        KILN_TRY(view_input(job, item_at(args.weights, i), 0, &each.weight));
         wanted.dy = dy;
         wanted.dz = matrix_at(passing.buffers[i % 2], dy.dtype, dy.rows, dy.columns);
         if (i) {
@@ -174,9 +166,9 @@ static kiln_status mlp_backward(work *job) {
             each.x = matrix_at(saved, dy.dtype, dy.rows, each.weight.columns);
             wanted.dx = matrix_at(passing.buffers[(i - 1) % 2], dy.dtype, dy.rows, each.weight.columns);
         } else {
-            KILN_TRY(input(job, X, 0, &each.x));
+            KILN_TRY(view_input(job, args.x, 0, &each.x));
         }
-        KILN_TRY(backward_and_deliver(job, &each, &wanted));
+        KILN_TRY(backward_and_copy_back(job, &each, &wanted));
         dy = wanted.dx;
         each.y = each.x;
     }

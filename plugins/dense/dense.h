@@ -2,18 +2,9 @@
 #ifndef KILN_DENSE_H
 #define KILN_DENSE_H
 
-#include "common/tensors.h"
-#include "dense/arguments.h"
+#include "params.h"
 
-/* Positions in the schemas. */
-enum { GEMM_A, GEMM_B, GEMM_C, GEMM_ALPHA, GEMM_BETA, GEMM_OUT };
-enum { X, WEIGHT, LINEAR_BIAS, LINEAR_OUT };
-enum { LINEAR_DOUT = WEIGHT + 1, LINEAR_DX, LINEAR_DWEIGHT, LINEAR_DBIAS };
-enum { WEIGHT1 = X + 1, WEIGHT2, BIAS1, BIAS2, GELU_OUT, GELU_HIDDEN, GELU_INPUT };
-enum { SAVED_HIDDEN = WEIGHT2 + 1, SAVED_GELU_INPUT, GELU_DOUT, GELU_DX, DWEIGHT1, DWEIGHT2, DBIAS1, DBIAS2 };
-enum { WEIGHTS = X + 1, ACTIVATION, BIASES, MLP_OUT, MLP_HIDDEN };
-enum { SAVED_OUT = ACTIVATION + 1, SAVED_LAYERS, MLP_DOUT, MLP_DX, DWEIGHTS, DBIASES };
-enum { ACCUMULATE_DOUT = X + 1, ACCUMULATE_DWEIGHT };
+#include "dense/arguments.h"
 
 /* Positions of the tuning keys. */
 enum { FUSE_BIAS, FUSE_ACTIVATION };
@@ -34,8 +25,8 @@ static inline int64_t rows_of(const kiln_tensor *tensor) {
 }
 
 /* NULL if the list is omitted. */
-static inline const kiln_tensor *item_at(const kiln_call *call, int32_t param, uint32_t item) {
-    return call->args[param].count ? &call->args[param].as.tensor[item] : NULL;
+static inline const kiln_tensor *item_at(tensor_list list, uint32_t item) {
+    return list.count ? &list.items[item] : NULL;
 }
 
 kiln_status cpu_gemm(const kiln_call *call);
@@ -48,9 +39,9 @@ kiln_status cpu_mlp_backward(const kiln_call *call);
 kiln_status cpu_accumulate_dweight(const kiln_call *call);
 
 /* An op's steps on the GPU. Both GPU providers take one as their `user`. */
-struct work;
+struct dense_job;
 typedef struct gpu_op {
-    kiln_status (*steps)(struct work *job);
+    kiln_status (*steps)(struct dense_job *job);
 } gpu_op;
 
 extern const gpu_op gpu_gemm, gpu_linear_forward, gpu_linear_backward, gpu_gelu_forward, gpu_gelu_backward,

@@ -1,5 +1,5 @@
 /* Tensors of any rank and strides, as the matrices that cuBLAS takes. */
-#include "work.h"
+#include "job.h"
 
 #include "common/axes.h"
 
@@ -7,30 +7,30 @@ matrix matrix_at(uintptr_t address, kiln_dtype dtype, int64_t rows, int64_t colu
     return (matrix){address, dtype, 1, rows, columns, rows * columns, columns, 1, NULL};
 }
 
-matrix new_matrix(work *job, kiln_dtype dtype, int64_t rows, int64_t columns) {
-    return matrix_at(take_scratch(job, rows * columns * kiln_dtype_bytes(dtype)), dtype, rows, columns);
+matrix new_matrix(dense_job *job, kiln_dtype dtype, int64_t rows, int64_t columns) {
+    return matrix_at(acquire_scratch(job, rows * columns * kiln_dtype_bytes(dtype)), dtype, rows, columns);
 }
 
-matrix transpose(matrix of) {
-    matrix turned = of;
-    turned.rows = of.columns;
-    turned.columns = of.rows;
-    turned.row_stride = of.column_stride;
-    turned.column_stride = of.row_stride;
-    return turned;
+matrix transpose(matrix view) {
+    matrix transposed_view = view;
+    transposed_view.rows = view.columns;
+    transposed_view.columns = view.rows;
+    transposed_view.row_stride = view.column_stride;
+    transposed_view.column_stride = view.row_stride;
+    return transposed_view;
 }
 
-int64_t pitch_of(const matrix *of) {
-    if (of->columns > 1 && of->column_stride != 1)
+int64_t pitch_of(const matrix *view) {
+    if (view->columns > 1 && view->column_stride != 1)
         return 0;
-    if (of->rows <= 1 || !of->columns)
-        return max64(of->columns, 1);
-    return of->row_stride >= of->columns && of->row_stride <= INT32_MAX ? of->row_stride : 0;
+    if (view->rows <= 1 || !view->columns)
+        return max64(view->columns, 1);
+    return view->row_stride >= view->columns && view->row_stride <= INT32_MAX ? view->row_stride : 0;
 }
 
-bool has_aligned_rows(const matrix *of) {
-    const int64_t pitch = pitch_of(of);
-    return pitch && of->address % 16 == 0 && pitch * kiln_dtype_bytes(of->dtype) % 16 == 0;
+bool has_aligned_rows(const matrix *view) {
+    const int64_t pitch = pitch_of(view);
+    return pitch && view->address % 16 == 0 && pitch * kiln_dtype_bytes(view->dtype) % 16 == 0;
 }
 
 /* Whether one stride steps through all of the first `axes` axes. */
@@ -60,40 +60,41 @@ static bool view_in_place(const kiln_tensor *tensor, uint32_t form, matrix *view
     } else if (!has_one_stride(tensor, last, &view->row_stride)) {
         return false;
     }
-    const matrix turned = transpose(*view);
-    return form & ANY_STRIDE || pitch_of(view) || (!(form & ROW_MAJOR) && pitch_of(&turned));
+    const matrix transposed_view = transpose(*view);
+    return form & ANY_STRIDE || pitch_of(view) || (!(form & ROW_MAJOR) && pitch_of(&transposed_view));
 }
 
-matrix view_output(work *job, const kiln_tensor *tensor, uint32_t form) {
+matrix view_output(dense_job *job, const kiln_tensor *tensor, uint32_t form) {
     matrix view = {0};
     if (!tensor || view_in_place(tensor, form, &view))
         return view;
-    const uintptr_t address = take_scratch(job, kiln_elements(tensor) * kiln_dtype_bytes(tensor->dtype));
-    matrix stand_in = matrix_at(address, view.dtype, view.rows, view.columns);
-    stand_in.batches = view.batches;
-    stand_in.home = tensor;
-    return stand_in;
+    const uintptr_t address = acquire_scratch(job, kiln_elements(tensor) * kiln_dtype_bytes(tensor->dtype));
+    matrix staged = matrix_at(address, view.dtype, view.rows, view.columns);
+    staged.batches = view.batches;
+    staged.original = tensor;
+    return staged;
 }
 
-static kiln_tensor stand_in_tensor(const matrix *view) {
-    const kiln_tensor *home = view->home;
-    return (kiln_tensor){(void *)view->address, home->device, home->ndim, home->dtype, home->shape, NULL, 0};
+static kiln_tensor staging_tensor(const matrix *view) {
+    const kiln_tensor *original = view->original;
+    return (kiln_tensor){
+        (void *)view->address, original->device, original->ndim, original->dtype, original->shape, NULL, 0};
 }
 
-kiln_status fill_stand_in(work *job, const matrix *view, const kiln_tensor *from) {
-    const kiln_tensor stand_in = stand_in_tensor(view);
-    return copy_tensor(job, &stand_in, from, 1);
+kiln_status fill_staging(dense_job *job, const matrix *view, const kiln_tensor *from) {
+    const kiln_tensor staged = staging_tensor(view);
+    return copy_tensor(job, &staged, from, 1);
 }
 
-kiln_status view_input(work *job, const kiln_tensor *tensor, uint32_t form, matrix *view) {
+kiln_status view_input(dense_job *job, const kiln_tensor *tensor, uint32_t form, matrix *view) {
     *view = view_output(job, tensor, form);
-    return view->home ? fill_stand_in(job, view, tensor) : KILN_OK;
+    return view->original ? fill_staging(job, view, tensor) : KILN_OK;
 }
 
-kiln_status deliver(work *job, const matrix *view) {
-    if (!view->home)
+kiln_status copy_back(dense_job *job, const matrix *view) {
+    if (!view->original)
         return KILN_OK;
-    const kiln_tensor stand_in = stand_in_tensor(view);
+    const kiln_tensor staged = staging_tensor(view);
     KILN_TRY(finish_sums(job));
-    return copy_tensor(job, view->home, &stand_in, 1);
+    return copy_tensor(job, view->original, &staged, 1);
 }

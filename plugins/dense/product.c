@@ -11,14 +11,14 @@ static int64_t type_of(kiln_dtype dtype) {
                                 : BLAS_F64;
 }
 
-static blas_matrix describe(const matrix *of) {
-    if (!of->dtype)
+static blas_matrix describe(const matrix *view) {
+    if (!view->dtype)
         return (blas_matrix){0};
-    const matrix turned = transpose(*of);
-    const int64_t pitch = pitch_of(of), batch_stride = of->batches > 1 ? of->batch_stride : 0;
-    const uint64_t bits = of->address | (uint64_t)(batch_stride * kiln_dtype_bytes(of->dtype)) | 256;
-    return (blas_matrix){type_of(of->dtype), pitch ? BLAS_AS_STORED : BLAS_TRANSPOSED,
-                         pitch ? pitch : pitch_of(&turned), batch_stride, lowest_bit(bits)};
+    const matrix transposed_view = transpose(*view);
+    const int64_t pitch = pitch_of(view), batch_stride = view->batches > 1 ? view->batch_stride : 0;
+    const uint64_t bits = view->address | (uint64_t)(batch_stride * kiln_dtype_bytes(view->dtype)) | 256;
+    return (blas_matrix){type_of(view->dtype), pitch ? BLAS_AS_STORED : BLAS_TRANSPOSED,
+                         pitch ? pitch : pitch_of(&transposed_view), batch_stride, lowest_bit(bits)};
 }
 
 static blas_scalar scalar(double value, int64_t compute) {
@@ -26,60 +26,60 @@ static blas_scalar scalar(double value, int64_t compute) {
 }
 
 /* For a row-major d. */
-static blas_call translate(const work *job, const product *of) {
-    const bool is_tf32 = of->a.dtype == KILN_F32 && job->call->frame->flags & KILN_ALLOW_TF32;
-    const int64_t compute = of->a.dtype == KILN_F64 ? COMPUTE_F64 : is_tf32 ? COMPUTE_TF32 : COMPUTE_F32;
-    return (blas_call){.problem = {.m = of->d.columns,
-                                   .n = of->d.rows,
-                                   .k = of->a.columns,
-                                   .batches = of->d.batches,
+static blas_call to_blas_call(const dense_job *job, const product *gemm) {
+    const bool is_tf32 = gemm->a.dtype == KILN_F32 && job->call->frame->flags & KILN_ALLOW_TF32;
+    const int64_t compute = gemm->a.dtype == KILN_F64 ? COMPUTE_F64 : is_tf32 ? COMPUTE_TF32 : COMPUTE_F32;
+    return (blas_call){.problem = {.m = gemm->d.columns,
+                                   .n = gemm->d.rows,
+                                   .k = gemm->a.columns,
+                                   .batches = gemm->d.batches,
                                    .compute = compute,
-                                   .epilogue = of->epilogue ? of->epilogue : EPILOGUE_NONE,
-                                   .a = describe(&of->b),
-                                   .b = describe(&of->a),
-                                   .d = describe(&of->d),
-                                   .bias = describe(&of->bias),
-                                   .aux = describe(&of->aux)},
-                       .alpha = scalar(of->alpha, compute),
-                       .beta = scalar(of->beta, compute),
-                       .a = (void *)of->b.address,
-                       .b = (void *)of->a.address,
-                       .d = (void *)of->d.address,
-                       .bias = (void *)of->bias.address,
-                       .aux = (void *)of->aux.address};
+                                   .epilogue = gemm->epilogue ? gemm->epilogue : EPILOGUE_NONE,
+                                   .a = describe(&gemm->b),
+                                   .b = describe(&gemm->a),
+                                   .d = describe(&gemm->d),
+                                   .bias = describe(&gemm->bias),
+                                   .aux = describe(&gemm->aux)},
+                       .alpha = scalar(gemm->alpha, compute),
+                       .beta = scalar(gemm->beta, compute),
+                       .a = (void *)gemm->b.address,
+                       .b = (void *)gemm->a.address,
+                       .d = (void *)gemm->d.address,
+                       .bias = (void *)gemm->bias.address,
+                       .aux = (void *)gemm->aux.address};
 }
 
-static matrix some_batches(matrix of, int64_t first) {
-    of.address += (uintptr_t)(first * of.batch_stride * kiln_dtype_bytes(of.dtype));
-    of.batches = min64(of.batches - first, MAX_BATCHES);
-    return of;
+static matrix some_batches(matrix view, int64_t first) {
+    view.address += (uintptr_t)(first * view.batch_stride * kiln_dtype_bytes(view.dtype));
+    view.batches = min64(view.batches - first, MAX_BATCHES);
+    return view;
 }
 
-kiln_status multiply(work *job, const product *of) {
-    if (!of->d.rows || !of->d.columns)
+kiln_status multiply(dense_job *job, const product *gemm) {
+    if (!gemm->d.rows || !gemm->d.columns)
         return KILN_OK;
-    if (!of->a.columns || of->alpha == 0)
-        return of->beta == 1 ? KILN_OK : copy_matrix(job, &of->d, &of->d, of->beta);
-    const bool has_pitch = pitch_of(&of->d) != 0;
-    for (int64_t first = 0; first < of->d.batches && !is_preparing(job->call); first += MAX_BATCHES) {
-        const product part = {some_batches(has_pitch ? of->a : transpose(of->b), first),
-                              some_batches(has_pitch ? of->b : transpose(of->a), first),
-                              some_batches(has_pitch ? of->d : transpose(of->d), first), .alpha = of->alpha,
-                              .beta = of->beta};
-        const blas_call translated = translate(job, &part);
+    if (!gemm->a.columns || gemm->alpha == 0)
+        return gemm->beta == 1 ? KILN_OK : copy_matrix(job, &gemm->d, &gemm->d, gemm->beta);
+    const bool has_pitch = pitch_of(&gemm->d) != 0;
+    for (int64_t first = 0; first < gemm->d.batches && !is_preparing(job->call); first += MAX_BATCHES) {
+        const product part = {some_batches(has_pitch ? gemm->a : transpose(gemm->b), first),
+                              some_batches(has_pitch ? gemm->b : transpose(gemm->a), first),
+                              some_batches(has_pitch ? gemm->d : transpose(gemm->d), first),
+                              .alpha = gemm->alpha, .beta = gemm->beta};
+        const blas_call blas = to_blas_call(job, &part);
         bool is_done = false;
         if (job->uses_cublaslt)
-            KILN_TRY(cublaslt_multiply(job, &translated, &is_done));
+            KILN_TRY(cublaslt_multiply(job, &blas, &is_done));
         if (!is_done)
-            KILN_TRY(cublas_multiply(job, &translated));
+            KILN_TRY(cublas_multiply(job, &blas));
     }
     return KILN_OK;
 }
 
 /* Only the cases that cuBLASLt documents, and in which it runs a matrix kernel rather than a vector one. */
-static bool suits_epilogue(const product *of) {
-    const matrix *bias = &of->bias, *aux = &of->aux;
-    if (!pitch_of(&of->d) || !of->d.rows || of->d.columns < 2 || of->a.columns < 2)
+static bool suits_epilogue(const product *gemm) {
+    const matrix *bias = &gemm->bias, *aux = &gemm->aux;
+    if (!pitch_of(&gemm->d) || !gemm->d.rows || gemm->d.columns < 2 || gemm->a.columns < 2)
         return false;
     if (bias->dtype && (!pitch_of(bias) || bias->address % 16))
         return false;
@@ -87,10 +87,10 @@ static bool suits_epilogue(const product *of) {
 }
 
 /* A prepared call declines, and so compiles the kernels that a real one falls back on. */
-kiln_status try_epilogue(work *job, const product *of, bool *is_done) {
+kiln_status try_epilogue(dense_job *job, const product *gemm, bool *is_done) {
     *is_done = false;
-    if (!job->uses_cublaslt || is_preparing(job->call) || !suits_epilogue(of))
+    if (!job->uses_cublaslt || is_preparing(job->call) || !suits_epilogue(gemm))
         return KILN_OK;
-    const blas_call translated = translate(job, of);
-    return cublaslt_multiply(job, &translated, is_done);
+    const blas_call blas = to_blas_call(job, gemm);
+    return cublaslt_multiply(job, &blas, is_done);
 }

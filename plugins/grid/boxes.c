@@ -8,8 +8,7 @@ bool is_empty(kiln_box box) {
 
 kiln_status check_box(const kiln_call *call, const char *what, kiln_box box) {
     for (int32_t axis = 0; axis < 3 && !is_empty(box); axis++)
-        if (box.lo[axis] < -FARTHEST_INDEX || box.hi[axis] > FARTHEST_INDEX ||
-            box.hi[axis] - box.lo[axis] > FARTHEST_INDEX)
+        if (box.lo[axis] < -MAX_INDEX || box.hi[axis] > MAX_INDEX || box.hi[axis] - box.lo[axis] > MAX_INDEX)
             return kiln_fail(call, KILN_UNSUPPORTED,
                              "%s runs from %" PRId64 " to %" PRId64
                              " along %c, but indices and lengths are limited to 2,147,000,000",
@@ -17,16 +16,15 @@ kiln_status check_box(const kiln_call *call, const char *what, kiln_box box) {
     return KILN_OK;
 }
 
-kiln_status read_box(const kiln_call *call, int32_t lo, kiln_box *box) {
-    const kiln_value *from = &call->args[lo], *to = from + 1;
+kiln_status read_box(const kiln_call *call, kiln_value lo, kiln_value hi, kiln_box *box) {
     *box = (kiln_box){{0}, {0}};
-    if (from->count > 3 || to->count != from->count)
+    if (lo.count > 3 || hi.count != lo.count)
         return kiln_fail(call, KILN_INVALID,
-                         "lo and hi need the same number of axes, up to 3, but have %u and %u", from->count,
-                         to->count);
-    for (uint32_t axis = 0; axis < from->count; axis++) {
-        box->lo[axis] = from->as.ints[axis];
-        box->hi[axis] = to->as.ints[axis];
+                         "lo and hi need the same number of axes, up to 3, but have %u and %u", lo.count,
+                         hi.count);
+    for (uint32_t axis = 0; axis < lo.count; axis++) {
+        box->lo[axis] = lo.as.ints[axis];
+        box->hi[axis] = hi.as.ints[axis];
     }
     return check_box(call, "the box from lo to hi", *box);
 }

@@ -22,12 +22,6 @@ const kiln_tuning reduce_tuning[] = {
     KILN_TUNING("blocks", 8192, "2048 4096 8192 16384 32768", "The most blocks, and so partial results"),
     {0}};
 
-/* As LOOP_CONSTANTS names them. */
-typedef struct loop_constants {
-    int32_t real, threads, cells, axis, boxes, overlap;
-    uint32_t fields, strided, prefetched;
-} loop_constants;
-
 /* ---- Arrays ---- */
 
 static void find_extent(const kiln_tensor *tensor, uintptr_t *low, uintptr_t *high) {
@@ -54,29 +48,35 @@ static bool is_worth_prefetching(const bound_loop *loop, int32_t number) {
            memcmp(&held, &loop->within, sizeof held) == 0;
 }
 
+static int32_t bit_if(bool condition, int32_t bit) {
+    return (int32_t)((uint32_t)condition << bit);
+}
+
 static loop_constants constants_for(const kiln_call *call, const bound_loop *loop) {
     const layout_head *over = loop->over.head;
     const loop_capture *captures = loop->code->captures;
-    loop_constants chosen = {(int32_t)loop->real, call->tuning[THREADS], call->tuning[CELLS_F32],
-                             .boxes = !over                                 ? ONE_BOX
-                                      : over->piece_count > over->box_count ? CUT_BOXES
-                                                                            : WHOLE_BOXES};
+    loop_constants constants = {.K_REAL = (int32_t)loop->real,
+                                .K_THREADS = call->tuning[THREADS],
+                                .K_CELLS = call->tuning[CELLS_F32],
+                                .K_BOXES = !over                                 ? ONE_BOX
+                                           : over->piece_count > over->box_count ? CUT_BOXES
+                                                                                 : WHOLE_BOXES};
     for (int32_t n = 0; n < loop->code->capture_count; n++) {
         const bound_capture *array = &loop->captures[n];
         if (!array->tensor)
             continue;
         if (kiln_dtype_bytes(array->tensor->dtype) == 8)
-            chosen.cells = call->tuning[CELLS_F64];
-        chosen.fields |= (uint32_t)(array->parts != NULL) << n;
-        chosen.strided |= (uint32_t)(array->array.stride_i != 1) << n;
-        chosen.prefetched |= (uint32_t)(call->tuning[PREFETCH] && is_worth_prefetching(loop, n)) << n;
+            constants.K_CELLS = call->tuning[CELLS_F64];
+        constants.K_FIELDS |= bit_if(array->parts != NULL, n);
+        constants.K_STRIDED |= bit_if(array->array.stride_i != 1, n);
+        constants.K_PREFETCHED |= bit_if(call->tuning[PREFETCH] && is_worth_prefetching(loop, n), n);
         for (int32_t other = 0; other < n; other++)
             if (loop->captures[other].tensor &&
                 (captures[n].kind != KIND_IN || captures[other].kind != KIND_IN))
-                chosen.overlap |= may_overlap(array->tensor, loop->captures[other].tensor);
+                constants.K_OVERLAP |= may_overlap(array->tensor, loop->captures[other].tensor);
     }
-    chosen.cells = over ? call->tuning[CELLS_MANY] : chosen.cells;
-    return chosen;
+    constants.K_CELLS = over ? call->tuning[CELLS_MANY] : constants.K_CELLS;
+    return constants;
 }
 
 /* ---- Tiles ---- */
@@ -87,36 +87,37 @@ static int64_t threads_along(int64_t length, int64_t room) {
 }
 
 /* Sets the axis too. Gives the number of tiles. */
-static double plan_tiles(const kiln_call *call, const bound_loop *loop, loop_constants *chosen,
-                         loop_arguments *all) {
+static double plan_tiles(const kiln_call *call, const bound_loop *loop, loop_constants *constants,
+                         loop_arguments *arguments) {
     const layout_head *over = loop->over.head;
-    int64_t lengths[3], threads[3] = {chosen->threads, 1, 1};
+    int64_t lengths[3], threads[3] = {constants->K_THREADS, 1, 1};
     for (int32_t axis = 0; axis < 3; axis++) {
-        all->lo[axis] = (int32_t)loop->within.lo[axis];
-        all->hi[axis] = (int32_t)loop->within.hi[axis];
-        all->ghosts[axis] = over && axis < over->dimensions ? loop->ghosts : 0;
+        arguments->lo[axis] = (int32_t)loop->within.lo[axis];
+        arguments->hi[axis] = (int32_t)loop->within.hi[axis];
+        arguments->ghosts[axis] = over && axis < over->dimensions ? loop->ghosts : 0;
         lengths[axis] = kiln_box_length(loop->within, axis);
         if (over)
-            lengths[axis] = min64(lengths[axis], over->piece_size[axis] + 2 * all->ghosts[axis]);
-        chosen->axis = lengths[axis] > 1 ? axis : chosen->axis;
+            lengths[axis] = min64(lengths[axis], over->piece_size[axis] + 2 * arguments->ghosts[axis]);
+        constants->K_AXIS = lengths[axis] > 1 ? axis : constants->K_AXIS;
     }
-    if (chosen->axis > 0) {
-        const int64_t width = min64(call->tuning[WIDTH], chosen->threads);
+    if (constants->K_AXIS > 0) {
+        const int64_t width = min64(call->tuning[WIDTH], constants->K_THREADS);
         /* Rows that take several tiles keep each warp on whole lines of memory. */
         threads[0] = lengths[0] > 2 * width ? width : threads_along(lengths[0], width);
-        threads[1] = threads_along(divide_up(lengths[1], chosen->axis == 1 ? chosen->cells : 1),
-                                   chosen->threads / threads[0]);
-        threads[2] =
-            threads_along(divide_up(lengths[2], chosen->cells), chosen->threads / (threads[0] * threads[1]));
+        threads[1] = threads_along(divide_up(lengths[1], constants->K_AXIS == 1 ? constants->K_CELLS : 1),
+                                   constants->K_THREADS / threads[0]);
+        threads[2] = threads_along(divide_up(lengths[2], constants->K_CELLS),
+                                   constants->K_THREADS / (threads[0] * threads[1]));
     }
-    all->threads_x = divisor_of(threads[0]);
-    all->threads_y = divisor_of(threads[1]);
-    all->threads_z = (uint32_t)threads[2];
+    arguments->threads_x = divisor_of(threads[0]);
+    arguments->threads_y = divisor_of(threads[1]);
+    arguments->threads_z = (uint32_t)threads[2];
     double tiles = over ? (double)over->piece_count : 1;
     for (int32_t axis = 0; axis < 3; axis++) {
-        all->span[axis] = (uint32_t)(threads[axis] * (axis == chosen->axis ? chosen->cells : 1));
-        all->tiles[axis] = divisor_of(divide_up(lengths[axis], all->span[axis]));
-        tiles *= all->tiles[axis].value;
+        arguments->span[axis] =
+            (uint32_t)(threads[axis] * (axis == constants->K_AXIS ? constants->K_CELLS : 1));
+        arguments->tiles[axis] = divisor_of(divide_up(lengths[axis], arguments->span[axis]));
+        tiles *= arguments->tiles[axis].value;
     }
     return tiles;
 }
@@ -143,15 +144,15 @@ static kernel_value value_of(const bound_loop *loop, int32_t number) {
     return type == TYPE_INT64 ? (kernel_value){.i64 = bound->integer} : (kernel_value){.f64 = bound->real};
 }
 
-/* The kernel's parameters are as source.c writes them. It starts no earlier than others, since the compiler
- * could move loads from restricted arrays ahead of await_earlier_kernels(). */
-static kiln_status launch_body(const kiln_call *call, bound_loop *loop, const loop_constants *chosen,
-                               loop_arguments *all, uint32_t blocks) {
+/* The kernel's parameters are as source.c writes them. It does without programmatic dependent launch (PDL),
+ * since the compiler could move loads from restricted arrays ahead of await_earlier_kernels(). */
+static kiln_status launch_body(const kiln_call *call, bound_loop *loop, const loop_constants *constants,
+                               loop_arguments *arguments, uint32_t blocks) {
     const program *code = loop->code, *shared = code->key.shared;
     kernel_value values[MAX_CAPTURES];
     void *globals[MAX_GLOBALS], *parameters[1 + 2 * MAX_CAPTURES + MAX_GLOBALS];
-    int32_t count = 0, constants[sizeof *chosen / sizeof(int32_t)];
-    parameters[count++] = all;
+    int32_t count = 0;
+    parameters[count++] = arguments;
     for (int32_t n = 0; n < code->capture_count; n++) {
         values[n] = value_of(loop, n);
         if (!is_reduction(&code->captures[n]))
@@ -164,24 +165,24 @@ static kiln_status launch_body(const kiln_call *call, bound_loop *loop, const lo
         KILN_TRY(call->host->global(call, &shared->kernel, NULL, shared->globals[n], &globals[n], &bytes));
         parameters[count++] = &globals[n];
     }
-    memcpy(constants, chosen, sizeof constants);
-    const kiln_launch shape = KILN_LAUNCH(.grid = {blocks}, .block = {chosen->threads});
-    return call->host->launch(call, &code->kernel, constants, &shape, parameters, count);
+    const kiln_launch shape = KILN_LAUNCH(.grid = {blocks}, .block = {constants->K_THREADS});
+    return call->host->launch(call, &code->kernel, constants->values, &shape, parameters, count);
 }
 
 static kiln_status finish(const kiln_call *call, const bound_loop *loop, const double *partials,
                           uint32_t blocks) {
     static const kiln_kernel kernel = KILN_KERNEL("grid_finish", "grid/finish.cu", grid_sources);
-    finish_arguments all = {partials, kiln_data(loop->results), kiln_stride(loop->results, 0), blocks, {0}};
+    finish_arguments arguments = {
+        partials, kiln_data(loop->results), kiln_stride(loop->results, 0), blocks, {0}};
     int32_t count = 0;
     for (int32_t n = 0; n < loop->code->capture_count; n++) {
         if (is_reduction(&loop->code->captures[n])) {
-            all.kinds[count / 16] |= (uint64_t)loop->code->captures[n].kind << count % 16 * 4;
+            arguments.kinds[count / 16] |= (uint64_t)loop->code->captures[n].kind << count % 16 * 4;
             count++;
         }
     }
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {count}, {FINISH_THREADS});
-    return kiln_launch_with(call, &kernel, NULL, &shape, &all);
+    return kiln_launch_with(call, &kernel, NULL, &shape, &arguments);
 }
 
 kiln_status cuda_loop(const kiln_call *call) {
@@ -190,23 +191,23 @@ kiln_status cuda_loop(const kiln_call *call) {
     const int32_t reductions = loop.code->reduction_count;
     if (is_empty(loop.within))
         return reductions ? finish(call, &loop, NULL, 0) : KILN_OK;
-    loop_constants chosen = constants_for(call, &loop);
-    loop_arguments all = {.pieces = loop.over.head ? loop.over.device.pieces : NULL};
-    const double tiles = plan_tiles(call, &loop, &chosen, &all);
+    loop_constants constants = constants_for(call, &loop);
+    loop_arguments arguments = {.pieces = loop.over.head ? loop.over.device.pieces : NULL};
+    const double tiles = plan_tiles(call, &loop, &constants, &arguments);
     if (tiles > INT32_MAX)
         return fail_in(call, loop.code, KILN_UNSUPPORTED, "the region has over 2^31 - 1 tiles of threads");
-    all.tile_count = (uint32_t)tiles;
+    arguments.tile_count = (uint32_t)tiles;
     if (loop.over.head) {
-        all.piece_count = (uint32_t)loop.over.head->piece_count;
-        all.lead = (uint32_t)divide_up(LEAD_TILES, all.tile_count / all.piece_count);
+        arguments.piece_count = (uint32_t)loop.over.head->piece_count;
+        arguments.lead = (uint32_t)divide_up(LEAD_TILES, arguments.tile_count / arguments.piece_count);
     }
     if (!reductions)
-        return launch_body(call, &loop, &chosen, &all, all.tile_count);
-    all.tiles_per_block = (uint32_t)divide_up(all.tile_count, call->tuning[BLOCKS]);
-    const uint32_t blocks = (uint32_t)divide_up(all.tile_count, all.tiles_per_block);
+        return launch_body(call, &loop, &constants, &arguments, arguments.tile_count);
+    arguments.tiles_per_block = (uint32_t)divide_up(arguments.tile_count, call->tuning[BLOCKS]);
+    const uint32_t blocks = (uint32_t)divide_up(arguments.tile_count, arguments.tiles_per_block);
     void *partials;
     KILN_TRY(call->host->scratch(call, (uint64_t)reductions * blocks * sizeof(double), &partials));
-    all.partials = partials;
-    KILN_TRY(launch_body(call, &loop, &chosen, &all, blocks));
+    arguments.partials = partials;
+    KILN_TRY(launch_body(call, &loop, &constants, &arguments, blocks));
     return finish(call, &loop, partials, blocks);
 }

@@ -2,8 +2,8 @@
 #include "layout.h"
 
 static kiln_status read_field(const kiln_call *call, field_layout *layout) {
-    return read_layout(call, "the array", tensor_at(call, EXCHANGE_LAYOUT), tensor_at(call, EXCHANGE_TABLE),
-                       tensor_at(call, EXCHANGE_DATA), layout);
+    const exchange_args args = exchange_args_of(call);
+    return read_layout(call, "the array", args.layout, args.table, args.data, layout);
 }
 
 static void copy_cells(char *data, int64_t bytes, const ghost_copy *copy) {
@@ -15,7 +15,7 @@ static void copy_cells(char *data, int64_t bytes, const ghost_copy *copy) {
 }
 
 kiln_status cpu_exchange(const kiln_call *call) {
-    const kiln_tensor *data = tensor_at(call, EXCHANGE_DATA);
+    const kiln_tensor *data = exchange_args_of(call).data;
     const int64_t bytes = kiln_dtype_bytes(data->dtype);
     field_layout layout;
     KILN_TRY(read_field(call, &layout));
@@ -28,7 +28,7 @@ kiln_status cpu_exchange(const kiln_call *call) {
 
 kiln_status cuda_exchange(const kiln_call *call) {
     static const kiln_kernel kernel = KILN_KERNEL("grid_exchange", "grid/exchange.cu", grid_sources, "BYTES");
-    const kiln_tensor *data = tensor_at(call, EXCHANGE_DATA);
+    const kiln_tensor *data = exchange_args_of(call).data;
     const int32_t bytes = (int32_t)kiln_dtype_bytes(data->dtype);
     field_layout layout;
     KILN_TRY(read_field(call, &layout));

@@ -2,8 +2,9 @@
 #include "program.h"
 
 static kiln_status locate(const kiln_call *call, const program *shared, void **address, uint64_t *bytes) {
-    const char *name = call->args[GLOBAL_NAME].as.string;
-    const kiln_tensor *variable = tensor_at(call, GLOBAL_VARIABLE);
+    const global_args args = global_args_of(call);
+    const char *name = args.name;
+    const kiln_tensor *variable = args.variable;
     int32_t number = 0;
     while (number < shared->global_count && strcmp(global_name(shared, number), name) != 0)
         number++;
@@ -19,8 +20,8 @@ static kiln_status locate(const kiln_call *call, const program *shared, void **a
 }
 
 static kiln_status copy_global(const kiln_call *call, bool sets) {
-    const kiln_tensor *on_device = tensor_at(call, GLOBAL_VALUE),
-                      *on_host = tensor_at(call, GLOBAL_HOST_VALUE);
+    const global_args args = global_args_of(call);
+    const kiln_tensor *on_device = args.value, *on_host = args.host_value;
     const kiln_tensor *value = on_device ? on_device : on_host;
     const program *shared;
     void *address = NULL;
@@ -29,15 +30,15 @@ static kiln_status copy_global(const kiln_call *call, bool sets) {
         return kiln_fail(call, KILN_INVALID, "give either value or host_value");
     if (!is_row_major(value))
         return kiln_fail(call, KILN_INVALID, "the value must be row-major, without gaps");
-    KILN_TRY(
-        find_shared(call, text_at(call, GLOBAL_SHARED), tensor_at(call, GLOBAL_VARIABLE) != NULL, &shared));
+    KILN_TRY(find_shared(call, text_of(args.shared, args.shared_file, args.shared_line),
+                         args.variable != NULL, &shared));
     KILN_TRY(locate(call, shared, &address, &bytes));
     if (is_preparing(call))
         return KILN_OK;
     const uint64_t given = (uint64_t)(kiln_elements(value) * kiln_dtype_bytes(value->dtype));
     if (given != bytes)
         return fail_in(call, shared, KILN_INVALID, "%s has %" PRIu64 " bytes, but the value has %" PRIu64,
-                       call->args[GLOBAL_NAME].as.string, bytes, given);
+                       args.name, bytes, given);
     return call->host->api->copy(call->runtime, call->frame->device, call->frame->stream,
                                  sets ? address : kiln_data(value), sets ? kiln_data(value) : address, bytes);
 }

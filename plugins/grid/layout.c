@@ -24,9 +24,8 @@ typedef struct plan {
     int64_t shift[3];
 } plan;
 
-static kiln_status check_range(const kiln_call *call, int32_t param, const char *name, int32_t low,
+static kiln_status check_range(const kiln_call *call, int64_t given, const char *name, int32_t low,
                                int32_t high) {
-    const int64_t given = call->args[param].as.integer;
     if (given < low || given > high)
         return kiln_fail(call, KILN_INVALID, "%s must be from %d to %d, but is %" PRId64, name, low, high,
                          given);
@@ -34,19 +33,20 @@ static kiln_status check_range(const kiln_call *call, int32_t param, const char 
 }
 
 static kiln_status read_mesh(const kiln_call *call, plan *made) {
-    const kiln_value *periodic = &call->args[MESH_PERIODIC];
-    const char *name = call->args[MESH_DTYPE].as.string;
+    const layout_args args = layout_args_of(call);
+    const kiln_value *periodic = &args.periodic;
+    const char *name = args.dtype;
     const kiln_dtype dtype = kiln_dtype_named(name, strlen(name));
-    const int64_t count = call->args[MESH_BOXES].count / 6;
-    KILN_TRY(read_box(call, MESH_LO, &made->domain));
-    KILN_TRY(check_range(call, MESH_DIMENSIONS, "dimensions", 1, 3));
-    KILN_TRY(check_range(call, MESH_GHOSTS, "ghosts", 0, MAX_GHOSTS));
-    KILN_TRY(check_range(call, MESH_COMPONENTS, "components", 1, MAX_COMPONENTS));
+    const int64_t count = args.boxes.count / 6;
+    KILN_TRY(read_box(call, args.lo, args.hi, &made->domain));
+    KILN_TRY(check_range(call, args.dimensions, "dimensions", 1, 3));
+    KILN_TRY(check_range(call, args.ghosts, "ghosts", 0, MAX_GHOSTS));
+    KILN_TRY(check_range(call, args.components, "components", 1, MAX_COMPONENTS));
     if (kiln_dtype_bytes(dtype) < 4)
         return kiln_fail(call, KILN_INVALID, "dtype must be f32, f64, i32 or i64, but is %s", name);
     if (periodic->count > 3)
         return kiln_fail(call, KILN_INVALID, "periodic has %u axes, but may have 3", periodic->count);
-    if (call->args[MESH_BOXES].count % 6)
+    if (args.boxes.count % 6)
         return kiln_fail(call, KILN_INVALID, "boxes needs six numbers for each box");
     if (count < 1 || count > MAX_BOXES)
         return kiln_fail(call, count ? KILN_UNSUPPORTED : KILN_INVALID,
@@ -55,8 +55,8 @@ static kiln_status read_mesh(const kiln_call *call, plan *made) {
         made->periodic[axis] = periodic->as.ints[axis] != 0;
     made->head = (layout_head){.signature = LAYOUT_SIGNATURE,
                                .element_bytes = kiln_dtype_bytes(dtype),
-                               .ghosts = call->args[MESH_GHOSTS].as.integer,
-                               .dimensions = call->args[MESH_DIMENSIONS].as.integer,
+                               .ghosts = args.ghosts,
+                               .dimensions = args.dimensions,
                                .box_count = count};
     return KILN_OK;
 }
@@ -70,7 +70,7 @@ static uint64_t hash_with(uint64_t hash, const kiln_box *box) {
 }
 
 static kiln_status read_boxes(plan *made) {
-    const int64_t *given = made->call->args[MESH_BOXES].as.ints;
+    const int64_t *given = layout_args_of(made->call).boxes.as.ints;
     for (int32_t n = 0; n < made->head.box_count; n++) {
         const kiln_box *box = memcpy(&made->boxes[n], given + 6 * n, sizeof *box);
         const kiln_box inside = kiln_box_intersect(*box, made->domain);
@@ -113,7 +113,7 @@ static kiln_status place_parts(plan *made) {
 
 /* ---- Pieces ---- */
 
-static kiln_status take_rows(const plan *made, int64_t *count, int64_t rows) {
+static kiln_status reserve_rows(const plan *made, int64_t *count, int64_t rows) {
     *count += rows;
     return *count <= MAX_ROWS
                ? KILN_OK
@@ -124,7 +124,7 @@ static kiln_status take_rows(const plan *made, int64_t *count, int64_t rows) {
 static kiln_status add_pieces(plan *made, int32_t number) {
     const kiln_box box = made->boxes[number];
     const int64_t first = made->head.piece_count, count = count_pieces(box, made->head.piece_size);
-    KILN_TRY(take_rows(made, &made->head.piece_count, count));
+    KILN_TRY(reserve_rows(made, &made->head.piece_count, count));
     for (int64_t n = 0; made->tables.pieces && n < count; n++) {
         const kiln_box cells = piece_of(box, made->head.piece_size, n);
         box_piece piece = {.box = number};
@@ -149,16 +149,16 @@ static kiln_status refuse_overlap(void *user, int32_t number, kiln_box shared) {
                      number, shared.lo[0], shared.lo[1], shared.lo[2]);
 }
 
-static kiln_status add_copies(void *user, int32_t giver, kiln_box shared) {
+static kiln_status add_copies(void *user, int32_t sender, kiln_box shared) {
     plan *made = user;
-    const array_part *to = &made->parts[made->receiver], *from = &made->parts[giver];
+    const array_part *to = &made->parts[made->receiver], *from = &made->parts[sender];
     if (to == from && !made->shift[0] && !made->shift[1] && !made->shift[2])
         return KILN_OK;
     int64_t size[3], room = COPY_CELLS;
     for (int32_t axis = 0; axis < 3; room /= size[axis++])
         size[axis] = clamped(kiln_box_length(shared, axis), 1, room);
     const int64_t first = made->head.copy_count, count = count_pieces(shared, size);
-    KILN_TRY(take_rows(made, &made->head.copy_count, count));
+    KILN_TRY(reserve_rows(made, &made->head.copy_count, count));
     for (int64_t n = 0; made->tables.copies && n < count; n++) {
         kiln_box cells = piece_of(shared, size, n);
         ghost_copy copy = {.from = element_at(from, cells.lo),
@@ -193,7 +193,7 @@ static kiln_status search_images(plan *made, kiln_box grown, int32_t axis) {
 
 /* ---- The op ---- */
 
-static kiln_status survey(const kiln_call *call, plan *made) {
+static kiln_status plan_boxes(const kiln_call *call, plan *made) {
     *made = (plan){.call = call};
     KILN_TRY(read_mesh(call, made));
     const int32_t count = (int32_t)made->head.box_count;
@@ -233,7 +233,7 @@ static void discard(const plan *made) {
 }
 
 static kiln_status count_rows(const kiln_call *call, plan *made) {
-    KILN_TRY(survey(call, made));
+    KILN_TRY(plan_boxes(call, made));
     KILN_TRY(list_pieces(made));
     return list_copies(made);
 }
@@ -241,12 +241,12 @@ static kiln_status count_rows(const kiln_call *call, plan *made) {
 kiln_status describe_layout(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *described) {
     plan made;
     (void)item;
-    if (param == MESH_PARTS) {
+    if (param == POSITION_OF(layout_args, parts)) {
         described->ndim = 2;
-        described->shape[0] = call->args[MESH_BOXES].count / 6;
+        described->shape[0] = layout_args_of(call).boxes.count / 6;
         described->shape[1] = 9;
     }
-    if (param != MESH_LAYOUT)
+    if (param != POSITION_OF(layout_args, layout))
         return KILN_OK;
     const kiln_status status = count_rows(call, &made);
     discard(&made);
@@ -256,10 +256,11 @@ kiln_status describe_layout(const kiln_call *call, int32_t param, uint32_t item,
 }
 
 static kiln_status fill_tables(const kiln_call *call, plan *made) {
-    const kiln_tensor *layout = tensor_at(call, MESH_LAYOUT), *parts = tensor_at(call, MESH_PARTS);
+    const layout_args args = layout_args_of(call);
+    const kiln_tensor *layout = args.layout, *parts = args.parts;
     if (kiln_stride(layout, 0) != 1)
         return kiln_fail(call, KILN_INVALID, "layout must have no gaps");
-    KILN_TRY(survey(call, made));
+    KILN_TRY(plan_boxes(call, made));
     KILN_TRY(list_pieces(made));
     made->tables = tables_at(&made->head, kiln_data(layout));
     KILN_TRY(list_pieces(made));
@@ -280,7 +281,7 @@ static kiln_status fill_tables(const kiln_call *call, plan *made) {
         for (int32_t at = 0; at < 9; at++)
             ((int64_t *)kiln_data(parts))[kiln_offset(parts, 9 * n + at)] = row[at];
     }
-    *(int64_t *)kiln_data(tensor_at(call, MESH_ELEMENTS)) = made->head.elements;
+    *(int64_t *)kiln_data(args.elements) = made->head.elements;
     return KILN_OK;
 }
 

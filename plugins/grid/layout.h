@@ -55,8 +55,9 @@ kiln_status read_layout(const kiln_call *call, const char *what, const kiln_tens
                         const kiln_tensor *table, const kiln_tensor *data, field_layout *found);
 
 /* A box without its ghost cells. */
-static inline kiln_box valid_box(const field_layout *of, int64_t number) {
-    return kiln_box_grow(box_of(&of->host.parts[number]), (int32_t)of->head->dimensions, -of->head->ghosts);
+static inline kiln_box valid_box(const field_layout *layout, int64_t number) {
+    return kiln_box_grow(box_of(&layout->host.parts[number]), (int32_t)layout->head->dimensions,
+                         -layout->head->ghosts);
 }
 
 #endif

@@ -10,13 +10,13 @@ static int32_t list_of(const loop_capture *capture) {
 }
 
 static kiln_status find_code(const kiln_call *call, bound_loop *loop) {
-    const kiln_value *args = call->args;
-    const kiln_callback *callback = args[LOOP_FUNCTION].as.callback;
-    const kiln_text shared = text_at(call, LOOP_SHARED);
-    const kiln_loop given = {
-        args[LOOP_NAME].as.string, args[LOOP_CAPTURES].as.string ? args[LOOP_CAPTURES].as.string : "",
-        text_at(call, LOOP_BODY), &shared, callback ? (kiln_host_loop)callback->function : NULL};
-    const kiln_loop *chosen = args[LOOP_BODY].as.string ? &given : bundled_loop(given.name);
+    const loop_args *args = &loop->args;
+    const kiln_callback *callback = args->function;
+    const kiln_text shared = text_of(args->shared, args->shared_file, args->shared_line);
+    const kiln_loop given = {args->name, args->captures ? args->captures : "",
+                             text_of(args->body, args->file, args->line), &shared,
+                             callback ? (kiln_host_loop)callback->function : NULL};
+    const kiln_loop *chosen = args->body ? &given : bundled_loop(given.name);
     if (!chosen) {
         kiln_fail(call, KILN_INVALID, "body is required, unless name is triad, stencil or statistics");
         return KILN_INVALID;
@@ -29,9 +29,9 @@ static kiln_status find_code(const kiln_call *call, bound_loop *loop) {
 static kiln_status check_counts(const kiln_call *call, const bound_loop *loop) {
     static const char *const names[] = {"arrays to read", "arrays to write", "floating values",
                                         "integer values", "reductions"};
-    const kiln_value *args = call->args;
-    const int64_t given[] = {args[LOOP_INPUTS].count, args[LOOP_OUTPUTS].count, args[LOOP_REALS].count / 8,
-                             args[LOOP_INTEGERS].count, loop->results ? loop->results->shape[0] : 0};
+    const loop_args *args = &loop->args;
+    const int64_t given[] = {args->inputs.count, args->outputs.count, args->reals.count / 8,
+                             args->integers.count, loop->results ? loop->results->shape[0] : 0};
     const int64_t arrays = given[INPUTS] + given[OUTPUTS];
     int32_t wanted[LISTS] = {0};
     for (int32_t n = 0; n < loop->code->capture_count; n++)
@@ -40,23 +40,23 @@ static kiln_status check_counts(const kiln_call *call, const bound_loop *loop) {
         if (given[list] != wanted[list])
             return fail_in(call, loop->code, KILN_INVALID, "the loop's %s number %d, but the call's %" PRId64,
                            names[list], wanted[list], given[list]);
-    if (args[LOOP_REALS].count % 8)
+    if (args->reals.count % 8)
         return kiln_fail(call, KILN_INVALID, "reals must hold whole doubles");
-    if ((args[LOOP_CORNERS].count && args[LOOP_CORNERS].count != 3 * arrays) ||
-        (args[LOOP_LAYOUTS].count && args[LOOP_LAYOUTS].count != arrays) ||
-        (args[LOOP_TABLES].count && args[LOOP_TABLES].count != arrays))
+    if ((args->corners.count && args->corners.count != 3 * arrays) ||
+        (args->layouts.count && args->layouts.count != arrays) ||
+        (args->tables.count && args->tables.count != arrays))
         return kiln_fail(call, KILN_INVALID,
                          "each array needs three corners, a layout and a table, if any has");
     return KILN_OK;
 }
 
 static kiln_status bind_region(const kiln_call *call, bound_loop *loop) {
-    const kiln_tensor *over = tensor_at(call, LOOP_OVER);
-    const int64_t ghosts = call->args[LOOP_GHOSTS].as.integer;
+    const kiln_tensor *over = loop->args.over;
+    const int64_t ghosts = loop->args.ghosts;
     loop->over.head = NULL;
-    KILN_TRY(read_box(call, LOOP_LO, &loop->within));
+    KILN_TRY(read_box(call, loop->args.lo, loop->args.hi, &loop->within));
     if (over)
-        KILN_TRY(read_layout(call, "over", over, tensor_at(call, LOOP_OVER_TABLE), NULL, &loop->over));
+        KILN_TRY(read_layout(call, "over", over, loop->args.over_table, NULL, &loop->over));
     const layout_head *head = loop->over.head;
     if (ghosts < 0 || ghosts > (head ? head->ghosts : 0))
         return fail_in(call, loop->code, KILN_INVALID,
@@ -82,7 +82,7 @@ static kiln_status bind_view(const kiln_call *call, const bound_loop *loop, cons
         lengths[axis] = tensor->shape[tensor->ndim - 1 - axis];
         if (lengths[axis] > 1)
             strides[axis] = kiln_stride(tensor, tensor->ndim - 1 - axis);
-        if (lengths[axis] > FARTHEST_INDEX ||
+        if (lengths[axis] > MAX_INDEX ||
             (axis < 3 && (strides[axis] > INT32_MAX || strides[axis] < -INT32_MAX)))
             return fail_in(call, loop->code, KILN_UNSUPPORTED,
                            "%s has a length, or a stride along i, j or k, past the limit of 2,147,000,000",
@@ -124,10 +124,10 @@ static kiln_status check_same_boxes(const kiln_call *call, const bound_loop *loo
 
 static kiln_status bind_field(const kiln_call *call, const bound_loop *loop, const char *name, uint32_t item,
                               bound_capture *into) {
-    const kiln_value *tables = &call->args[LOOP_TABLES];
+    const tensor_list *tables = &loop->args.tables;
     field_layout layout;
-    KILN_TRY(read_layout(call, name, &tensor_at(call, LOOP_LAYOUTS)[item],
-                         tables->count ? &tables->as.tensor[item] : NULL, into->tensor, &layout));
+    KILN_TRY(read_layout(call, name, &loop->args.layouts.items[item],
+                         tables->count ? &tables->items[item] : NULL, into->tensor, &layout));
     const layout_head *head = layout.head;
     if (head->box_count > 1)
         KILN_TRY(check_same_boxes(call, loop, name, head));
@@ -142,10 +142,10 @@ static kiln_status bind_field(const kiln_call *call, const bound_loop *loop, con
 static kiln_status bind_array(const kiln_call *call, bound_loop *loop, const loop_capture *capture,
                               uint32_t item, bound_capture *into) {
     static const kiln_dtype dtypes[TYPES] = {0, KILN_F32, KILN_F64, KILN_I32, KILN_I64};
-    const kiln_value *inputs = &call->args[LOOP_INPUTS], *corners = &call->args[LOOP_CORNERS];
-    const kiln_value *layouts = &call->args[LOOP_LAYOUTS];
-    into->tensor = item < inputs->count ? &inputs->as.tensor[item]
-                                        : &tensor_at(call, LOOP_OUTPUTS)[item - inputs->count];
+    const tensor_list *inputs = &loop->args.inputs, *layouts = &loop->args.layouts;
+    const kiln_value *corners = &loop->args.corners;
+    into->tensor =
+        item < inputs->count ? &inputs->items[item] : &loop->args.outputs.items[item - inputs->count];
     const kiln_dtype dtype = into->tensor->dtype;
     if (capture->type == TYPE_REAL && !loop->real && (dtype == KILN_F32 || dtype == KILN_F64))
         loop->real = dtype;
@@ -154,18 +154,19 @@ static kiln_status bind_array(const kiln_call *call, bound_loop *loop, const loo
         return fail_in(call, loop->code, KILN_INVALID, "%s is %s, but must be %s%s", capture->name,
                        kiln_dtype_name(dtype), wanted ? kiln_dtype_name(wanted) : "f32 or f64",
                        wanted && capture->type == TYPE_REAL ? ", as the first `real` array is" : "");
-    if (layouts->count && kiln_elements(&layouts->as.tensor[item]))
+    if (layouts->count && kiln_elements(&layouts->items[item]))
         return bind_field(call, loop, capture->name, item, into);
     return bind_view(call, loop, capture->name, corners->count ? &corners->as.ints[3 * item] : NULL, into);
 }
 
 kiln_status bind_loop(const kiln_call *call, bound_loop *loop) {
+    loop->args = loop_args_of(call);
     loop->real = 0;
-    loop->results = call->user ? tensor_at(call, LOOP_RESULTS) : NULL;
+    loop->results = call->user ? reduce_args_of(call).results : NULL;
     KILN_TRY(find_code(call, loop));
     KILN_TRY(check_counts(call, loop));
     KILN_TRY(bind_region(call, loop));
-    uint32_t taken[LISTS] = {[OUTPUTS] = call->args[LOOP_INPUTS].count};
+    uint32_t taken[LISTS] = {[OUTPUTS] = loop->args.inputs.count};
     for (int32_t n = 0; n < loop->code->capture_count; n++) {
         const loop_capture *capture = &loop->code->captures[n];
         bound_capture *into = memset(&loop->captures[n], 0, sizeof *into);
@@ -174,9 +175,9 @@ kiln_status bind_loop(const kiln_call *call, bound_loop *loop) {
         if (is_array(capture))
             KILN_TRY(bind_array(call, loop, capture, item, into));
         else if (list == REALS)
-            memcpy(&into->real, (const char *)call->args[LOOP_REALS].as.bytes + 8 * item, 8);
+            memcpy(&into->real, (const char *)loop->args.reals.as.bytes + 8 * item, 8);
         else if (list == INTEGERS)
-            into->integer = call->args[LOOP_INTEGERS].as.ints[item];
+            into->integer = loop->args.integers.as.ints[item];
         if (capture->type == TYPE_INT && into->integer != (int32_t)into->integer)
             return fail_in(call, loop->code, KILN_INVALID, "%s is %" PRId64 ", which an int cannot hold",
                            capture->name, into->integer);
@@ -189,6 +190,7 @@ kiln_status describe_results(const kiln_call *call, int32_t param, uint32_t item
     bound_loop loop;
     (void)param;
     (void)item;
+    loop.args = loop_args_of(call);
     KILN_TRY(find_code(call, &loop));
     described->ndim = 1;
     described->shape[0] = loop.code->reduction_count;

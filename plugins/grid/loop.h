@@ -15,6 +15,7 @@ typedef struct bound_capture {
 } bound_capture;
 
 typedef struct bound_loop {
+    loop_args args;
     const program *code;
     kiln_host_loop function;
     void *user;

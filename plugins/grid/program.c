@@ -5,15 +5,15 @@
 enum { BUCKETS = 1024, MAX_TEXT = 1 << 20 };
 
 /* Programs are only ever added, so finding one takes no lock. */
-typedef struct library {
+typedef struct program_store {
     os_mutex lock;
     os_shared buckets[BUCKETS];
     const program *linked; /* the shared texts that the host has compiled too; under the lock */
-} library;
+} program_store;
 
 kiln_status start_programs(const kiln_host *host, kiln_runtime *runtime, void **state) {
     (void)runtime;
-    *state = calloc(1, sizeof(library));
+    *state = calloc(1, sizeof(program_store));
     return *state ? KILN_OK : host->fail(NULL, KILN_FAILED, "out of memory");
 }
 
@@ -23,19 +23,19 @@ static void discard(program *unwanted) {
 }
 
 void stop_programs(void *state) {
-    library *all = state;
+    program_store *store = state;
     for (int32_t bucket = 0; bucket < BUCKETS; bucket++) {
-        for (program *each = os_load_acquire(&all->buckets[bucket]), *next; each; each = next) {
+        for (program *each = os_load_acquire(&store->buckets[bucket]), *next; each; each = next) {
             next = each->next;
             discard(each);
         }
     }
-    free(all);
+    free(store);
 }
 
-kiln_status fail_in(const kiln_call *call, const program *of, kiln_status status, const char *format, ...) {
+kiln_status fail_in(const kiln_call *call, const program *code, kiln_status status, const char *format, ...) {
     text message = TEXT_OF(1024);
-    text_add(&message, "%s:%d: %s: ", of->key.text.file, of->key.text.line, of->key.name);
+    text_add(&message, "%s:%d: %s: ", code->key.text.file, code->key.text.line, code->key.name);
     va_list values;
     va_start(values, format);
     text_add_list(&message, format, values);
@@ -99,15 +99,15 @@ static kiln_status add_to(const kiln_call *call, os_shared *bucket, program_key 
 }
 
 static kiln_status find_or_add(const kiln_call *call, program_key key, const program **found) {
-    library *all = call->state;
+    program_store *store = call->state;
     key.text.file = key.text.file && key.text.file[0] ? key.text.file : "string";
     key.text.line = key.text.line > 0 ? key.text.line : 1;
-    os_shared *bucket = &all->buckets[bucket_of(&key)];
+    os_shared *bucket = &store->buckets[bucket_of(&key)];
     if ((*found = find_in(bucket, &key)) != NULL)
         return KILN_OK;
-    os_lock(&all->lock);
+    os_lock(&store->lock);
     const kiln_status status = (*found = find_in(bucket, &key)) ? KILN_OK : add_to(call, bucket, key, found);
-    os_unlock(&all->lock);
+    os_unlock(&store->lock);
     return status;
 }
 
@@ -123,26 +123,26 @@ static kiln_status check_names(const kiln_call *call, const program *shared, con
 
 /* The host's linker merges globals by name, and a GPU keeps those of each text apart. They would disagree. */
 static kiln_status note_as_linked(const kiln_call *call, program *shared) {
-    library *all = call->state;
+    program_store *store = call->state;
     if (os_load_acquire(&shared->is_linked))
         return KILN_OK;
-    for (const program *other = all->linked; other; other = other->next_linked)
+    for (const program *other = store->linked; other; other = other->next_linked)
         KILN_TRY(check_names(call, shared, other));
-    shared->next_linked = all->linked;
-    all->linked = shared;
+    shared->next_linked = store->linked;
+    store->linked = shared;
     os_store_release(&shared->is_linked, shared);
     return KILN_OK;
 }
 
 kiln_status find_shared(const kiln_call *call, kiln_text shared, bool is_linked, const program **found) {
-    library *all = call->state;
+    program_store *store = call->state;
     KILN_TRY(find_or_add(call, (program_key){"shared", "", shared, NULL}, found));
     program *ours = (program *)*found;
     if (!is_linked || os_load_acquire(&ours->is_linked))
         return KILN_OK;
-    os_lock(&all->lock);
+    os_lock(&store->lock);
     const kiln_status status = note_as_linked(call, ours);
-    os_unlock(&all->lock);
+    os_unlock(&store->lock);
     return status;
 }
 
@@ -152,8 +152,6 @@ kiln_status find_loop(const kiln_call *call, const kiln_loop *loop, const progra
     return find_or_add(call, (program_key){loop->name, loop->captures, loop->body, shared}, found);
 }
 
-kiln_text text_at(const kiln_call *call, int32_t first) {
-    const kiln_value *args = &call->args[first];
-    return (kiln_text){args[0].as.string ? args[0].as.string : "", args[1].as.string,
-                       (int32_t)clamped(args[2].as.integer, 1, INT32_MAX - 2 * MAX_TEXT)};
+kiln_text text_of(const char *source, const char *file, int64_t line) {
+    return (kiln_text){source ? source : "", file, (int32_t)clamped(line, 1, INT32_MAX - 2 * MAX_TEXT)};
 }

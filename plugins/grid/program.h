@@ -55,15 +55,25 @@ static inline const char *global_name(const program *shared, int32_t number) {
 }
 
 /* The constants of a loop's kernel. The last three have a bit for each capture. */
-#define LOOP_CONSTANTS "REAL THREADS CELLS AXIS BOXES OVERLAP FIELDS STRIDED PREFETCHED"
+#define LOOP_CONSTANTS(K)                                                                                    \
+    K(REAL)                                                                                                  \
+    K(THREADS)                                                                                               \
+    K(CELLS)                                                                                                 \
+    K(AXIS)                                                                                                  \
+    K(BOXES)                                                                                                 \
+    K(OVERLAP)                                                                                               \
+    K(FIELDS)                                                                                                \
+    K(STRIDED)                                                                                               \
+    K(PREFETCHED)
+typedef CONSTANTS_OF(LOOP_CONSTANTS) loop_constants;
 
 kiln_status start_programs(const kiln_host *host, kiln_runtime *runtime, void **state);
 void stop_programs(void *state);
 /* `is_linked` says that the text is part of the host program too. */
 kiln_status find_shared(const kiln_call *call, kiln_text shared, bool is_linked, const program **found);
 kiln_status find_loop(const kiln_call *call, const kiln_loop *loop, const program **found);
-/* From the parameter `first` and the two after it: the text, its file and its line. */
-kiln_text text_at(const kiln_call *call, int32_t first);
+/* From three arguments. A text that is omitted is empty. */
+kiln_text text_of(const char *source, const char *file, int64_t line);
 
 /* Fills in the captures or the globals, from the key. */
 kiln_status parse_program(const kiln_call *call, program *into);
@@ -72,6 +82,6 @@ kiln_status write_program(const kiln_call *call, program *into);
 
 /* Fails with "FILE:LINE: NAME: ...". */
 KILN_PRINTF(4)
-kiln_status fail_in(const kiln_call *call, const program *of, kiln_status status, const char *format, ...);
+kiln_status fail_in(const kiln_call *call, const program *code, kiln_status status, const char *format, ...);
 
 #endif

@@ -12,9 +12,9 @@
  * place in a tile to the next. */
 static const char *const options[] = {"--device-as-default-execution-space", "--fmad=false", NULL};
 
-static void add_place(text *to, const kiln_text *of) {
-    text_add(to, "#line %d ", of->line);
-    text_add_literal(to, of->file);
+static void add_place(text *to, const kiln_text *source) {
+    text_add(to, "#line %d ", source->line);
+    text_add_literal(to, source->file);
     text_add(to, "\n");
 }
 
@@ -107,8 +107,9 @@ static void write_loop(text *to, const program *loop) {
     add_kernel(to, loop);
 }
 
-static size_t room_for(const program *of) {
-    return of ? strlen(of->key.text.text) + 4 * strlen(of->key.text.file) + room_for(of->key.shared) : 32768;
+static size_t room_for(const program *code) {
+    return code ? strlen(code->key.text.text) + 4 * strlen(code->key.text.file) + room_for(code->key.shared)
+                : 32768;
 }
 
 kiln_status write_program(const kiln_call *call, program *into) {
@@ -122,6 +123,6 @@ kiln_status write_program(const kiln_call *call, program *into) {
         into->sources[count] = grid_sources[count];
     into->sources[count] = (kiln_source){MAIN_FILE, into->source};
     into->kernel = (kiln_kernel)KILN_KERNEL(into->entry, MAIN_FILE, into->sources,
-                                            into->key.shared ? LOOP_CONSTANTS : NULL, options);
+                                            into->key.shared ? NAMES_OF(LOOP_CONSTANTS) : NULL, options);
     return source.cut ? fail_in(call, into, KILN_FAILED, "the source outgrew its room") : KILN_OK;
 }

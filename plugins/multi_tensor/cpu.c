@@ -14,8 +14,8 @@ typedef struct visit {
     double x[LISTS]; /* one element of each list */
 } visit;
 
-static double entry(column of, uint32_t item) {
-    return of.data[item * of.stride];
+static double entry(column values, uint32_t item) {
+    return values.data[item * values.stride];
 }
 
 static void flag_unless_finite(int32_t *overflow, double value) {
@@ -23,12 +23,12 @@ static void flag_unless_finite(int32_t *overflow, double value) {
         *overflow = 1;
 }
 
-static double bias_of(const settings *o, const averaging *of) {
-    return o->corrects_bias ? 1 - pow(of->keep.value, o->step.value) : 1;
+static double bias_of(const settings *o, const averaging *average_rule) {
+    return o->corrects_bias ? 1 - pow(average_rule->keep.value, o->step.value) : 1;
 }
 
-static double blend(const averaging *of, double average, double sample) {
-    return of->keep.value * average + of->gain.value * sample;
+static double blend(const averaging *average_rule, double average, double sample) {
+    return average_rule->keep.value * average + average_rule->gain.value * sample;
 }
 
 /* 0 without decay, even for an infinite parameter. */
@@ -36,7 +36,7 @@ static double decay_of(double rate, const double *x) {
     return rate == 0 ? 0 : rate * x[PARAM];
 }
 
-static double larger(double a, double b) {
+static double max_or_nan(double a, double b) {
     return a > b || isnan(a) ? a : b;
 }
 
@@ -59,9 +59,9 @@ static void squares(visit *at, const settings *o, double *x) {
     x[RESULT] = o->scale.value * x[GRAD];
 }
 
-static void largest(visit *at, const settings *o, double *x) {
+static void max_abs(visit *at, const settings *o, double *x) {
     (void)o;
-    at->sums[0] = larger(at->sums[0], fabs(x[GRAD]));
+    at->sums[0] = max_or_nan(at->sums[0], fabs(x[GRAD]));
 }
 
 static void descend(const settings *o, double *x, double update) {
@@ -122,7 +122,7 @@ static const struct {
     bool writes_param;
 } rules[RULES] = {[AXPBY] = {axpby},
                   [SQUARES] = {squares},
-                  [LARGEST] = {largest},
+                  [MAX_ABS] = {max_abs},
                   [SGD] = {sgd, true},
                   [ADAM] = {adam, true},
                   [ADAGRAD] = {adagrad, true},
@@ -163,8 +163,8 @@ static void visit_item(visit *at) {
 static void store_norm(const pass *work, float *norm, double sum) {
     const finish_arguments *how = &work->norms;
     if (how->keep > 0)
-        sum = how->keep * *norm * (work->rule == LARGEST ? 1.0 : *norm) + how->gain * sum;
-    *norm = (float)(fabs(how->factor.value) * (work->rule == LARGEST ? sum : sqrt(sum)));
+        sum = how->keep * *norm * (work->rule == MAX_ABS ? 1.0 : *norm) + how->gain * sum;
+    *norm = (float)(fabs(how->factor.value) * (work->rule == MAX_ABS ? sum : sqrt(sum)));
     flag_unless_finite(how->overflow, *norm);
 }
 
@@ -177,7 +177,7 @@ kiln_status cpu_pass(const kiln_call *call, const pass *work) {
     (void)call;
     for (uint32_t item = 0; item < work->count; item++) {
         visit at = {work, item, first_bias, second_bias, {0}, {0}};
-        if (work->rule == VERBATIM)
+        if (work->rule == COPY_BITS)
             copy_item(&work->lists[RESULT][item], &work->lists[GRAD][item]);
         else if (!skips)
             visit_item(&at);
@@ -196,13 +196,13 @@ kiln_status cpu_pass(const kiln_call *call, const pass *work) {
 void cpu_loss_scale(const loss_scale_arguments *args) {
     const bool overflowed = *args->found_inf != 0;
     const int64_t clean_steps = overflowed ? 0 : (int64_t)*args->growth_tracker + 1;
-    const int64_t patience = overflowed ? (int64_t)*args->hysteresis_tracker - 1 : args->hysteresis;
+    const int64_t overflows_left = overflowed ? (int64_t)*args->hysteresis_tracker - 1 : args->hysteresis;
     const bool grows = !overflowed && clean_steps == args->growth_interval;
     const float grown = (float)(*args->scale * args->growth_factor);
-    if (overflowed && patience <= 0)
+    if (overflowed && overflows_left <= 0)
         *args->scale = (float)(*args->scale * args->backoff_factor);
     if (grows && isfinite(grown))
         *args->scale = grown;
     *args->growth_tracker = grows ? 0 : (int32_t)clean_steps;
-    *args->hysteresis_tracker = (int32_t)patience;
+    *args->hysteresis_tracker = (int32_t)overflows_left;
 }

@@ -17,15 +17,25 @@ const kiln_tuning normed_optimizer_tuning[] = {THREADS_KEY, LOADS_KEY(8), TABLE_
 
 #define KERNEL_NAMED(name, constants)                                                                        \
     KILN_KERNEL("multi_tensor_" name, "multi_tensor/" name ".cu", multi_tensor_sources, constants)
-#define RULE_KERNEL(name)                                                                                    \
-    KERNEL_NAMED(name, "GRAD PARAM FIRST SECOND COPY RESULT WIDEST STRIDED THREADS DEPTH WORDS")
+#define RULE_CONSTANTS(K)                                                                                    \
+    K(GRAD)                                                                                                  \
+    K(PARAM)                                                                                                 \
+    K(FIRST)                                                                                                 \
+    K(SECOND)                                                                                                \
+    K(COPY)                                                                                                  \
+    K(RESULT)                                                                                                \
+    K(WIDEST)                                                                                                \
+    K(STRIDED)                                                                                               \
+    K(THREADS)                                                                                               \
+    K(DEPTH)                                                                                                 \
+    K(WORDS)
+typedef CONSTANTS_OF(RULE_CONSTANTS) rule_constants;
+#define RULE_KERNEL(name) KERNEL_NAMED(name, NAMES_OF(RULE_CONSTANTS))
 
-enum { K_WIDEST = LISTS, K_STRIDED, K_THREADS, K_DEPTH, K_WORDS, CONSTANTS };
-
-static const kiln_kernel rule_kernels[RULES] = {[VERBATIM] = RULE_KERNEL("verbatim"),
+static const kiln_kernel rule_kernels[RULES] = {[COPY_BITS] = RULE_KERNEL("copy"),
                                                 [AXPBY] = RULE_KERNEL("axpby"),
                                                 [SQUARES] = RULE_KERNEL("squares"),
-                                                [LARGEST] = RULE_KERNEL("largest"),
+                                                [MAX_ABS] = RULE_KERNEL("max_abs"),
                                                 [SGD] = RULE_KERNEL("sgd"),
                                                 [ADAM] = RULE_KERNEL("adam"),
                                                 [ADAGRAD] = RULE_KERNEL("adagrad"),
@@ -37,46 +47,46 @@ static const kiln_kernel loss_scale_kernel = KERNEL_NAMED("loss_scale", NULL);
 
 enum { SHORT_TABLE = 4096, LONG_TABLE = 32764, MAX_BLOCKS = 1 << 22, FINISH_THREADS = 256 };
 
-typedef struct table {
+typedef struct tensor_table {
     table_head head;
     uint64_t words[(LONG_TABLE - sizeof(table_head)) / sizeof(uint64_t)];
-} table;
+} tensor_table;
 
 typedef struct packer {
     const kiln_call *call;
     const pass *work;
     const kiln_tensor *present[LISTS];
     int32_t list_count, read_count;
-    int64_t min_span;
-    int32_t constants[CONSTANTS];
+    int64_t min_chunk_size;
+    rule_constants constants;
     uint32_t records, blocks; /* waiting in the table */
-    table table;
+    tensor_table table;
 } packer;
 
 static int32_t words_within(int64_t bytes) {
     return (int32_t)((bytes - (int64_t)sizeof(table_head)) / (int64_t)sizeof(uint64_t));
 }
 
-static void write_guide(packer *p) {
+static void write_index(packer *p) {
     table_head *head = &p->table.head;
     uint32_t record = 0;
-    head->guide_shift = 0;
-    while ((p->blocks - 1) >> head->guide_shift >= GUIDES)
-        head->guide_shift++;
-    for (uint32_t i = 0; i <= GUIDES; i++) {
+    head->index_shift = 0;
+    while ((p->blocks - 1) >> head->index_shift >= INDEX_ENTRIES)
+        head->index_shift++;
+    for (uint32_t i = 0; i <= INDEX_ENTRIES; i++) {
         while (record + 1 < p->records &&
-               (uint32_t)p->table.words[(record + 1) * head->record_words] <= i << head->guide_shift)
+               (uint32_t)p->table.words[(record + 1) * head->record_words] <= i << head->index_shift)
             record++;
-        head->guide[i] = (uint16_t)record;
+        head->index[i] = (uint16_t)record;
     }
 }
 
 static kiln_status launch_table(packer *p) {
     if (!p->records)
         return KILN_OK;
-    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {p->blocks}, {p->constants[K_THREADS]});
-    write_guide(p);
-    KILN_TRY(kiln_launch_with(p->call, &rule_kernels[p->work->rule], p->constants, &shape, &p->table));
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {p->blocks}, {p->constants.K_THREADS});
+    write_index(p);
+    KILN_TRY(kiln_launch_with(p->call, &rule_kernels[p->work->rule], p->constants.values, &shape, &p->table));
     p->table.head.earlier_blocks += p->blocks;
     p->records = p->blocks = 0;
     return KILN_OK;
@@ -87,24 +97,31 @@ static void start_kind(packer *p, uint32_t item, int32_t axes) {
     const int32_t *tuning = p->call->tuning;
     table_head *head = &p->table.head;
     int64_t widest = 0;
+    int32_t dtypes[LISTS];
     for (int32_t list = 0; list < LISTS; list++) {
-        const kiln_dtype dtype = p->work->lists[list] ? p->work->lists[list][item].dtype : 0;
-        p->constants[list] = (int32_t)dtype;
-        widest = max64(widest, kiln_dtype_bytes(dtype));
+        dtypes[list] = p->work->lists[list] ? (int32_t)p->work->lists[list][item].dtype : 0;
+        widest = max64(widest, kiln_dtype_bytes((kiln_dtype)dtypes[list]));
     }
     /* Arithmetic on doubles needs the registers. */
     const int64_t depth = clamped(tuning[TUNE_LOADS] / p->read_count / (widest == 8 ? 2 : 1), 1, 8);
     head->axes = (uint32_t)axes;
     head->record_words = (uint32_t)(RECORD_ADDRESSES + p->list_count + axes * (p->list_count + 1));
-    head->span = (uint32_t)round_up(p->min_span, tuning[TUNE_THREADS] * depth * (16 / max64(widest, 1)));
-    p->constants[K_WIDEST] = (int32_t)widest;
-    p->constants[K_STRIDED] = axes > 0;
-    p->constants[K_THREADS] = tuning[TUNE_THREADS];
-    p->constants[K_DEPTH] = (int32_t)depth;
+    head->chunk_size =
+        (uint32_t)round_up(p->min_chunk_size, tuning[TUNE_THREADS] * depth * (16 / max64(widest, 1)));
+    p->constants = (rule_constants){.K_GRAD = dtypes[GRAD],
+                                    .K_PARAM = dtypes[PARAM],
+                                    .K_FIRST = dtypes[FIRST],
+                                    .K_SECOND = dtypes[SECOND],
+                                    .K_COPY = dtypes[COPY],
+                                    .K_RESULT = dtypes[RESULT],
+                                    .K_WIDEST = (int32_t)widest,
+                                    .K_STRIDED = axes > 0,
+                                    .K_THREADS = tuning[TUNE_THREADS],
+                                    .K_DEPTH = (int32_t)depth};
     /* A long table takes longer to launch, however little of it is used. */
-    p->constants[K_WORDS] = words_within(SHORT_TABLE);
-    if ((int64_t)(p->work->count - item) * head->record_words > p->constants[K_WORDS])
-        p->constants[K_WORDS] =
+    p->constants.K_WORDS = words_within(SHORT_TABLE);
+    if ((int64_t)(p->work->count - item) * head->record_words > p->constants.K_WORDS)
+        p->constants.K_WORDS =
             words_within(min64(tuning[TUNE_TABLE] * 1024, p->call->host->parameter_limit(p->call)));
 }
 
@@ -112,13 +129,13 @@ static void start_kind(packer *p, uint32_t item, int32_t axes) {
  * are dense and alike. */
 static void lay_out(const packer *p, uint32_t item, joined_axes *layout) {
     const kiln_tensor *tensors[LISTS] = {&p->work->lists[GRAD][item]};
-    bool is_usual = is_row_major(tensors[0]);
+    bool are_row_major = is_row_major(tensors[0]);
     for (int32_t list = 1; list < p->list_count; list++) {
         tensors[list] = &p->present[list][item];
-        is_usual &= is_row_major(tensors[list]);
+        are_row_major &= is_row_major(tensors[list]);
     }
     layout->count = 0;
-    if (is_usual || !kiln_elements(tensors[0]))
+    if (are_row_major || !kiln_elements(tensors[0]))
         return;
     const kiln_tensor *leader = &p->work->lists[p->work->lists[PARAM] ? PARAM : GRAD][item];
     join_axes(tensors, p->list_count, order_in_memory(leader, NO_AXIS), layout);
@@ -132,7 +149,7 @@ static void lay_out(const packer *p, uint32_t item, joined_axes *layout) {
 static kiln_status add_record(packer *p, uint32_t item, const joined_axes *layout) {
     const table_head *head = &p->table.head;
     const int64_t size = kiln_elements(&p->work->lists[GRAD][item]);
-    if ((p->records + 1) * head->record_words > (uint32_t)p->constants[K_WORDS])
+    if ((p->records + 1) * head->record_words > (uint32_t)p->constants.K_WORDS)
         KILN_TRY(launch_table(p));
     uint64_t *word = &p->table.words[p->records++ * head->record_words];
     *word++ = p->blocks | (uint64_t)item << 32;
@@ -141,7 +158,7 @@ static kiln_status add_record(packer *p, uint32_t item, const joined_axes *layou
         *word++ = (uintptr_t)kiln_data(&p->present[list][item]);
     for (int32_t list = -1; layout->count && list < p->list_count; list++, word += layout->count)
         memcpy(word, list < 0 ? layout->shape : layout->strides[list], (size_t)layout->count * sizeof *word);
-    p->blocks += size <= head->span ? 1 : (uint32_t)divide_up(size, head->span);
+    p->blocks += size <= head->chunk_size ? 1 : (uint32_t)divide_up(size, head->chunk_size);
     return KILN_OK;
 }
 
@@ -188,7 +205,7 @@ static void start_pass(packer *p, const kiln_call *call, const pass *work, int64
         elements += kiln_elements(&work->lists[GRAD][item]);
     p->call = call;
     p->work = work;
-    p->min_span = max64(1, divide_up(elements, max_blocks));
+    p->min_chunk_size = max64(1, divide_up(elements, max_blocks));
     p->list_count = p->read_count = 0;
     for (int32_t list = 0; list < LISTS; list++) {
         if (work->lists[list]) {
@@ -201,8 +218,8 @@ static void start_pass(packer *p, const kiln_call *call, const pass *work, int64
 }
 
 /* Each tensor may have one block that is not full. */
-static kiln_status find_room_for_sums(const kiln_call *call, const pass *work, int64_t max_blocks,
-                                      partial_sums *sums) {
+static kiln_status acquire_partial_sums(const kiln_call *call, const pass *work, int64_t max_blocks,
+                                        partial_sums *sums) {
     const uint64_t each = ((uint64_t)max_blocks + work->count) * sizeof(double);
     const uint64_t values = (uint64_t)work->sums * each;
     void *memory;
@@ -218,7 +235,7 @@ static kiln_status launch_finish(const kiln_call *call, const pass *work, const 
     finish_arguments args = work->norms;
     args.sums = head->sums;
     args.blocks = head->earlier_blocks;
-    args.is_largest = work->rule == LARGEST;
+    args.is_max = work->rule == MAX_ABS;
     /* Under KILN_PREPARE every address may be NULL, and the kernel must still be compiled. */
     const int64_t blocks = (args.total != NULL) + (args.norms[0].data ? (int64_t)work->count : 0);
     const kiln_launch shape =
@@ -231,7 +248,7 @@ kiln_status cuda_pass(const kiln_call *call, const pass *work) {
     packer p; /* too large to clear on every call */
     start_pass(&p, call, work, max_blocks);
     if (work->sums)
-        KILN_TRY(find_room_for_sums(call, work, max_blocks, &p.table.head.sums));
+        KILN_TRY(acquire_partial_sums(call, work, max_blocks, &p.table.head.sums));
     KILN_TRY(launch_kinds(&p));
     return work->sums ? launch_finish(call, work, &p.table.head) : KILN_OK;
 }

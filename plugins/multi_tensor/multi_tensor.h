@@ -3,15 +3,16 @@
 #ifndef KILN_MULTI_TENSOR_H
 #define KILN_MULTI_TENSOR_H
 
+#include "common/binding.h"
 #include "common/tensors.h"
 #include "multi_tensor/arguments.h"
 
 /* kernels/multi_tensor/ has a file for each, which opens with its formula. */
 typedef enum rule {
-    VERBATIM,
+    COPY_BITS,
     AXPBY,
     SQUARES,
-    LARGEST,
+    MAX_ABS,
     SGD,
     ADAM,
     ADAGRAD,

@@ -7,8 +7,19 @@ const kiln_tuning rope_tuning[] = {
     KILN_TUNING("threads", 128, "128 256", "Threads in a block"),
     {0}};
 
-static const kiln_kernel kernel = KILN_KERNEL("rope_rotate", "rope/rotate.cu", rope_sources,
-                                              "DTYPE TABLE VECTOR HEADS THREADS ANGLES PACKED IMAGE");
+#define ROTATE_CONSTANTS(K)                                                                                  \
+    K(DTYPE)                                                                                                 \
+    K(TABLE)                                                                                                 \
+    K(VECTOR)                                                                                                \
+    K(HEADS)                                                                                                 \
+    K(THREADS)                                                                                               \
+    K(ANGLES)                                                                                                \
+    K(PACKED)                                                                                                \
+    K(IMAGE)
+typedef CONSTANTS_OF(ROTATE_CONSTANTS) rotate_constants;
+
+static const kiln_kernel kernel =
+    KILN_KERNEL("rope_rotate", "rope/rotate.cu", rope_sources, NAMES_OF(ROTATE_CONSTANTS));
 
 static int32_t vector_for(const rotation *r) {
     const kiln_tensor *tensors[] = {r->from, r->to, r->cos[0], r->sin[0], r->cos[1], r->sin[1]};
@@ -44,9 +55,14 @@ kiln_status cuda_rotate(const kiln_call *call) {
                                 .sequences = r.bounds ? (int32_t)r.bounds->shape[0] - 1 : 0,
                                 .positions = (int32_t)min64(r.cos[0]->shape[r.position_axis], INT32_MAX),
                                 .backward = r.backward};
-    const int32_t constants[] = {
-        (int32_t)r.from->dtype, (int32_t)r.cos[0]->dtype, vector,          heads, threads,
-        r.sin[0] == NULL,       r.bounds != NULL,         r.cos[1] != NULL};
+    const rotate_constants constants = {.K_DTYPE = (int32_t)r.from->dtype,
+                                        .K_TABLE = (int32_t)r.cos[0]->dtype,
+                                        .K_VECTOR = vector,
+                                        .K_HEADS = heads,
+                                        .K_THREADS = threads,
+                                        .K_ANGLES = r.sin[0] == NULL,
+                                        .K_PACKED = r.bounds != NULL,
+                                        .K_IMAGE = r.cos[1] != NULL};
 
     /* One launch numbers its threads in 31 bits. */
     const int64_t tokens = r.shape[OUTER] * r.shape[ROW] * r.shape[COLUMN],
@@ -56,7 +72,7 @@ kiln_status cuda_rotate(const kiln_call *call) {
         arguments.threads = (uint32_t)(min64(tokens - first, max_tokens) * slots * groups);
         const kiln_launch shape =
             KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(arguments.threads, threads)}, {threads});
-        KILN_TRY(kiln_launch_with(call, &kernel, constants, &shape, &arguments));
+        KILN_TRY(kiln_launch_with(call, &kernel, constants.values, &shape, &arguments));
     }
     return KILN_OK;
 }

@@ -1,45 +1,5 @@
 #include "rope.h"
 
-#define TABLE "positions 1 1 rotary"
-#define RESULT(name, from, shape)                                                                            \
-    KILN_PARAM(name, KILN_TENSOR, KILN_OUT | KILN_IN_PLACE, "=" from, shape, "The result"), {                \
-        0                                                                                                    \
-    }
-
-#define SEQUENCE_SHAPE "length batch heads dim"
-#define SEQUENCE_PARAMS(from, to)                                                                            \
-    KILN_PARAM(from, KILN_TENSOR, 0, FLOATS, SEQUENCE_SHAPE, "Channels past the first `rotary` are copied"), \
-        KILN_PARAM("freqs", KILN_TENSOR, KILN_OPTIONAL, "f32", TABLE,                                        \
-                   "The angles. Give these, or cos and sin"),                                                \
-        KILN_PARAM("cos", KILN_TENSOR, KILN_OPTIONAL, FLOATS, TABLE, "The angles' cosines"),                 \
-        KILN_PARAM("sin", KILN_TENSOR, KILN_OPTIONAL, "=cos", TABLE, "The angles' sines"),                   \
-        RESULT(to, from, SEQUENCE_SHAPE)
-
-#define PACKED_SHAPE "tokens heads dim"
-#define PACKED_PARAMS(from, to)                                                                              \
-    KILN_PARAM(from, KILN_TENSOR, 0, FLOATS, PACKED_SHAPE, "Sequences, one after another"),                  \
-        KILN_PARAM("cu_seqlens", KILN_TENSOR, 0, "i32", "sequences+1",                                       \
-                   "Where each sequence starts, then where the last ends. Other tokens are copied"),         \
-        KILN_PARAM("freqs", KILN_TENSOR, 0, "f32", TABLE, "The angles. A position past them gives NaN"),     \
-        RESULT(to, from, PACKED_SHAPE)
-
-#define IMAGE_SHAPE "batch height width heads dim"
-#define IMAGE_PARAMS(from, to)                                                                               \
-    KILN_PARAM(from, KILN_TENSOR, 0, FLOATS, IMAGE_SHAPE, "`dim` is twice `rotary`"),                        \
-        KILN_PARAM("cos_h", KILN_TENSOR, 0, FLOATS, "1 rows 1 rotary",                                       \
-                   "Cosines for the first half of the channels"),                                            \
-        KILN_PARAM("sin_h", KILN_TENSOR, 0, "=cos_h", "=cos_h", "Sines for the first half"),                 \
-        KILN_PARAM("cos_w", KILN_TENSOR, 0, "=cos_h", "1 columns 1 rotary", "Cosines for the second half"),  \
-        KILN_PARAM("sin_w", KILN_TENSOR, 0, "=cos_h", "=cos_w", "Sines for the second half"),                \
-        RESULT(to, from, IMAGE_SHAPE)
-
-static const kiln_param forward_params[] = {SEQUENCE_PARAMS("x", "y")};
-static const kiln_param backward_params[] = {SEQUENCE_PARAMS("dy", "dx")};
-static const kiln_param forward_packed_params[] = {PACKED_PARAMS("x", "y")};
-static const kiln_param backward_packed_params[] = {PACKED_PARAMS("dy", "dx")};
-static const kiln_param forward_2d_params[] = {IMAGE_PARAMS("x", "y")};
-static const kiln_param backward_2d_params[] = {IMAGE_PARAMS("dy", "dx")};
-
 static kiln_status check_positions(const kiln_call *call, const rotation *r, int32_t axis) {
     const int64_t positions = r->cos[axis - ROW]->shape[r->position_axis];
     if (positions < r->shape[axis])
@@ -73,8 +33,8 @@ static kiln_status check_rotation(const kiln_call *call) {
 }
 
 static kiln_status check_sequences(const kiln_call *call) {
-    const bool has_cos = tensor_at(call, COS) != NULL, has_sin = tensor_at(call, SIN) != NULL;
-    if (tensor_at(call, FREQS) ? has_cos || has_sin : !has_cos || !has_sin)
+    const sequence_args args = sequence_args_of(call);
+    if (args.freqs ? args.cos || args.sin : !args.cos || !args.sin)
         return kiln_fail(call, KILN_INVALID, "give either freqs, or both cos and sin");
     return check_rotation(call);
 }
@@ -85,18 +45,18 @@ static const rope_form forms[][2] = {{{SEQUENCES, false}, {SEQUENCES, true}},
 #define FORM(layout, backward) ((void *)&forms[layout][backward])
 
 static const kiln_schema ops[] = {
-    KILN_SCHEMA("rope.forward", "Rotary position embedding", forward_params, check_sequences,
+    KILN_SCHEMA("rope.forward", "Rotary position embedding", PARAMS_OF(SEQUENCE_FORWARD), check_sequences,
                 .user = FORM(SEQUENCES, 0)),
-    KILN_SCHEMA("rope.backward", "The gradient of rope.forward", backward_params, check_sequences,
-                .user = FORM(SEQUENCES, 1)),
+    KILN_SCHEMA("rope.backward", "The gradient of rope.forward", PARAMS_OF(SEQUENCE_BACKWARD),
+                check_sequences, .user = FORM(SEQUENCES, 1)),
     KILN_SCHEMA("rope.forward_packed", "Rotary embedding whose positions restart with each sequence",
-                forward_packed_params, check_rotation, .user = FORM(PACKED, 0)),
-    KILN_SCHEMA("rope.backward_packed", "The gradient of rope.forward_packed", backward_packed_params,
+                PARAMS_OF(PACKED_FORWARD), check_rotation, .user = FORM(PACKED, 0)),
+    KILN_SCHEMA("rope.backward_packed", "The gradient of rope.forward_packed", PARAMS_OF(PACKED_BACKWARD),
                 check_rotation, .user = FORM(PACKED, 1)),
-    KILN_SCHEMA("rope.forward_2d", "Rotary embedding of an image, by row and by column", forward_2d_params,
-                check_rotation, .user = FORM(IMAGE, 0)),
-    KILN_SCHEMA("rope.backward_2d", "The gradient of rope.forward_2d", backward_2d_params, check_rotation,
-                .user = FORM(IMAGE, 1)),
+    KILN_SCHEMA("rope.forward_2d", "Rotary embedding of an image, by row and by column",
+                PARAMS_OF(IMAGE_FORWARD), check_rotation, .user = FORM(IMAGE, 0)),
+    KILN_SCHEMA("rope.backward_2d", "The gradient of rope.forward_2d", PARAMS_OF(IMAGE_BACKWARD),
+                check_rotation, .user = FORM(IMAGE, 1)),
     {0}};
 
 #define PROVIDERS(op, layout, backward)                                                                      \

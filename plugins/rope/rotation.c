@@ -7,26 +7,29 @@ static int32_t own_axis(const rotation *r, int32_t axis) {
     return axis >= HEAD ? token_axes + axis - HEAD : own < token_axes ? own : -1;
 }
 
+static rotation tensors_of(const kiln_call *call, const rope_form *form) {
+    if (form->layout == SEQUENCES) {
+        const sequence_args args = sequence_args_of(call);
+        return (rotation){args.x, args.y, .cos = {args.freqs ? args.freqs : args.cos}, .sin = {args.sin},
+                          .first_axis = ROW};
+    }
+    if (form->layout == PACKED) {
+        const packed_args args = packed_args_of(call);
+        return (rotation){args.x, args.y, args.cu_seqlens, .cos = {args.freqs}, .first_axis = ROW};
+    }
+    const image_args args = image_args_of(call);
+    return (rotation){args.x,
+                      args.y,
+                      .cos = {args.cos_h, args.cos_w},
+                      .sin = {args.sin_h, args.sin_w},
+                      .position_axis = 1,
+                      .first_axis = OUTER};
+}
+
 rotation rotation_of(const kiln_call *call) {
     const rope_form *form = call->user;
-    rotation r = {.from = tensor_at(call, X), .first_axis = ROW, .backward = form->backward};
-    if (form->layout == SEQUENCES) {
-        r.to = tensor_at(call, SEQUENCE_Y);
-        r.cos[0] = tensor_at(call, tensor_at(call, FREQS) ? FREQS : COS);
-        r.sin[0] = tensor_at(call, SIN);
-    } else if (form->layout == PACKED) {
-        r.to = tensor_at(call, PACKED_Y);
-        r.bounds = tensor_at(call, CU_SEQLENS);
-        r.cos[0] = tensor_at(call, PACKED_FREQS);
-    } else {
-        r.to = tensor_at(call, IMAGE_Y);
-        for (int32_t i = 0; i < 2; i++) {
-            r.cos[i] = tensor_at(call, i ? COS_W : COS_H);
-            r.sin[i] = tensor_at(call, i ? SIN_W : SIN_H);
-        }
-        r.position_axis = 1;
-        r.first_axis = OUTER;
-    }
+    rotation r = tensors_of(call, form);
+    r.backward = form->backward;
     for (int32_t axis = 0; axis < ROPE_AXES; axis++)
         r.shape[axis] = own_axis(&r, axis) < 0 ? 1 : r.from->shape[own_axis(&r, axis)];
     r.rotary = r.cos[0]->shape[3];

@@ -1,32 +1,32 @@
-#include "work.h"
+#include "job.h"
 
-uintptr_t take_scratch(work *job, int64_t bytes) {
+uintptr_t acquire_scratch(dense_job *job, int64_t bytes) {
     const uintptr_t address = job->next_free;
     job->next_free += (uintptr_t)round_up(bytes, SCRATCH_ALIGNMENT);
     return address;
 }
 
-bool fuses(const work *job, int32_t key) {
+bool fuses(const dense_job *job, int32_t key) {
     return job->uses_cublaslt && job->call->tuning[key];
 }
 
-static kiln_status take_steps(work *job) {
+static kiln_status run_steps(dense_job *job) {
     const gpu_op *op = job->call->user;
     KILN_TRY(op->steps(job));
     return finish_sums(job);
 }
 
 static kiln_status run(const kiln_call *call, bool uses_cublaslt) {
-    /* The imagined scratch is aligned as the real one will be, so both passes choose alike. */
-    work job = {call, uses_cublaslt, .is_rehearsal = true, .next_free = SCRATCH_ALIGNMENT};
-    KILN_TRY(take_steps(&job));
+    /* The dry run's scratch is aligned as the real one will be, so both passes choose alike. */
+    dense_job job = {call, uses_cublaslt, .is_dry_run = true, .next_free = SCRATCH_ALIGNMENT};
+    KILN_TRY(run_steps(&job));
     const uint64_t workspace = (uint64_t)round_up((int64_t)job.workspace_bytes, SCRATCH_ALIGNMENT);
     void *scratch;
     KILN_TRY(call->host->scratch(call, workspace + job.next_free - SCRATCH_ALIGNMENT, &scratch));
-    job.is_rehearsal = false;
+    job.is_dry_run = false;
     job.workspace = scratch;
     job.next_free = (scratch ? (uintptr_t)scratch : SCRATCH_ALIGNMENT) + workspace;
-    return take_steps(&job);
+    return run_steps(&job);
 }
 
 kiln_status run_with_cublaslt(const kiln_call *call) {

@@ -1,4 +1,4 @@
-#include "walk.h"
+#include "tiling.h"
 
 #include "common/axes.h"
 #include "common/gpu.h"
@@ -29,14 +29,15 @@ static position_axes find_positions(const kiln_tensor *const *tensors, int32_t c
 }
 
 /* The longest vector that every tensor allows along an axis of `size`: the columns', or the innermost. */
-static int32_t vector_for(const kiln_tensor *const *tensors, const activation_view *views, bool across,
-                          int64_t size) {
+static int32_t vector_for(const kiln_tensor *const *tensors, const activation_view *views,
+                          bool columns_innermost, int64_t size) {
     const uint64_t bytes = (uint64_t)kiln_dtype_bytes(tensors[ACTIVATION_X]->dtype);
     uint64_t bits = 16 / bytes | (uint64_t)size;
     for (int32_t t = 0; t < ACTIVATIONS; t++) {
-        if (tensors[t] && (across ? views[t].column : views[t].strides[0]) != 1)
+        if (tensors[t] && (columns_innermost ? views[t].column : views[t].strides[0]) != 1)
             return 1;
-        bits |= (uintptr_t)views[t].data / bytes | (uint64_t)(across ? views[t].strides[0] : views[t].column);
+        bits |= (uintptr_t)views[t].data / bytes |
+                (uint64_t)(columns_innermost ? views[t].strides[0] : views[t].column);
         for (int32_t axis = 1; axis < MAX_POSITION_AXES; axis++)
             bits |= (uint64_t)views[t].strides[axis];
     }
@@ -80,7 +81,7 @@ static int32_t lanes_for(int64_t vectors, int64_t vector_bytes, int64_t width) {
     return (int32_t)lanes;
 }
 
-static bool are_alike(const kiln_tensor *const *tensors, const activation_view *views) {
+static bool have_same_strides(const kiln_tensor *const *tensors, const activation_view *views) {
     for (int32_t t = 1; t < ACTIVATIONS; t++)
         if (tensors[t] && (views[t].column != views[0].column ||
                            memcmp(views[t].strides, views[0].strides, sizeof views->strides) != 0))
@@ -88,55 +89,60 @@ static bool are_alike(const kiln_tensor *const *tensors, const activation_view *
     return true;
 }
 
-kiln_status plan_walk(const kiln_call *call, const kiln_tensor *const *tensors, bool sums,
-                      const kiln_kernel *kernel, int32_t *constants, walk *over, kiln_launch *shape) {
+kiln_status plan_tiling(const kiln_call *call, const kiln_tensor *const *tensors, bool sums,
+                        const kiln_kernel *kernel, tiled_constants *constants, tiling *tiles,
+                        kiln_launch *shape) {
     const kiln_dtype dtype = tensors[ACTIVATION_X]->dtype;
-    activation_view *views = over->tensors;
+    activation_view *views = tiles->tensors;
     position_axes axes = find_positions(tensors, channel_axis(call), views);
     const int64_t per_channel = unfold_images(call, tensors, sums, views, &axes),
                   columns = channel_count(call) * per_channel;
-    const bool across =
+    const bool columns_innermost =
         per_channel > 1 ||
         (columns > 1 && (axes.sizes[0] <= 1 || llabs(views->column) < llabs(views->strides[0])));
-    const int32_t vector = vector_for(tensors, views, across, across ? columns : axes.sizes[0]);
+    const int32_t vector =
+        vector_for(tensors, views, columns_innermost, columns_innermost ? columns : axes.sizes[0]);
     const int64_t vector_bytes = vector * kiln_dtype_bytes(dtype);
-    /* Unfolded images leave few positions for a narrow block to share out. */
+    /* Unfolded images leave few positions for a narrow block to split. */
     const int32_t lanes = per_channel > 1 ? (int32_t)power_of_two_from(min64(columns / vector, WARP))
-                          : across ? lanes_for(columns / vector, vector_bytes, call->tuning[TUNED_WIDTH])
-                                   : 1;
+                          : columns_innermost
+                              ? lanes_for(columns / vector, vector_bytes, call->tuning[TUNED_WIDTH])
+                              : 1;
     const int32_t steps = call->tuning[TUNED_STEPS];
-    const int64_t in_position = across ? 1 : vector,
+    const int64_t in_position = columns_innermost ? 1 : vector,
                   positions = position_count(call) / per_channel / in_position;
     axes.sizes[0] /= in_position;
     for (int32_t t = 0; t < ACTIVATIONS; t++)
         views[t].strides[0] *= in_position;
     for (int32_t axis = 0; axis < axes.count - 1; axis++)
-        over->sizes[axis] = divisor_of(axes.sizes[axis]);
+        tiles->sizes[axis] = divisor_of(axes.sizes[axis]);
 
-    constants[WALK_DTYPE] = (int32_t)dtype;
-    constants[WALK_VECTOR] = vector;
-    constants[WALK_ACROSS] = across;
-    constants[WALK_LANES] = lanes;
-    constants[WALK_STEPS] = steps;
-    constants[WALK_THREADS] = THREADS;
-    constants[WALK_AXES] = axes.count;
-    constants[WALK_ALIKE] = are_alike(tensors, views);
+    constants->K_DTYPE = (int32_t)dtype;
+    constants->K_VECTOR = vector;
+    constants->K_COLUMNS_INNERMOST = columns_innermost;
+    constants->K_LANES = lanes;
+    constants->K_STEPS = steps;
+    constants->K_THREADS = THREADS;
+    constants->K_AXES = axes.count;
+    constants->K_SAME_STRIDES = have_same_strides(tensors, views);
 
-    const int64_t groups = across ? divide_up(columns / vector, lanes) : columns, walkers = THREADS / lanes;
+    const int64_t groups = columns_innermost ? divide_up(columns / vector, lanes) : columns,
+                  position_threads = THREADS / lanes;
     *shape = (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY, {groups}, {THREADS});
     int32_t resident = 0;
-    KILN_TRY(call->host->resident_blocks(call, kernel, constants, shape, &resident));
+    KILN_TRY(call->host->resident_blocks(call, kernel, constants->values, shape, &resident));
     /* Short blocks stream best, but a thread must read enough to pay for its start and end. A reduction is
      * cheaper in a block of one channel. */
-    const int64_t waves = call->tuning[TUNED_WAVES] * (sums && !across ? 4 : 1);
-    const int64_t min_share = walkers * (sums ? 128 : 32) / vector_bytes;
+    const int64_t waves = call->tuning[TUNED_WAVES] * (sums && !columns_innermost ? 4 : 1);
+    const int64_t min_block_positions = position_threads * (sums ? 128 : 32) / vector_bytes;
     const int64_t blocks = waves * resident * call->gpu->multiprocessors;
     const int64_t splits = clamped(blocks / groups, 1, MAX_GRID_Y);
-    const int64_t share = round_up(max64(divide_up(positions, splits), min_share), walkers * steps);
-    shape->grid[1] = max64(divide_up(positions, share), 1);
-    over->per_channel = divisor_of(per_channel);
-    over->columns = (uint32_t)columns;
-    over->positions = (uint32_t)positions;
-    over->share = (uint32_t)share;
+    const int64_t block_positions =
+        round_up(max64(divide_up(positions, splits), min_block_positions), position_threads * steps);
+    shape->grid[1] = max64(divide_up(positions, block_positions), 1);
+    tiles->per_channel = divisor_of(per_channel);
+    tiles->columns = (uint32_t)columns;
+    tiles->positions = (uint32_t)positions;
+    tiles->block_positions = (uint32_t)block_positions;
     return KILN_OK;
 }
