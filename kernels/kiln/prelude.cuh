@@ -188,7 +188,8 @@ DEVICE T warp_reduce(T value, Combine combine = {}) {
     return value;
 }
 
-/* Over a one-dimensional block of THREADS threads, a multiple of 32. All call it, and all get the result. */
+/* Over a one-dimensional block of THREADS threads, a multiple of 32. All call it, and all get the result. Its
+ * order of additions is released behaviour. For rows of any width, see kiln/reduce.cuh. */
 template <int THREADS, typename T, typename Combine = sum_of>
 DEVICE T block_reduce(T value, Combine combine = {}) {
     value = warp_reduce(value, combine);

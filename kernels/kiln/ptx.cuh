@@ -55,14 +55,16 @@ DEVICE float fast_reciprocal(float x) {
     return x;
 }
 
-/* A kernel launched with KILN_LAUNCH_EARLY calls this before it touches global memory. */
+/* Programmatic dependent launch (PDL): a kernel launched with KILN_LAUNCH_EARLY calls this before it touches
+ * global memory. */
 DEVICE void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-/* Lets an early kernel be scheduled once every block has come this far. It still awaits our results. */
+/* Lets the stream's next PDL kernel be scheduled once every block has come this far. It still waits for our
+ * results. */
 DEVICE void admit_later_kernels() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

@@ -11,7 +11,7 @@ static inline int32_t dtype_or_zero(const kiln_tensor *tensor) {
     return tensor ? (int32_t)tensor->dtype : 0;
 }
 
-/* The least power of two that is at least `count`. */
+/* The smallest power of two that is at least `count`. */
 static inline int64_t power_of_two_from(int64_t count) {
     int64_t power = 1;
     while (power < count)

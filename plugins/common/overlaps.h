@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* A call's budget for telling views that interleave from those that overlap. */
-enum { OVERLAP_EFFORT = 8192 };
+enum { OVERLAP_BUDGET = 8192 };
 
 enum { REMEMBERED_CALLS = 256 };
 
@@ -37,7 +37,7 @@ static inline void destroy_span_store(void *store) {
     free(store);
 }
 
-static inline kiln_status make_room_for_spans(const kiln_call *call, span_store *store, size_t count) {
+static inline kiln_status reserve_spans(const kiln_call *call, span_store *store, size_t count) {
     if (store->room < count) {
         free(store->spans);
         store->spans = calloc(count, sizeof(span));
@@ -46,7 +46,7 @@ static inline kiln_status make_room_for_spans(const kiln_call *call, span_store 
     return store->spans ? KILN_OK : kiln_fail(call, KILN_FAILED, "out of memory");
 }
 
-static inline uint64_t stirred(uint64_t hash, uint64_t word) {
+static inline uint64_t hash_combine(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
     return hash ^ hash >> 29;
 }
@@ -58,13 +58,13 @@ static inline uint64_t fingerprint_of(const kiln_call *call, const kiln_param *p
     for (int32_t param = 0; params[param].size; param++) {
         const uint32_t items = kiln_tensor_count(&call->args[param]);
         const kiln_tensor *tensor = tensor_at(call, param);
-        all = stirred(all, items);
+        all = hash_combine(all, items);
         for (uint32_t item = 0; item < items; item++, tensor++) {
-            uint64_t own = stirred(stirred(tensor->dtype, 0), (uintptr_t)kiln_data(tensor));
+            uint64_t own = hash_combine(hash_combine(tensor->dtype, 0), (uintptr_t)kiln_data(tensor));
             for (int32_t axis = 0; axis < tensor->ndim; axis++)
-                own =
-                    stirred(stirred(own, (uint64_t)tensor->shape[axis]), (uint64_t)kiln_stride(tensor, axis));
-            all = stirred(all, own);
+                own = hash_combine(hash_combine(own, (uint64_t)tensor->shape[axis]),
+                                   (uint64_t)kiln_stride(tensor, axis));
+            all = hash_combine(all, own);
         }
     }
     return all;
@@ -116,15 +116,15 @@ static inline void sort_spans(span **spans, span **spare, size_t count) {
 typedef struct overlap_search {
     const kiln_call *call;
     const kiln_param *params;
-    int64_t effort;
+    int64_t budget;
 } overlap_search;
 
-static inline const kiln_tensor *tensor_in(const overlap_search *search, const span *of) {
-    return &tensor_at(search->call, of->param)[of->item];
+static inline const kiln_tensor *tensor_in(const overlap_search *search, const span *range) {
+    return &tensor_at(search->call, range->param)[range->item];
 }
 
-static inline bool is_written_span(const overlap_search *search, const span *of) {
-    return search->params[of->param].flags & (KILN_OUT | KILN_INOUT);
+static inline bool is_written_span(const overlap_search *search, const span *range) {
+    return search->params[range->param].flags & (KILN_OUT | KILN_INOUT);
 }
 
 static inline bool is_in_place(const overlap_search *search, const span *written, const span *other) {
@@ -136,10 +136,10 @@ static inline bool is_in_place(const overlap_search *search, const span *written
 static inline kiln_status refuse_spans(const overlap_search *search, const span *written, const span *other) {
     char names[2][64];
     for (int i = 0; i < 2; i++) {
-        const span *of = i ? other : written;
-        const kiln_param *param = &search->params[of->param];
+        const span *range = i ? other : written;
+        const kiln_param *param = &search->params[range->param];
         if (param->kind == KILN_TENSORS)
-            snprintf(names[i], sizeof *names, "%s[%" PRIu32 "]", param->name, of->item);
+            snprintf(names[i], sizeof *names, "%s[%" PRIu32 "]", param->name, range->item);
         else
             snprintf(names[i], sizeof *names, "%s", param->name);
     }
@@ -160,10 +160,10 @@ static inline kiln_status check_later_spans(overlap_search *search, const span *
             continue;
         if (later->low == first->low || is_dense(tensor))
             return refuse_spans(search, written, other);
-        if (--search->effort < 0)
+        if (--search->budget < 0)
             break;
         if (share_a_byte(tensor, tensor_in(search, later), (int64_t)(later->high - 1 - first->low),
-                         &search->effort))
+                         &search->budget))
             return refuse_spans(search, written, other);
     }
     return KILN_OK;
@@ -200,10 +200,10 @@ static inline kiln_status check_overlaps(const kiln_call *call, const kiln_param
     uint64_t *accepted = &store->accepted[fingerprint % REMEMBERED_CALLS];
     if (*accepted == fingerprint)
         return KILN_OK;
-    KILN_TRY(make_room_for_spans(call, store, 2 * room));
+    KILN_TRY(reserve_spans(call, store, 2 * room));
     for (int32_t param = 0; params[param].size; param++)
         count += find_spans(&call->args[param], param, store->spans + count);
-    KILN_TRY(check_spans(&(overlap_search){call, params, OVERLAP_EFFORT}, store->spans, store->spans + room,
+    KILN_TRY(check_spans(&(overlap_search){call, params, OVERLAP_BUDGET}, store->spans, store->spans + room,
                          count));
     *accepted = fingerprint;
     return KILN_OK;

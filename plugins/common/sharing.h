@@ -9,13 +9,13 @@
 
 #include "axes.h"
 
-/* By rising length. `inner_reach` is the most that the shorter ones add up to, and `grain` divides this one
+/* By rising length. `inner_reach` is the most that the shorter ones add up to, and `gcd` divides this one
  * and those. */
 typedef struct stride_set {
     int32_t count;
     int64_t slack;
     struct stride_term {
-        int64_t bytes, max_steps, inner_reach, grain;
+        int64_t bytes, max_steps, inner_reach, gcd;
     } terms[2 * KILN_MAX_DIMS];
 } stride_set;
 
@@ -37,43 +37,43 @@ static inline void collect_strides(stride_set *set, const kiln_tensor *tensor) {
     }
 }
 
-static inline int64_t common_divisor(int64_t a, int64_t b) {
-    return b ? common_divisor(b, a % b) : a;
+static inline int64_t greatest_common_divisor(int64_t a, int64_t b) {
+    return b ? greatest_common_divisor(b, a % b) : a;
 }
 
 /* Whether the first `count` strides can cover `distance`. */
-static inline bool can_cover(const stride_set *set, int32_t count, int64_t distance, int64_t *effort) {
+static inline bool can_cover(const stride_set *set, int32_t count, int64_t distance, int64_t *budget) {
     if (!count)
         return distance <= set->slack;
     const struct stride_term *longest = &set->terms[count - 1];
-    if (distance % longest->grain > set->slack)
+    if (distance % longest->gcd > set->slack)
         return false;
     for (int64_t steps = min64(longest->max_steps, distance / longest->bytes); steps >= 0; steps--) {
         const int64_t rest = distance - steps * longest->bytes;
-        if (rest > longest->inner_reach + set->slack || --*effort < 0)
+        if (rest > longest->inner_reach + set->slack || --*budget < 0)
             return false;
-        if (can_cover(set, count - 1, rest, effort))
+        if (can_cover(set, count - 1, rest, budget))
             return true;
     }
     return false;
 }
 
 /* Neither is empty, and b's highest byte lies `distance` past a's lowest. Each choice takes one from
- * `effort`, and the answer is false once that has run out. */
+ * `budget`, and the answer is false once that has run out. */
 static inline bool share_a_byte(const kiln_tensor *a, const kiln_tensor *b, int64_t distance,
-                                int64_t *effort) {
+                                int64_t *budget) {
     stride_set set;
     set.count = 0;
     set.slack = 0;
     collect_strides(&set, a);
     collect_strides(&set, b);
-    int64_t reach = 0, grain = 0;
+    int64_t reach = 0, gcd = 0;
     for (struct stride_term *term = set.terms; term < set.terms + set.count; term++) {
         term->inner_reach = reach;
-        term->grain = grain = common_divisor(term->bytes, grain);
+        term->gcd = gcd = greatest_common_divisor(term->bytes, gcd);
         reach += term->bytes * term->max_steps;
     }
-    return can_cover(&set, set.count, distance, effort);
+    return can_cover(&set, set.count, distance, budget);
 }
 
 #endif

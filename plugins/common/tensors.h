@@ -11,14 +11,9 @@
 
 #define FLOATS "f32 f16 bf16"
 
-/* NULL if the argument is omitted. */
+/* For code that loops over a schema; binding.h reads arguments by name. NULL if the argument is omitted. */
 static inline const kiln_tensor *tensor_at(const kiln_call *call, int32_t param) {
     return call->args[param].as.tensor;
-}
-
-/* For a parameter of kind KILN_BOOL. */
-static inline bool flag_at(const kiln_call *call, int32_t param) {
-    return call->args[param].as.integer != 0;
 }
 
 static inline bool is_preparing(const kiln_call *call) {

@@ -47,13 +47,13 @@ static int64_t pick(uint64_t *seed, int64_t low, int64_t high) {
 
 /* Cuts boxes in two at random, and drops some if there may be holes. */
 static kiln_mesh draw_mesh(uint64_t *seed, int32_t dimensions, bool has_holes) {
-    static const int64_t longest[] = {0, 200, 70, 26};
+    static const int64_t max_lengths[] = {0, 200, 70, 26};
     kiln_box *boxes = test_memory(MAX_BOXES * sizeof *boxes);
     kiln_mesh mesh = {.dimensions = dimensions, .boxes = boxes, .count = 1};
     for (int32_t axis = 0; axis < dimensions; axis++) {
         mesh.domain.lo[axis] = pick(seed, -1000, 1000);
         mesh.domain.hi[axis] =
-            mesh.domain.lo[axis] + pick(seed, 0, pick(seed, 0, 4) ? longest[dimensions] : 1);
+            mesh.domain.lo[axis] + pick(seed, 0, pick(seed, 0, 4) ? max_lengths[dimensions] : 1);
         mesh.periodic[axis] = pick(seed, 0, 1);
     }
     boxes[0] = mesh.domain;

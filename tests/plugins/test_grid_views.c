@@ -26,10 +26,10 @@ typedef struct mirror {
     int64_t origin;
 } mirror;
 
-static double *cell_in(const mirror *of, int64_t i, int64_t j, int64_t k, int64_t component) {
-    const int64_t *lo = of->view.box.lo, *strides = of->view.strides;
-    return &of->values[of->origin + (i - lo[0]) * strides[3] + (j - lo[1]) * strides[2] +
-                       (k - lo[2]) * strides[1] + component * strides[0]];
+static double *cell_in(const mirror *expected, int64_t i, int64_t j, int64_t k, int64_t component) {
+    const int64_t *lo = expected->view.box.lo, *strides = expected->view.strides;
+    return &expected->values[expected->origin + (i - lo[0]) * strides[3] + (j - lo[1]) * strides[2] +
+                             (k - lo[2]) * strides[1] + component * strides[0]];
 }
 
 /* Those of a 64-bit dtype do not fit in 32 bits. */
@@ -38,12 +38,12 @@ static double draw_whole_number(uint64_t *rng, kiln_dtype dtype) {
 }
 
 static kiln_box draw_region(uint64_t *rng) {
-    static const int longest[][3] = {{3000, 1, 1}, {150, 40, 1}, {70, 12, 20}, {3, 5, 40}};
-    const int *most = longest[rng_below(rng, COUNT_OF(longest))];
+    static const int shapes[][3] = {{3000, 1, 1}, {150, 40, 1}, {70, 12, 20}, {3, 5, 40}};
+    const int *max_lengths = shapes[rng_below(rng, COUNT_OF(shapes))];
     kiln_box region;
     for (int32_t axis = 0; axis < 3; axis++) {
         region.lo[axis] = rng_below(rng, 2001) - 1000;
-        region.hi[axis] = region.lo[axis] + (rng_below(rng, 40) ? rng_below(rng, most[axis]) : -1);
+        region.hi[axis] = region.lo[axis] + (rng_below(rng, 40) ? rng_below(rng, max_lengths[axis]) : -1);
     }
     return region;
 }
@@ -76,12 +76,12 @@ static mirror draw_view(const kiln_grid *grid, uint64_t *rng, kiln_dtype dtype, 
     return made;
 }
 
-static void require_mirrored(const kiln_grid *grid, const mirror *of, int32_t trial) {
-    const double *got = view_values(grid, of->allocation);
-    for (int64_t n = 0; n < kiln_box_cells(of->allocation->box); n++) {
-        if (got[n] != of->values[n]) {
+static void require_mirrored(const kiln_grid *grid, const mirror *expected, int32_t trial) {
+    const double *got = view_values(grid, expected->allocation);
+    for (int64_t n = 0; n < kiln_box_cells(expected->allocation->box); n++) {
+        if (got[n] != expected->values[n]) {
             FAIL_TEST("trial %d has %.17g at element %" PRId64 ", not %.17g", trial, got[n], n,
-                      of->values[n]);
+                      expected->values[n]);
             test_stop();
         }
     }

@@ -31,11 +31,12 @@ typedef struct variation {
 } variation;
 
 /* A length or a dtype changes in the same way wherever it stands, which keeps most calls valid. */
-static int64_t other_length(variation of, int64_t length) {
-    uint64_t rng = of.seed * 7919 + (uint64_t)length;
+static int64_t other_length(variation varied, int64_t length) {
+    uint64_t rng = varied.seed * 7919 + (uint64_t)length;
     rng_below(&rng, 1);
-    return length > 1 && (length > 64 || !rng_below(&rng, 3)) ? lengths[rng_below(&rng, of.within->lengths)]
-                                                              : length;
+    return length > 1 && (length > 64 || !rng_below(&rng, 3))
+               ? lengths[rng_below(&rng, varied.within->lengths)]
+               : length;
 }
 
 static kiln_dtype other_dtype(uint64_t seed, kiln_dtype dtype) {
@@ -67,8 +68,8 @@ static bool repeats_indices(kiln_dtype dtype, int32_t ndim, const char *modifier
 
 /* Rewrites a case's tensors. They are row-major unless there are rng. False if one is too large to be quick,
  * or would hold indices for which the op promises nothing. */
-static bool vary(text *to, variation of, uint64_t *rng) {
-    const char *at = of.subject->arguments;
+static bool vary(text *to, variation varied, uint64_t *rng) {
+    const char *at = varied.subject->arguments;
     while (*at) {
         const size_t name = strcspn(at, "[ ");
         const kiln_dtype dtype = at[name] == '[' ? kiln_dtype_named(at, name) : 0;
@@ -82,16 +83,16 @@ static bool vary(text *to, variation of, uint64_t *rng) {
         } else if (dtype) {
             at += name;
             REQUIRE(take_integers(&at, "[]", shape, KILN_MAX_DIMS, &ndim));
-            text_add(to, "%s[", kiln_dtype_name(other_dtype(of.seed, dtype)));
+            text_add(to, "%s[", kiln_dtype_name(other_dtype(varied.seed, dtype)));
             for (int32_t axis = 0; axis < ndim; axis++) {
-                const int64_t length = other_length(of, shape[axis]);
+                const int64_t length = other_length(varied, shape[axis]);
                 if (length > shape[axis] && repeats_indices(dtype, ndim, at))
                     return false;
                 elements *= shape[axis] = length;
                 text_add(to, "%s%" PRId64, axis ? "," : "", shape[axis]);
             }
             text_add(to, "]");
-            if (elements > of.within->elements)
+            if (elements > varied.within->elements)
                 return false;
             if (rng && rng_below(rng, 2))
                 add_strides(to, rng, shape, ndim);
@@ -115,10 +116,10 @@ static void close_attempt(void *user) {
 }
 
 /* False if the call is too large, or is refused. */
-static bool try_variation(attempt *made, variation of, uint64_t *rng) {
-    const char *op = of.subject->op;
+static bool try_variation(attempt *made, variation varied, uint64_t *rng) {
+    const char *op = varied.subject->op;
     text arguments = {made->arguments, TEXT_BYTES, 0, false}, why = TEXT_OF(1024);
-    if (!vary(&arguments, of, rng))
+    if (!vary(&arguments, varied, rng))
         return false;
     kiln_status status = sample_parse(&made->call, shared_engine(), op, made->arguments, &why);
     if (status == KILN_OK)
@@ -142,14 +143,14 @@ static bool have_same_values(const kiln_tensor *one, const kiln_tensor *other) {
     return true;
 }
 
-static bool compare_layouts(variation of, void *user) {
+static bool compare_layouts(variation varied, void *user) {
     attempt plain = {0}, strided = {0};
-    uint64_t rng = of.seed;
-    const bool have_run = try_variation(&plain, of, NULL) && try_variation(&strided, of, &rng);
+    uint64_t rng = varied.seed;
+    const bool have_run = try_variation(&plain, varied, NULL) && try_variation(&strided, varied, &rng);
     (void)user;
     for (int32_t i = 0; have_run && i < plain.result.tensor_count; i++)
         if (!have_same_values(&plain.result.tensors[i], &strided.result.tensors[i]))
-            FAIL_TEST("%s %s: tensor %d depends on the layouts", of.subject->op, strided.arguments, i);
+            FAIL_TEST("%s %s: tensor %d depends on the layouts", varied.subject->op, strided.arguments, i);
     close_attempt(&plain);
     close_attempt(&strided);
     return have_run;
@@ -192,30 +193,31 @@ static double tolerance_for(const kiln_case *subject, const char *arguments) {
 }
 
 static void note_provider(void *user, const kiln_field *fields, int32_t count) {
-    comparison *of = user;
-    if (strcmp(kiln_field_named(fields, count, "op").as.string, of->expected.call.schema->name) != 0 ||
+    comparison *current = user;
+    if (strcmp(kiln_field_named(fields, count, "op").as.string, current->expected.call.schema->name) != 0 ||
         strcmp(kiln_field_named(fields, count, "device").as.string, "cuda") != 0)
         return;
     const char *name = kiln_field_named(fields, count, "name").as.string;
-    if (of->provider_count < MAX_PROVIDERS)
-        of->providers[of->provider_count] = memcpy(test_memory(strlen(name) + 1), name, strlen(name));
-    of->provider_count++;
+    if (current->provider_count < MAX_PROVIDERS)
+        current->providers[current->provider_count] =
+            memcpy(test_memory(strlen(name) + 1), name, strlen(name));
+    current->provider_count++;
 }
 
 /* One in three stays row-major, as the fastest kernels need. */
-static bool add_comparison(variation of, void *user) {
+static bool add_comparison(variation varied, void *user) {
     comparisons *all = user;
     comparison *next = all->each[all->count];
-    uint64_t rng = of.seed;
+    uint64_t rng = varied.seed;
     if (!next) {
         next = all->each[all->count] = test_memory(sizeof *next);
         test_defer(close_attempt, &next->expected);
     }
-    if (!try_variation(&next->expected, of, rng_below(&rng, 3) ? &rng : NULL)) {
+    if (!try_variation(&next->expected, varied, rng_below(&rng, 3) ? &rng : NULL)) {
         close_attempt(&next->expected);
         return false;
     }
-    next->tolerance = tolerance_for(of.subject, next->expected.arguments);
+    next->tolerance = tolerance_for(varied.subject, next->expected.arguments);
     REQUIRE_OK(api->report(shared_engine().runtime, "providers", note_provider, next));
     REQUIRE(next->provider_count >= 1 && next->provider_count <= MAX_PROVIDERS);
     all->count++;
@@ -224,29 +226,29 @@ static bool add_comparison(variation of, void *user) {
 
 /* Threads compile at once, but use the GPU in turn, so that a fault shows first in the call that caused it.
  */
-static kiln_status compare_provider(comparison *of, const char *provider, os_mutex *turn, text *why) {
+static kiln_status compare_provider(comparison *current, const char *provider, os_mutex *turn, text *why) {
     const kiln_frame frame = {.provider = provider};
     instance result;
     double error;
-    KILN_TRY(sample_prepare(&of->expected.call, test_device, &frame, why));
+    KILN_TRY(sample_prepare(&current->expected.call, test_device, &frame, why));
     os_lock(turn);
-    kiln_status status = sample_run(&of->expected.call, test_device, &frame, &result, why);
+    kiln_status status = sample_run(&current->expected.call, test_device, &frame, &result, why);
     os_unlock(turn);
     if (status == KILN_OK)
         status = check_footprint(&result, why);
     if (status == KILN_OK)
-        status = check_close(&result, &of->expected.result, of->tolerance, &error, why);
+        status = check_close(&result, &current->expected.result, current->tolerance, &error, why);
     instance_close(&result);
     return status;
 }
 
 static void compare_providers(void *user, int32_t index) {
     comparisons *all = user;
-    comparison *of = all->each[index];
-    text why = {of->why, sizeof of->why, 0, false};
-    for (int32_t i = 0; i < of->provider_count; i++)
-        if (compare_provider(of, of->providers[i], &all->turn, &why) != KILN_OK)
-            text_add(&why, " (%s). ", of->providers[i]);
+    comparison *current = all->each[index];
+    text why = {current->why, sizeof current->why, 0, false};
+    for (int32_t i = 0; i < current->provider_count; i++)
+        if (compare_provider(current, current->providers[i], &all->turn, &why) != KILN_OK)
+            text_add(&why, " (%s). ", current->providers[i]);
 }
 
 /* ---- Tests ---- */
@@ -270,9 +272,9 @@ static uint64_t seed_of(const char *name) {
     return seed;
 }
 
-/* `take_up` says whether it took a variation. The grid's ops take host functions and tables that no case can
+/* `try_one` says whether it took a variation. The grid's ops take host functions and tables that no case can
  * vary. They have random tests of their own. */
-static void vary_every_op(const scope *within, bool (*take_up)(variation of, void *user), void *user) {
+static void vary_every_op(const scope *within, bool (*try_one)(variation varied, void *user), void *user) {
     kiln_runtime *runtime = shared_engine().runtime;
     const kiln_op *op;
     for (int32_t n = 0; (op = api->op_at(runtime, n)) != NULL; n++) {
@@ -288,7 +290,7 @@ static void vary_every_op(const scope *within, bool (*take_up)(variation of, voi
         if (starts_with(name, "grid."))
             continue;
         for (int32_t i = 0; count && taken < within->variations && i < 40 * within->variations; i++)
-            taken += take_up((variation){cases[i % count], within, seed_of(name) + (uint64_t)i}, user);
+            taken += try_one((variation){cases[i % count], within, seed_of(name) + (uint64_t)i}, user);
         if (taken < within->variations)
             FAIL_TEST("%s took only %d variations", name, taken);
     }
