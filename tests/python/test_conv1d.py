@@ -260,6 +260,6 @@ def test_wrong_arguments(device, ones):
     for with_gradients in (False, True):
         with pytest.raises(kiln.InvalidError, match="state holds 2 steps"):
             causal_conv1d_update(x, state, ones.requires_grad_(with_gradients))
-        with pytest.raises(kiln.InvalidError, match="update: state is f16"):
-            causal_conv1d_update(x, x.half(), ones)
+    with pytest.raises(kiln.InvalidError, match="update: state is i32"):
+        causal_conv1d_update(x, x.int(), ones.detach())
     assert each_channel(state) == [1, 2]

@@ -61,32 +61,38 @@ def test_autograd_sees_that_a_state_changed(device):
         loss.backward()
 
 
-def test_missing_derivatives_are_errors(device):
-    x, weight, bias = leaves = random_leaves(device)
-    (dx,) = torch.autograd.grad(silu_conv(*leaves).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        dx.sum().backward()
-    with forward_ad.dual_level():
-        dual = forward_ad.make_dual(x.detach(), torch.ones_like(x))
-        with pytest.raises(NotImplementedError, match="jvp"):
-            silu_conv(dual, weight.detach(), bias.detach())
-        with pytest.raises(NotImplementedError, match="jvp"):
-            causal_conv1d_update(dual, x.new_zeros(2, 8, 4), weight.detach())
+def plain_silu_conv(*inputs):
+    return convolve(*inputs, activation="silu")[0]
 
 
-def test_tangents_are_never_taken_for_zero(device):
+def test_second_derivatives(device, fallbacks):
+    def penalty(function, leaves):
+        (dx,) = torch.autograd.grad(function(*leaves).square().sum(), leaves[0], create_graph=True)
+        return torch.autograd.grad(dx.square().sum(), leaves)
+
+    leaves = random_leaves(device)
+    got, expected = penalty(silu_conv, leaves), penalty(plain_silu_conv, list(map(exact, leaves)))
+    torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-3, check_dtype=False, check_device=False)
+
+
+def test_tangents(device, fallbacks):
+    """Without a bias or an activation, the convolution is linear in x."""
     x, weight, _ = (leaf.detach() for leaf in random_leaves(device))
-    state = x.new_zeros(2, 8, 4)
-    with pytest.raises(NotImplementedError, match="jvp"):
-        torch.func.jvp(lambda x: causal_conv1d_fn(x, weight), (x,), (x,))
-    with pytest.raises(NotImplementedError, match="jvp"):
-        torch.func.jvp(lambda x: causal_conv1d_update(x, state.clone(), weight), (x,), (x,))
-    out, ones = causal_conv1d_fn(x.requires_grad_(), weight), torch.ones_like(x)
-    (dx,) = torch.autograd.grad(out, x, ones, retain_graph=True)
+    tangent = torch.randn_like(x)
+    expected = causal_conv1d_fn(tangent, weight)
+    for function in causal_conv1d_fn, lambda x, weight: causal_conv1d_update(x, x.new_zeros(2, 8, 4), weight):
+        torch.testing.assert_close(
+            torch.func.jvp(lambda x, f=function: f(x, weight), (x,), (tangent,))[1], expected
+        )
+        with forward_ad.dual_level():
+            dual = function(forward_ad.make_dual(x, tangent), weight)
+            torch.testing.assert_close(forward_ad.unpack_dual(dual).tangent, expected)
+    out = causal_conv1d_fn(x.requires_grad_(), weight)
+    (dx,) = torch.autograd.grad(out, x, tangent, retain_graph=True)
     with forward_ad.dual_level():
-        assert torch.equal(torch.autograd.grad(out, x, ones, retain_graph=True)[0], dx)
-        with pytest.raises(NotImplementedError, match="jvp"):
-            torch.autograd.grad(out, x, forward_ad.make_dual(ones, ones))
+        assert torch.equal(torch.autograd.grad(out, x, tangent, retain_graph=True)[0], dx)
+        (dual,) = torch.autograd.grad(out, x, forward_ad.make_dual(torch.ones_like(x), tangent))
+        torch.testing.assert_close(forward_ad.unpack_dual(dual).tangent, dx)
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,13 @@ def decode(model, tokens):
     return torch.cat(logits, 1)
 
 
+def take_the_plain_path(model, monkeypatch):
+    module = importlib.import_module(type(model).__module__)
+    for name, value in vars(module).items():
+        if inspect.isfunction(value) and name.startswith(("causal_conv1d_", "torch_")):
+            monkeypatch.setattr(module, name, inspect.unwrap(value))
+
+
 @pytest.mark.parametrize("build", [lfm2, qwen3_next])
 def test_models_match_their_plain_path(device, providers, monkeypatch, build):
     model, tokens = build().to(device), torch.randint(1, 50, (2, 11), device=device)
@@ -69,10 +76,35 @@ def test_models_match_their_plain_path(device, providers, monkeypatch, build):
         assert providers.of(f"conv1d.{op}") == {f"conv1d.{device}"}
 
     providers.rows.clear()
-    module = importlib.import_module(type(model).__module__)
-    for name in ("causal_conv1d_fn", "causal_conv1d_update"):
-        monkeypatch.setattr(module, name, inspect.unwrap(getattr(module, name)))
+    take_the_plain_path(model, monkeypatch)
     with torch.backends.cudnn.flags(enabled=False):  # which would use TF32
         plain = run()
     assert not providers.rows
     torch.testing.assert_close(with_kiln, plain, rtol=1e-3, atol=2e-4)
+
+
+def test_what_no_kernel_serves_is_as_without_kiln(device, fallbacks, monkeypatch):
+    model, tokens = lfm2().to(device), torch.randint(1, 50, (2, 7), device=device)
+    model.set_attn_implementation("eager")
+    parameters = dict(model.named_parameters())
+
+    def loss(parameters):
+        return (
+            torch.func.functional_call(model, parameters, tokens, {"use_cache": False}).logits.square().mean()
+        )
+
+    def run():
+        first = torch.autograd.grad(loss(parameters), list(parameters.values()), create_graph=True)
+        second = torch.autograd.grad(first[0].square().sum(), list(parameters.values()))
+        with torch.no_grad():
+            cache = model(tokens[:, :6], use_cache=True).past_key_values
+            with torch.autocast(device, torch.bfloat16):  # which meets the fp32 state of the prompt
+                decoded = model(tokens[:, 6:], past_key_values=cache, use_cache=True).logits
+        return (torch.func.grad(loss)(parameters), second), decoded
+
+    gradients, decoded = run()
+    take_the_plain_path(model, monkeypatch)
+    with torch.backends.cudnn.flags(enabled=False):
+        plain_gradients, plain_decoded = run()
+    torch.testing.assert_close(gradients, plain_gradients, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(decoded, plain_decoded, rtol=0.05, atol=0.1)

@@ -95,7 +95,7 @@ def test_each_gradient_can_be_had_alone(module, x):
         torch.testing.assert_close(torch.autograd.grad(out, only, out.detach())[0], gradient)
 
 
-def test_second_derivatives(name, module, x):
+def test_second_derivatives(name, module, x, fallbacks):
     module, x = module.double(), x.double()
 
     def penalty(function):
@@ -106,7 +106,9 @@ def test_second_derivatives(name, module, x):
 
 
 @pytest.mark.parametrize("backward", UNUSUAL_BACKWARDS)
-def test_gradients_that_are_not_plain_storage(name, module, x, backward):
+def test_gradients_that_are_not_plain_storage(name, module, x, backward, request):
+    if backward == "vmap":
+        request.getfixturevalue("fallbacks")
     inputs = [x.double(), *module.double().parameters()]
     got = UNUSUAL_BACKWARDS[backward](module(inputs[0]), inputs)
     expected = UNUSUAL_BACKWARDS[backward](MODULES[name][1](*inputs), inputs)
@@ -161,7 +163,7 @@ def test_compiles_as_one_graph(module, x):
     torch.testing.assert_close(step(compiled, x), step(module, x))
 
 
-def test_torch_func_and_meta_tensors(module, x):
+def test_torch_func_and_meta_tensors(module, x, fallbacks):
     doubled = copy.deepcopy(module)
     doubled.load_state_dict({key: 2 * value for key, value in module.state_dict().items()}, assign=True)
     swapped = torch.func.functional_call(module, dict(doubled.named_parameters()), x)

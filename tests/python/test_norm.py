@@ -117,7 +117,7 @@ def test_residual(device, rms, dtypes):
 
 
 @both_norms
-def test_either_result_alone_and_second_derivatives(device, rms):
+def test_either_result_alone_and_second_derivatives(device, rms, fallbacks):
     inputs = [leaf(*shape, device=device, dtype=F64) for shape in [(2, 3), (2, 3), (3,), (3,)]]
 
     def twice(x, residual, weight, bias):
@@ -171,7 +171,7 @@ def test_an_int_is_a_shape():
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
-def test_nested_tensors():
+def test_nested_tensors(fallbacks):
     parts = [torch.randn(2, 8), torch.randn(3, 8)]
     out = normalize(torch.nested.nested_tensor(parts), 8, torch.ones(8), torch.zeros(8))
     for got, part in zip(out.unbind(), parts):

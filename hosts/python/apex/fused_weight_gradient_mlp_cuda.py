@@ -12,7 +12,7 @@ def _accumulate(input: Tensor, d_output: Tensor, d_weight: Tensor) -> None:
     # The rows pair up in order, however each tensor groups them.
     if input.shape[:-1] != d_output.shape[:-1]:
         input, d_output = input.reshape(-1, input.shape[-1]), d_output.reshape(-1, d_output.shape[-1])
-    _dense.accumulate_dweight(input, d_output, d_weight)
+    _dense.accumulate_dweight.run(input, d_output, d_weight)
 
 
 def wgrad_gemm_accum_fp32(input: Tensor, d_output: Tensor, d_weight: Tensor) -> None:

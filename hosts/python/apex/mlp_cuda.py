@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from apex import _dense
-from kiln import NEW
 from torch import Tensor
 
 
 def forward(use_bias: int, activation: int, inputs: Sequence[Tensor]) -> list[Tensor]:
     """The result, and what `backward` needs of the hidden layers."""
     weights, biases = _dense.split_layers(use_bias, inputs[1:])
-    return list(_dense.mlp_forward(inputs[0], weights, activation, biases, NEW, NEW))
+    return list(_dense.mlp_forward.run(inputs[0], weights, activation, biases, True))
 
 
 def backward(
@@ -25,7 +24,7 @@ def backward(
     """One gradient for each of `inputs`."""
     weights, _ = _dense.split_layers(use_bias, inputs[1:])
     out, hidden = fprop_outputs
-    dx, dweights, dbiases = _dense.mlp_backward(
-        inputs[0], weights, activation, out, hidden, grad_o, NEW, NEW, _dense.new_if(use_bias)
+    dx, dweights, dbiases = _dense.mlp_backward.run(
+        inputs[0], weights, activation, out, hidden, grad_o, True, True, bool(use_bias)
     )
     return [dx, *dweights, *(dbiases or ())]

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import kiln
-from kiln.torch import bind
+from apex import _batch_norm
 from torch import Tensor
-
-_statistics = bind("batch_norm.statistics")
-_merge = bind("batch_norm.merge")
-_forward = bind("batch_norm.forward")
-_relu_backward = bind("batch_norm.relu_backward")
-_reduce = bind("batch_norm.reduce")
-_backward = bind("batch_norm.backward")
 
 
 def welford_mean_var(input: Tensor) -> list[Tensor]:
     """Each channel's mean and biased variance."""
-    return list(_statistics(input, False))
+    return list(_batch_norm.statistics(input, False))
 
 
 def welford_mean_var_c_last(input: Tensor) -> list[Tensor]:
-    return list(_statistics(input, True))
+    return list(_batch_norm.statistics(input, True))
 
 
 def welford_parallel(means: Tensor, biased_vars: Tensor, counts: Tensor, eps: float) -> list[Tensor]:
     """From each rank's statistics: the mean, the unbiased variance, and 1 / sqrt(biased variance + eps)."""
-    return list(_merge(means, biased_vars, _per_rank(counts), eps))
+    return list(_batch_norm.merge(means, biased_vars, _per_rank(counts), eps))
 
 
 def _per_rank(counts: Tensor) -> Tensor:
@@ -36,8 +28,7 @@ def _per_rank(counts: Tensor) -> Tensor:
 def batchnorm_forward(
     input: Tensor, mean: Tensor, inv_std: Tensor, weight: Tensor | None, shift: Tensor | None
 ) -> Tensor:
-    y: Tensor = _forward(input, False, mean, inv_std, weight, shift)
-    return y
+    return _batch_norm.forward(input, False, mean, inv_std, weight, shift, None, False)
 
 
 def batchnorm_forward_c_last(
@@ -50,8 +41,7 @@ def batchnorm_forward_c_last(
     fuse_relu: bool,
 ) -> Tensor:
     """`z` is added before the ReLU."""
-    y: Tensor = _forward(input, True, mean, inv_std, weight, shift, z, fuse_relu)
-    return y
+    return _batch_norm.forward(input, True, mean, inv_std, weight, shift, z, fuse_relu)
 
 
 def relu_bw_c_last(
@@ -64,16 +54,14 @@ def relu_bw_c_last(
     shift: Tensor | None,
 ) -> Tensor:
     """`grad_output`, with 0 where the fused ReLU gave 0."""
-    dz: Tensor = _relu_backward(input, True, mean, inv_std, weight, shift, z, grad_output)
-    return dz
+    return _batch_norm.relu_backward(input, True, mean, inv_std, weight, shift, z, grad_output)
 
 
 def _sums(
     dy: Tensor, x: Tensor, channel_last: bool, mean: Tensor, inv_std: Tensor, weight: Tensor | None
 ) -> list[Tensor]:
-    if weight is None:
-        return [*_reduce(x, channel_last, mean, inv_std, None, dy), mean.new_empty(0), mean.new_empty(0)]
-    return list(_reduce(x, channel_last, mean, inv_std, weight, dy, None, None, kiln.NEW, kiln.NEW))
+    results = _batch_norm.reduce(x, channel_last, mean, inv_std, weight, dy, *[weight is not None] * 2)
+    return [mean.new_empty(0) if result is None else result for result in results]
 
 
 def reduce_bn(
@@ -100,10 +88,9 @@ def batchnorm_backward(
     count: Tensor,
 ) -> Tensor:
     """The gradient of `input`. The sums are over all ranks; `count` is as for welford_parallel."""
-    dx: Tensor = _backward(
+    return _batch_norm.backward(
         input, False, mean, inv_std, weight, grad_output, sum_dy, sum_dy_xmu, _per_rank(count)
     )
-    return dx
 
 
 def batchnorm_backward_c_last(
@@ -116,7 +103,6 @@ def batchnorm_backward_c_last(
     sum_dy_xmu: Tensor,
     count: Tensor,
 ) -> Tensor:
-    dx: Tensor = _backward(
+    return _batch_norm.backward(
         input, True, mean, inv_std, weight, grad_output, sum_dy, sum_dy_xmu, _per_rank(count)
     )
-    return dx

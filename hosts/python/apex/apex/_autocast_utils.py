@@ -10,9 +10,13 @@ import torch
 from torch import Tensor
 
 
+def _is_enabled() -> bool:
+    return torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
+
+
 def lowered(tensor: Any) -> Any:
     """The tensor, or None, in the dtype that autocast asks for on its device."""
-    if tensor is None or not (tensor.is_cuda or tensor.is_cpu):
+    if not isinstance(tensor, Tensor) or not (tensor.is_cuda or tensor.is_cpu):
         return tensor
     device = "cuda" if tensor.is_cuda else "cpu"
     if torch.is_autocast_enabled(device) and tensor.is_floating_point() and tensor.dtype is not torch.float64:
@@ -20,7 +24,10 @@ def lowered(tensor: Any) -> Any:
     return tensor
 
 
+def all_lowered(*tensors: Any) -> tuple[Any, ...]:
+    return tuple(map(lowered, tensors)) if _is_enabled() else tensors
+
+
 def _cast_if_autocast_enabled(*args: Any) -> tuple[Any, ...]:
     """Private in Apex too, but code that wraps Apex's autograd functions imports it."""
-    is_enabled = torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
-    return tuple(tree_map_only(Tensor, lowered, args)) if is_enabled else args
+    return tuple(tree_map_only(Tensor, lowered, args)) if _is_enabled() else args

@@ -5,12 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from causal_conv1d._ops import is_silu
 from kiln import InvalidError
 from torch import Tensor
 
 
-def _working_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
+def is_silu(activation: str | None) -> bool:
+    if activation not in (None, "silu", "swish"):
+        raise NotImplementedError(f"activation must be None, 'silu' or 'swish', but is {activation!r}")
+    return activation is not None
+
+
+def working_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
     return torch.float64 if torch.float64 in (x.dtype, weight.dtype) else torch.float32
 
 
@@ -25,7 +30,7 @@ def causal_conv1d_ref(
     seq_idx: Tensor | None = None,
 ) -> Any:
     """causal_conv1d_fn, with seq_idx last."""
-    silu, dtype = is_silu(activation), _working_dtype(x, weight)
+    silu, dtype = is_silu(activation), working_dtype(x, weight)
     if seq_idx is not None and return_final_states:
         raise InvalidError("seq_idx cannot be used with return_final_states")
     (batch, dim, length), past = x.shape, weight.shape[1] - 1

@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 from causal_conv1d import _ops
-from causal_conv1d._reference import causal_conv1d_ref, causal_conv1d_update_ref
+from causal_conv1d._reference import causal_conv1d_ref, causal_conv1d_update_ref, is_silu
 from causal_conv1d.cpp_functions import (
     causal_conv1d_bwd_function,
     causal_conv1d_fwd_function,
     causal_conv1d_update_function,
 )
-from kiln import NEW
-from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, has_tangent, is_compiling, quick_apply, route
+from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, is_compiling, route
 from torch import Tensor
 
 __all__ = [
@@ -41,26 +40,23 @@ class CausalConv1dFn(torch.autograd.Function):
         final_states_out: Tensor | None = None,
         activation: str | None = None,
     ) -> Any:
-        ctx.silu = _ops.is_silu(activation)
-        ctx.wants_dinitial = initial_states is not None and initial_states.requires_grad
-        if initial_states is not None and final_states_out is not None:
-            initial_states = initial_states.clone()  # backward needs them, and the two may be one buffer
-        inputs = (x, weight, bias, seq_idx, initial_states)
-        results = causal_conv1d_fn(*inputs, return_final_states, final_states_out, activation)
-        ctx.save_for_backward(*inputs)
-        return results
+        initial_states = _to_keep(initial_states, final_states_out)
+        inputs = x, weight, bias, seq_idx, initial_states, is_silu(activation)
+        out, final = _ops.forward.forward(ctx, *inputs, bool(return_final_states))
+        if final is None:
+            return out
+        return out, final if final_states_out is None else _ops.fill(
+            "final_states_out", final_states_out, final
+        )
 
     @staticmethod
-    def backward(ctx: Any, dout: Tensor, *dfinal: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, seq_idx, initial_states = ctx.saved_tensors
-        dfinal_states = dfinal[0] if dfinal else None
-        dx, dweight, dbias, dinitial = causal_conv1d_bwd_function(
-            x, weight, bias, dout, seq_idx, initial_states, dfinal_states, None, ctx.wants_dinitial, ctx.silu
-        )
-        return dx, dweight, dbias, None, dinitial, None, None, None
+    def backward(ctx: Any, dout: Tensor, dfinal_states: Tensor | None = None) -> tuple[Tensor | None, ...]:
+        return *_ops.forward.backward(ctx, dout, dfinal_states), None
 
 
-_with_autograd = quick_apply(CausalConv1dFn)
+def _to_keep(initial_states: Tensor | None, final_states_out: Tensor | None) -> Tensor | None:
+    """The backward pass needs the initial states, and the two may be one buffer."""
+    return initial_states if initial_states is None or final_states_out is None else initial_states.clone()
 
 
 def causal_conv1d_fn(
@@ -82,56 +78,22 @@ def causal_conv1d_fn(
     Returns out, or with return_final_states (out, final states): the last width - 1 steps, which are
     written to final_states_out if that is given.
     """
-    silu = _ops.is_silu(activation)
-    way = DISPATCHER if is_compiling() else route(x, weight, bias, seq_idx, initial_states, final_states_out)
-    if way == AUTOGRAD:
-        return _with_autograd(
-            x, weight, bias, seq_idx, initial_states, return_final_states, final_states_out, activation
-        )
-    if way == DISPATCHER:
-        if initial_states is not None and final_states_out is not None:
-            initial_states = initial_states.clone()
-        out, final = _ops.forward_op(x, weight, bias, seq_idx, initial_states, silu, return_final_states)
-        if return_final_states and final_states_out is not None:
-            filled = _ops.fill(final_states_out, final.detach())
-            final = final if final.requires_grad else filled
-        return (out, final) if return_final_states else out
+    silu = is_silu(activation)
     if not return_final_states:
-        return _ops.run_forward(x, weight, bias, seq_idx, initial_states, silu)
-    initial_states = _ops.apart_from(initial_states, final_states_out)
-    final = NEW if final_states_out is None else final_states_out
-    return _ops.run_forward(x, weight, bias, seq_idx, initial_states, silu, None, final)
-
-
-def _needs_gradients(*tensors: Tensor | None) -> bool:
-    requires_grad = any(tensor is not None and tensor.requires_grad for tensor in tensors)
-    return (requires_grad and torch.is_grad_enabled()) or has_tangent(*tensors)
-
-
-def _fits(state: Tensor, x: Tensor, weight: Tensor) -> bool:
-    """If it does not, the kernel is left to say what is wrong."""
-    fits = x.dim() in (2, 3) and state.dim() == 3 and weight.dim() == 2 and state.shape[:2] == x.shape[:2]
-    return fits and state.shape[2] >= weight.shape[1] - 1 and state.dtype == x.dtype
-
-
-def _autograd_can_record(state: Tensor, x: Tensor) -> bool:
-    """It refuses inference tensors, and writes to a parameter or to a view from unbind or from no_grad."""
-    base = state if state._base is None else state._base
-    if state.is_inference() or x.is_inference() or (base.is_leaf and base.requires_grad):
-        return False
-    views: Any = torch._C._autograd
-    return base is state or bool(views._get_creation_meta(state) == views.CreationMeta.DEFAULT)
-
-
-def _update_with_gradients(
-    x: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None
-) -> Tensor:
-    steps = x.unsqueeze(2) if x.dim() == 2 else x
-    joined, length = torch.cat([state, steps], 2), state.shape[2]
-    history = joined[:, :, length - weight.shape[1] + 1 : length]
-    out: Tensor = causal_conv1d_fn(steps, weight, bias, initial_states=history, activation=activation)
-    state.copy_(joined[:, :, steps.shape[2] :])
-    return out.squeeze(2) if x.dim() == 2 else out
+        return _ops.forward(x, weight, bias, seq_idx, initial_states, silu, False)[0]
+    if final_states_out is None:
+        return _ops.forward(x, weight, bias, seq_idx, initial_states, silu, True)
+    inputs = x, weight, bias, seq_idx
+    way = DISPATCHER if is_compiling() else route(*inputs, initial_states, final_states_out)
+    if way == DIRECT:
+        initial_states = _ops.apart_from(initial_states, final_states_out)
+        return _ops.forward.run(*inputs, initial_states, silu, True, final_states=final_states_out)
+    if way == AUTOGRAD:
+        return CausalConv1dFn.apply(*inputs, initial_states, True, final_states_out, activation)  # type: ignore[no-untyped-call]
+    out, final = _ops.forward(*inputs, _to_keep(initial_states, final_states_out), silu, True)
+    assert final is not None
+    filled = _ops.fill("final_states_out", final_states_out, final.detach())
+    return out, final if final.requires_grad else filled
 
 
 def causal_conv1d_update(
@@ -151,14 +113,4 @@ def causal_conv1d_update(
     gives 0 and changes nothing. There are no gradients for a ring, a pool, or a state that autograd may
     not change in place.
     """
-    silu = _ops.is_silu(activation)
-    tensors = (x, weight, bias, conv_state, cache_seqlens, conv_state_indices)
-    way = DISPATCHER if is_compiling() else route(*tensors)
-    if way == DIRECT:
-        out: Tensor = _ops.update_for(x)(*tensors, silu)
-        return out
-    is_plain = cache_seqlens is None and conv_state_indices is None
-    records = is_plain and _needs_gradients(*tensors) and _fits(conv_state, x, weight)
-    if records and (is_compiling() or _autograd_can_record(conv_state, x)):
-        return _update_with_gradients(x, conv_state, weight, bias, activation)
-    return causal_conv1d_update_function(x, conv_state, weight, bias, silu, cache_seqlens, conv_state_indices)
+    return _ops.update(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, is_silu(activation))

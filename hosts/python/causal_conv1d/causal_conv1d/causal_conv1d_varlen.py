@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from causal_conv1d import _ops
 from causal_conv1d._reference import causal_conv1d_varlen_states_ref
-from kiln.torch import DISPATCHER, is_compiling, route
 from torch import Tensor
 
 __all__ = ["causal_conv1d_varlen_states", "causal_conv1d_varlen_states_ref"]
@@ -15,7 +14,4 @@ def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -
 
     x is (tokens, dim). cu_seqlens, (batch + 1,), holds where each sequence starts, then where the last ends.
     """
-    needs_dispatcher = is_compiling() or route(x, cu_seqlens) == DISPATCHER
-    run = _ops.varlen_states_op if needs_dispatcher else _ops.run_varlen_states
-    states: Tensor = run(x, cu_seqlens, state_len)
-    return states
+    return _ops.varlen_states.run(x, cu_seqlens, state_len)

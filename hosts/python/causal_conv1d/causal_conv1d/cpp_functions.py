@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 from causal_conv1d import _ops
-from kiln import NEW
-from kiln.torch import DISPATCHER, define_op, is_compiling, route, try_backward
+from kiln.torch import define_op
 from torch import Tensor
 
 LIBRARY_NAME = "DaoAILab"
@@ -23,17 +22,8 @@ def causal_conv1d_fwd_function(
     silu_activation: bool,
 ) -> Tensor:
     """Returns the output, and fills `final_states_out` if it is given."""
-    inputs = (x, weight, bias, seq_idx, initial_states)
-    if is_compiling() or route(*inputs, final_states_out) == DISPATCHER:
-        with torch.no_grad():
-            out, final_states = _ops.forward_op(*inputs, silu_activation, final_states_out is not None)
-            if final_states_out is not None:
-                _ops.fill(final_states_out, final_states)
-    else:
-        initial_states = _ops.apart_from(initial_states, final_states_out)
-        out = _ops.run_forward_for_out(*inputs[:4], initial_states, silu_activation, None, final_states_out)
-    result: Tensor = out
-    return result
+    inputs = x, weight, bias, seq_idx, _ops.apart_from(initial_states, final_states_out)
+    return _ops.forward.run(*inputs, silu_activation, False, final_states=final_states_out)[0]
 
 
 def causal_conv1d_bwd_function(
@@ -49,17 +39,21 @@ def causal_conv1d_bwd_function(
     silu_activation: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """Returns the gradients of x, weight, bias and initial_states. A given `dx` is filled."""
-    inputs = (x, weight, bias, seq_idx, initial_states)
-    outputs = (dx, None, None if bias is None else NEW, NEW if return_dinitial_states else None)
-    given = (*inputs, silu_activation, dout, dfinal_states)
-    gradients: tuple[Tensor, Tensor, Tensor | None, Tensor | None] | None = try_backward(
-        _ops.run_backward, (*inputs, dout, dfinal_states, dx), *given, *outputs
+    args = (
+        x,
+        weight,
+        bias,
+        seq_idx,
+        initial_states,
+        silu_activation,
+        dout,
+        dfinal_states,
+        return_dinitial_states,
     )
-    if gradients is not None:
-        return gradients
-    new_dx, dweight, dbias, dinitial = _ops.backward_op(*given, return_dinitial_states)
-    dx = new_dx if dx is None else _ops.fill(dx, new_dx)
-    return dx, dweight, None if bias is None else dbias, dinitial if return_dinitial_states else None
+    if not torch.is_grad_enabled():
+        return _ops.backward.run(*args, dx=dx)
+    new_dx, dweight, dbias, dinitial = _ops.backward(*args)
+    return new_dx if dx is None else _ops.fill("dx", dx, new_dx), dweight, dbias, dinitial
 
 
 def causal_conv1d_update_function(
@@ -72,10 +66,7 @@ def causal_conv1d_update_function(
     conv_state_indices: Tensor | None,
 ) -> Tensor:
     """Returns the output, and advances `conv_state`."""
-    tensors = (x, weight, bias, conv_state, cache_seqlens, conv_state_indices)
-    run = _ops.update_op if is_compiling() or route(*tensors) == DISPATCHER else _ops.update_for(x)
-    out: Tensor = run(*tensors, silu_activation)
-    return out
+    return _ops.update.run(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, silu_activation)
 
 
 # The ops that causal-conv1d registers. They write into their arguments.
@@ -92,7 +83,9 @@ def _forward_into(
     silu: bool,
 ) -> None:
     initial_states = _ops.apart_from(initial_states, final_states_out)
-    _ops.run_forward(x, weight, bias, seq_idx, initial_states, silu, out, final_states_out)
+    _ops.forward.run(
+        x, weight, bias, seq_idx, initial_states, silu, False, out=out, final_states=final_states_out
+    )
 
 
 def _backward_into(
@@ -111,10 +104,12 @@ def _backward_into(
 ) -> None:
     """Adds to dweight and dbias, as the original's atomic additions do."""
     inputs = (x, weight, bias, seq_idx, initial_states, silu, dout, dfinal_states)
-    parts = (torch.empty_like(dweight), None if dbias is None else torch.empty_like(dbias))
-    _, dweight_part, dbias_part, _ = _ops.run_backward(*inputs, dx, *parts, dinitial_states)
+    dweight_part, dbias_part = torch.empty_like(dweight), None if dbias is None else torch.empty_like(dbias)
+    _ops.backward.run(
+        *inputs, False, dx=dx, dweight=dweight_part, dbias=dbias_part, dinitial_states=dinitial_states
+    )
     dweight += dweight_part
-    if dbias is not None:
+    if dbias is not None and dbias_part is not None:
         dbias += dbias_part
 
 
@@ -128,7 +123,7 @@ def _update_into(
     cache_seqlens: Tensor | None,
     conv_state_indices: Tensor | None,
 ) -> None:
-    _ops.update_for(x)(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, silu, out)
+    _ops.update.run(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, silu, out=out)
 
 
 def _make_nothing(*args: Any) -> None:

@@ -8,9 +8,12 @@ from typing import Any
 
 import torch
 from kiln import InvalidError, Schema
+from kiln.torch._fallback import fall_back
 from kiln.torch._framework import internals
 from kiln.torch._signature import REQUIRED, Args, Signature, is_output
 from torch import Tensor
+
+NO_DERIVATIVE = "no kernel gives its derivative"
 
 
 def picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
@@ -20,13 +23,11 @@ def picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, .
     return operator.itemgetter(*([slice(start, start + len(positions))] if is_run else positions))
 
 
-def formula_gradients(
-    formula: Callable[..., Any], args: Args, douts: Sequence[Tensor | None], wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    """The gradients of formula(*args), which it computes again: one for each argument, if that is wanted.
-
-    `douts` has one gradient, or None, for each result. With gradients enabled, they are differentiable too.
-    """
+def _vjp(
+    function: Callable[..., list[Tensor]], inputs: list[Tensor], douts: list[Tensor]
+) -> Sequence[Tensor]:
+    if internals._are_functorch_transforms_active():
+        return torch.func.vjp(function, *inputs)[1](douts)  # type: ignore[no-any-return]
     create_graph = torch.is_grad_enabled()
     # A registered op runs with autograd's dispatch keys excluded.
     keys = internals.DispatchKey
@@ -36,29 +37,55 @@ def formula_gradients(
         torch.enable_grad(),
     ):
         # Through aliases, each gradient is that of one argument, even if one was computed from another.
-        aliases = {
-            index: value.view_as(value) if value.requires_grad else value.detach().requires_grad_()
-            for index, (value, is_wanted) in enumerate(zip(args, wanted))
-            if is_wanted and value is not None
-        }
-        results = formula(*[aliases.get(index, value) for index, value in enumerate(args)])
-        pairs = [
-            (out, dout)
-            for out, dout in zip(results if isinstance(results, tuple) else (results,), douts)
-            if out is not None and dout is not None and out.requires_grad
-        ]
-        if pairs and aliases:
-            outs, given = zip(*pairs)
-            found = torch.autograd.grad(
-                outs, list(aliases.values()), given, create_graph=create_graph, allow_unused=True
-            )
-        else:
-            found = (None,) * len(aliases)  # type: ignore[assignment]
-    gradients = {
-        index: torch.zeros_like(args[index]) if gradient is None else gradient
-        for index, gradient in zip(aliases, found)
-    }
-    return [gradients.get(index) for index in range(len(args))]
+        aliases = [t.view_as(t) if t.requires_grad else t.detach().requires_grad_() for t in inputs]
+        pairs = [(out, dout) for out, dout in zip(function(*aliases), douts) if out.requires_grad]
+        if not pairs:
+            return [torch.zeros_like(tensor) for tensor in inputs]
+        outs, given = zip(*pairs)
+        return torch.autograd.grad(outs, aliases, given, create_graph=create_graph, materialize_grads=True)
+
+
+def formula_gradients(
+    formula: Callable[..., Any], args: Args, douts: Sequence[Tensor | None], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradients of formula(*args), which it computes again: one for each argument, if that is wanted.
+
+    `douts` has one gradient, or None, for each result. With gradients enabled, they are differentiable too.
+    """
+    positions = [index for index, is_wanted in enumerate(wanted) if is_wanted and args[index] is not None]
+
+    def function(*inputs: Tensor) -> list[Tensor]:
+        replaced = dict(zip(positions, inputs))
+        results = formula(*[replaced.get(index, value) for index, value in enumerate(args)])
+        outs = results if isinstance(results, tuple) else (results,)
+        return [out for out, dout in zip(outs, douts) if dout is not None]
+
+    given = [dout for dout in douts if dout is not None]
+    found = dict(
+        zip(positions, _vjp(function, [args[index] for index in positions], given) if positions else ())
+    )
+    return [found.get(index) for index in range(len(args))]
+
+
+class KernelThenFormula(torch.autograd.Function):
+    """For an op with no backward op: the kernel gives the result, and the formula any later derivative.
+
+    So a backward pass with create_graph runs its kernels, and only the second derivative falls back.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, name: str, run: Callable[..., Any], formula: Callable[..., Any], *args: Any) -> Any:
+        ctx.name_of_op, ctx.formula = name, formula
+        ctx.options = [None if isinstance(value, Tensor) else value for value in args]
+        ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in args])
+        ctx.set_materialize_grads(False)
+        return run(*args)
+
+    @staticmethod
+    def backward(ctx: Any, *douts: Tensor | None) -> tuple[Tensor | None, ...]:
+        args = [option if saved is None else saved for saved, option in zip(ctx.saved_tensors, ctx.options)]
+        fall_back(ctx.name_of_op, NO_DERIVATIVE, next(t.device for t in args if isinstance(t, Tensor)))
+        return None, None, None, *formula_gradients(ctx.formula, args, douts, ctx.needs_input_grad[3:])
 
 
 def backward_signature(forward: Signature, schema: Schema, has_formula: bool) -> Signature:
@@ -102,7 +129,7 @@ class Rule:
 
     def __init__(self, forward: Signature, backward: Signature) -> None:
         self.forward, self.backward = forward, backward
-        if any(p.direction == "inout" or p.kind == "tensors" for p in forward.input_params.values()):
+        if not forward.is_simple:
             raise InvalidError(f"{forward.schema.name}: a list or an inout tensor needs `differentiable`")
         # The names of a forward call's arguments, followed by those of its results.
         values = [*forward.names, *forward.outputs]

@@ -52,7 +52,7 @@ def unused_name(namespace: str, name: str) -> str:
 def define_op(
     schema: str,
     run: Callable[..., Any],
-    fake: Callable[..., Any],
+    fake: Callable[..., Any] | None = None,
     *,
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., Any] | None = None,
@@ -61,14 +61,16 @@ def define_op(
 
     `fake` makes the outputs without filling them. `backward` and `setup_context` are those of
     torch.library.register_autograd; without them, the outputs need no gradient. A call costs less than one
-    through torch.library.custom_op.
+    through torch.library.custom_op. Without `fake`, `run` is made of other PyTorch ops, and needs neither.
     """
     namespace, _, signature = schema.partition("::")
     name = signature.partition("(")[0]
     library = _library(namespace)
     library.define(signature, tags=_TAGS)
-    library.impl(name, run, "CompositeExplicitAutograd")
+    library.impl(name, run, "CompositeExplicitAutograd" if fake else "CompositeImplicitAutograd")
     op: Callable[..., Any] = getattr(getattr(torch.ops, namespace), name).default
+    if fake is None:
+        return op
     torch.library.register_fake(f"{namespace}::{name}", fake, lib=library)
     if backward is None:
         library.impl(name, torch.library.fallthrough_kernel, "Autograd")

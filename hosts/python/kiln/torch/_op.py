@@ -28,6 +28,8 @@ Function = Callable[..., Any]
 Result = TypeVar("Result")
 
 _MAX_LAYOUTS = 256
+_UNSAVED = "the forward pass ran in plain PyTorch, and saved nothing for the kernel"
+_kernel_then_formula = quick_apply(_gradients.KernelThenFormula)
 
 
 def _obstacle(tensors: Sequence[Tensor]) -> str | None:
@@ -152,7 +154,9 @@ class Op(Generic[Result]):
         if self._differentiable is not None:
             return self._differentiable(*args)
         if rule is None:
-            return self._fall_back("no kernel gives its derivative", args)
+            if way == AUTOGRAD and self._formula and signature.is_simple:
+                return _kernel_then_formula(self._name, self.run, self._formula, *args)
+            return self._fall_back(_gradients.NO_DERIVATIVE, args)
         if self._inline or way == AUTOGRAD:
             return self._apply(*args, self.run)
         return signature.only_wanted(self._dispatch(signature.wanting(rule.saved_outputs, args)), args)
@@ -182,7 +186,9 @@ class Op(Generic[Result]):
         filled = []
         for name, result in zip(self._signature.outputs, self._signature.unpack(results)):
             output = outputs.get(name)
-            if output is not None and result is not None:
+            if output is not None:
+                if result is None:
+                    raise UnsupportedError(f"{self._name}: only the kernel can fill {name}")
                 has_one_dtype = " " not in self._signature.params[name].dtypes
                 if output.shape != result.shape or (has_one_dtype and output.dtype != result.dtype):
                     raise InvalidError(
@@ -221,7 +227,12 @@ class Op(Generic[Result]):
                 self._match(args)
             elif not isinstance(error, InvalidError) or not (is_foreign or self._is_past_kernel(error, args)):
                 raise error
-        return self._fall_back(error, args)
+        try:
+            return self._fall_back(error, args)
+        except RuntimeError as refusal:
+            if type(refusal) is RuntimeError and isinstance(error, InvalidError):  # PyTorch refuses them too
+                raise error from refusal
+            raise
 
     def _is_past_kernel(self, error: KilnError, args: Args) -> bool:
         """Whether the arguments are sound, and the kernel refused them only for a dtype or a size."""
@@ -350,9 +361,6 @@ class Op(Generic[Result]):
 
     def _registered_backward(self, ctx: Any, *douts: Tensor) -> tuple[Tensor | None, ...]:
         return self.backward(ctx, *[dout if wanted else None for dout, wanted in zip(douts, ctx.wanted)])
-
-
-_UNSAVED = "the forward pass ran in plain PyTorch, and saved nothing for the kernel"
 
 
 def _layout_key(value: Any) -> Any:

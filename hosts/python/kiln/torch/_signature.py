@@ -85,6 +85,10 @@ class Signature:
         )
         self.tensor_positions = self._positions_of("tensor")
         self.list_positions = self._positions_of("tensors")
+        # An autograd.Function sees neither the items of a list nor a write to an input.
+        self.is_simple = not self.list_positions and all(
+            p.direction == "in" for p in self.input_params.values()
+        )
         used = {*self.inputs.values(), *self.flags.values(), *self.dtypes.values()}
         for name in arguments:
             if position[name] not in used:

@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch.autograd import forward_ad
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
 
 import torch
-from kiln import NEW, InvalidError, UnsupportedError
-from kiln.torch import DISPATCHER, bind, is_compiling, quick_apply, route, try_backward
-from kiln.torch import _norm_formulas as formulas
+from kiln import InvalidError, UnsupportedError
+from kiln.torch import Op, _norm_ops, is_compiling, quick_apply
+from kiln.torch._op import Result
 from torch import Tensor
 
 __all__ = ["AddLayerNorm", "AddRMSNorm", "NormFunction", "add_layer_norm", "add_rms_norm", "normalize"]
 
-_run_forward = bind("norm.forward", returns="out mean rstd sum")
-_run_backward = bind("norm.backward", returns="dx dweight dbias dresidual")
-
 
 def _dense(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The kernels take any strides, but a copy is faster than gaps within a row."""
-    return x if x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1) else x.contiguous()
-
-
-def _output(like: Tensor, dtype: torch.dtype | None) -> Tensor | None:
-    """None leaves it to the bound op, which is faster."""
-    return None if dtype is None or dtype is like.dtype else like.new_empty(like.shape, dtype=dtype)
-
-
-def _needs_formulas(way: int, x: Tensor) -> bool:
-    return way == DISPATCHER or not (x.is_cuda or x.is_cpu) or x.is_nested or forward_ad._current_level >= 0
+    is_fast = is_compiling() or x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1)
+    return x if is_fast else x.contiguous()
 
 
 def _checked(normalized_shape: int | Sequence[int], eps: float | None) -> Sequence[int]:
@@ -47,28 +37,14 @@ def _differentiate(
     x, weight, bias, mean, rstd = ctx.saved_tensors
     shape, eps, rms, from_output, x_dtype = ctx.options
     _, wants_dweight, wants_dbias = ctx.needs_input_grad[:3]
-    if torch.is_grad_enabled():
-        if from_output:
-            raise UnsupportedError("norm: second derivatives need memory_efficient=False")
-    elif found := try_backward(
-        _run_backward,
-        (dout, dsum),
+    if from_output and torch.is_grad_enabled():
+        raise UnsupportedError("norm: second derivatives need memory_efficient=False")
+    dx, dweight, dbias, dresidual = _norm_ops.backward(
         *(_dense(x, shape), weight, bias, shape, eps, rms),
         *(_dense(dout, shape), mean, rstd, from_output, None if dsum is None else _dense(dsum, shape)),
-        _output(x, x_dtype),
-        NEW if wants_dweight else None,
-        NEW if wants_dbias else None,
-        NEW if wants_dresidual and x_dtype is not x.dtype else None,
-    ):
-        dx, dweight, dbias, dresidual = found
-        return dx, dweight, dbias, dx if dresidual is None else dresidual
-    if from_output:
-        normal, rstd = formulas.normal_from_output(x, weight, bias, rstd, shape, eps)
-    else:
-        normal, rstd = formulas.normal_from_input(x, shape, eps, rms)
-    dx, dweight, dbias = formulas.gradients(normal, rstd, weight, dout, shape, rms)
-    dx = dx if dsum is None else dx + dsum
-    return dx, dweight if wants_dweight else None, dbias if wants_dbias else None, dx
+        *(x_dtype, wants_dweight, wants_dbias, wants_dresidual and x_dtype is not x.dtype),
+    )
+    return dx, dweight, dbias, dx if dresidual is None else dresidual
 
 
 class NormFunction(torch.autograd.Function):
@@ -87,9 +63,9 @@ class NormFunction(torch.autograd.Function):
         memory_efficient: bool,
     ) -> Tensor:
         shape = _checked(shape, eps)
-        wanted_mean = None if rms or memory_efficient else NEW
-        out, mean, rstd, _ = _run_forward(
-            _dense(x, shape), weight, bias, shape, eps, rms, None, _output(x, dtype), wanted_mean, NEW
+        wants_mean = not (rms or memory_efficient)
+        out, mean, rstd, _ = _norm_ops.forward.run(
+            _dense(x, shape), weight, bias, shape, eps, rms, None, dtype, wants_mean, True, False
         )
         ctx.save_for_backward(out if memory_efficient else x, weight, bias, mean, rstd)
         ctx.options = shape, eps, rms, memory_efficient, x.dtype
@@ -112,8 +88,8 @@ class _AddNormFunction(torch.autograd.Function):
         rms: bool,
         residual: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        out, mean, rstd, total = _run_forward(
-            x, weight, bias, shape, eps, rms, residual, None, None if rms else NEW, NEW, NEW
+        out, mean, rstd, total = _norm_ops.forward.run(
+            x, weight, bias, shape, eps, rms, residual, None, not rms, True, True
         )
         ctx.save_for_backward(total, weight, bias, mean, rstd)
         ctx.options = shape, eps, rms, False, x.dtype
@@ -132,6 +108,15 @@ _norm_with_autograd = quick_apply(NormFunction)
 _add_norm_with_autograd = quick_apply(_AddNormFunction)
 
 
+def _op(formula: Callable[..., Result], differentiable: Callable[..., Any]) -> Op[Result]:
+    return Op("norm.forward", formula, differentiable=differentiable, inline=True)
+
+
+_norm = _op(_norm_ops.normalize, lambda *args: _norm_with_autograd(*args, False))
+_memory_efficient_norm = _op(_norm_ops.normalize, lambda *args: _norm_with_autograd(*args, True))
+_add_norm = _op(_norm_ops.add_and_normalize, lambda *args: _add_norm_with_autograd(*args[:-1]))
+
+
 def normalize(
     x: Tensor,
     normalized_shape: int | Sequence[int],
@@ -148,15 +133,13 @@ def normalize(
     weight, which should therefore stay clear of zero.
     """
     shape = _checked(normalized_shape, eps)
-    way = DISPATCHER if is_compiling() else route(x, weight, bias)
-    if _needs_formulas(way, x):
-        return formulas.normalize(x, weight, bias, shape, eps, rms).to(dtype or x.dtype)
-    x = _dense(x, shape)
-    if way:
-        out: Tensor = _norm_with_autograd(x, weight, bias, shape, eps, rms, dtype, memory_efficient)
-    else:
-        out = _run_forward(x, weight, bias, shape, eps, rms, None, _output(x, dtype))[0]
-    return out
+    if isinstance(x, Proxy):  # torch.fx records the whole call
+        return handle_torch_function(
+            normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient
+        )
+    return (_memory_efficient_norm if memory_efficient else _norm)(
+        _dense(x, shape), weight, bias, shape, eps, rms, dtype
+    )
 
 
 def _add_and_normalize(
@@ -170,20 +153,15 @@ def _add_and_normalize(
 ) -> tuple[Tensor, Tensor]:
     if residual is None:
         return normalize(x, shape, weight, bias, eps, rms), x
+    if isinstance(x, Proxy):
+        return handle_torch_function(_add_and_normalize, (x,), x, residual, shape, weight, bias, eps, rms)
     if residual.dtype is not x.dtype:
         residual = residual.to(torch.promote_types(x.dtype, residual.dtype))
-    way = DISPATCHER if is_compiling() else route(x, weight, bias, residual)
-    # The kernels compute in fp64 only for an fp64 x.
-    if _needs_formulas(way, x) or (residual.dtype is torch.float64 and x.dtype is not torch.float64):
-        formulas.check_shape("residual", residual.shape, x.shape)
-        total = x + residual
-        return normalize(total, shape, weight, bias, eps, rms, x.dtype), total
-    inputs = _dense(x, shape), weight, bias, shape, eps, rms, _dense(residual, shape)
-    if way:
-        out, total = _add_norm_with_autograd(*inputs)
-    else:
-        out, _, _, total = _run_forward(*inputs, None, None, None, NEW)
-    return out, total
+        # The kernels compute in fp64 only for an fp64 x.
+        if residual.dtype is torch.float64 and x.dtype is not torch.float64:
+            total = _norm_ops.added(x, residual)
+            return normalize(total, shape, weight, bias, eps, rms, x.dtype), total
+    return _add_norm(_dense(x, shape), weight, bias, shape, eps, rms, _dense(residual, shape), True)
 
 
 def add_layer_norm(

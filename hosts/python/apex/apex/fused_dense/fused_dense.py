@@ -3,67 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
-
-from torch.nn.functional import gelu, linear
 
 import torch
 from apex import _dense
-from kiln import NEW
-from kiln.torch import try_backward
+from apex._autocast_utils import all_lowered
+from kiln.torch import quick_apply
 from torch import Tensor, nn
-
-
-def _plain_dbias(is_needed: bool, dout: Tensor) -> Tensor | None:
-    """No gradient depends on the value of the last bias, so that is not saved."""
-    return dout.sum_to_size(dout.shape[-1]) if is_needed else None
-
-
-def _linear_gradients(ctx: Any, dout: Tensor, needs: Sequence[bool]) -> tuple[Tensor | None, ...]:
-    input, weight = saved = ctx.saved_tensors
-    if input.dtype != dout.dtype or weight.dtype != dout.dtype:  # the forward pass ran under autocast
-        input, weight = input.to(dout.dtype), weight.to(dout.dtype)
-    given = input, weight, dout
-    found = try_backward(_dense.linear_backward, given, *given, *map(_dense.new_if, needs))
-    return found or (*_dense.plain_gradients(linear, saved, dout), _plain_dbias(needs[2], dout))
 
 
 class FusedDenseFunc(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(input, weight)
-        out: Tensor = _dense.linear_forward(input, weight, bias)
-        return out
+        return _dense.linear.forward(ctx, input, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        return _linear_gradients(ctx, grad_output, ctx.needs_input_grad)
+        return _dense.linear.backward(ctx, grad_output)
 
 
 class DenseNoBiasFunc(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(input, weight)
-        out: Tensor = _dense.linear_forward(*_dense.autocast((input, weight)))
-        return out
+        return _dense.linear.run(*all_lowered(input, weight), None)
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        return _linear_gradients(ctx, grad_output, (*ctx.needs_input_grad, False))[:2]
-
-
-def _plain_gelu(
-    x: Tensor, weight1: Tensor, bias1: Tensor | None, weight2: Tensor, bias2: Tensor | None
-) -> Tensor:
-    return linear(gelu(linear(x, weight1, bias1), approximate="tanh"), weight2, bias2)
-
-
-def _direct_gelu(
-    x: Tensor, weight1: Tensor, bias1: Tensor | None, weight2: Tensor, bias2: Tensor | None
-) -> Tensor:
-    out: Tensor = _dense.gelu_forward(x, weight1, weight2, bias1, bias2)[1]
-    return out
+        input, weight = (saved.to(grad_output.dtype) for saved in ctx.saved_tensors)  # as autocast had them
+        return _dense.linear_backward(input, weight, grad_output, *ctx.needs_input_grad, False)[:2]
 
 
 class FusedDenseGeluDenseFunc(torch.autograd.Function):
@@ -71,26 +39,31 @@ class FusedDenseGeluDenseFunc(torch.autograd.Function):
     def forward(
         ctx: Any, input: Tensor, weight1: Tensor, bias1: Tensor | None, weight2: Tensor, bias2: Tensor | None
     ) -> Tensor:
-        results: Sequence[Tensor] = _dense.gelu_forward(input, weight1, weight2, bias1, bias2, NEW, NEW, NEW)
-        hidden, out, gelu_input = results
+        out, hidden, gelu_input = _dense.gelu_forward.run(input, weight1, bias1, weight2, bias2, True, True)
+        # No gradient depends on the value of the last bias, so the caller may change it in place.
         ctx.save_for_backward(input, weight1, bias1, weight2, hidden, gelu_input)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         input, weight1, bias1, weight2, hidden, gelu_input = ctx.saved_tensors
-        dx, dweight1, dbias1, dweight2, dbias2 = map(_dense.new_if, ctx.needs_input_grad)
-        given = input, weight1, weight2, hidden, gelu_input, grad_output
-        wanted = dx, dweight1, dweight2, dbias1, dbias2
-        found = try_backward(_dense.gelu_backward, (*given, bias1), *given, *wanted)
-        return found or (
-            *_dense.plain_gradients(_plain_gelu, (input, weight1, bias1, weight2, None), grad_output)[:4],
-            _plain_dbias(ctx.needs_input_grad[4], grad_output),
+        if torch.is_grad_enabled():  # second derivatives flow through what was saved
+            _, hidden, gelu_input = _dense.gelu_layers(input, weight1, bias1, weight2, None, True, True)
+        dx, dweight1, dweight2, dbias1, dbias2 = _dense.gelu_backward(
+            input, weight1, weight2, hidden, gelu_input, grad_output, *ctx.needs_input_grad
         )
+        return dx, dweight1, dbias1, dweight2, dbias2
 
 
-_linear = _dense.layer_function(FusedDenseFunc, _dense.linear_forward, linear)
-_linear_gelu_linear = _dense.layer_function(FusedDenseGeluDenseFunc, _direct_gelu, _plain_gelu)
+def _gelu_formula(
+    x: Tensor, weight1: Tensor, bias1: Tensor | None, weight2: Tensor, bias2: Tensor | None
+) -> Tensor:
+    return _dense.gelu_layers(x, weight1, bias1, weight2, bias2, False, False)[0]
+
+
+_linear_gelu_linear = _dense.op(
+    "gelu_forward", _gelu_formula, differentiable=quick_apply(FusedDenseGeluDenseFunc)
+)
 
 
 def _add_layer(module: nn.Module, suffix: str, inputs: int, outputs: int, bias: bool) -> None:
@@ -123,7 +96,7 @@ class FusedDense(nn.Module):
         _reset_layer(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        return _linear((), input, self.weight, self.bias)
+        return _dense.linear(*all_lowered(input, self.weight, self.bias))
 
 
 class FusedDenseGeluDense(nn.Module):
@@ -150,4 +123,4 @@ class FusedDenseGeluDense(nn.Module):
         _reset_layer(self.weight2, self.bias2)
 
     def forward(self, input: Tensor) -> Tensor:
-        return _linear_gelu_linear((), input, self.weight1, self.bias1, self.weight2, self.bias2)
+        return _linear_gelu_linear(*all_lowered(input, self.weight1, self.bias1, self.weight2, self.bias2))

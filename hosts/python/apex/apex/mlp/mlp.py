@@ -2,43 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from apex import _dense
-from kiln import NEW, InvalidError
-from kiln.torch import try_backward
+from apex._autocast_utils import all_lowered
+from kiln.torch import quick_apply
 from torch import Tensor, nn
 
 _ACTIVATIONS = ("none", "relu", "sigmoid")
-
-
-def _plain(bias: int, activation: int, x: Tensor, *parameters: Tensor) -> Tensor:
-    if activation not in (0, 1, 2):
-        raise InvalidError(f"activation is {activation}, but must be 0 (none), 1 (ReLU) or 2 (sigmoid)")
-    weights, biases = _dense.split_layers(bias, parameters)
-    for i, weight in enumerate(weights):
-        x = nn.functional.linear(x, weight, None if biases is None else biases[i])
-        if activation:
-            x = x.relu() if activation == 1 else x.sigmoid()
-    return x
-
-
-def _direct(bias: int, activation: int, x: Tensor, *parameters: Tensor) -> Tensor:
-    weights, biases = _dense.split_layers(bias, parameters)
-    out: Tensor = _dense.mlp_forward(x, weights, activation, biases)
-    return out
 
 
 class MlpFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, bias: int, activation: int, *args: Tensor) -> Tensor:
         weights, biases = _dense.split_layers(bias, args[1:])
-        results: Sequence[Tensor] = _dense.mlp_forward(args[0], weights, activation, biases, NEW, NEW)
-        out, hidden = results
+        out, hidden = _dense.mlp_forward.run(args[0], weights, activation, biases, True)
         # Without an activation the result is not read again, so the caller may change it in place.
         ctx.save_for_backward(out if activation else None, hidden, *args)
         ctx.bias, ctx.activation = bias, activation
@@ -47,15 +28,13 @@ class MlpFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_o: Tensor) -> tuple[Tensor | None, ...]:
         out, hidden, x, *parameters = ctx.saved_tensors
-        weights, _ = _dense.split_layers(ctx.bias, parameters)
+        weights, biases = _dense.split_layers(ctx.bias, parameters)
+        if torch.is_grad_enabled():  # second derivatives flow through what was saved
+            out, hidden = _dense.mlp_layers(x, weights, ctx.activation, biases, True)
         needs, layers = ctx.needs_input_grad[2:], len(weights)
-        wanted = map(_dense.new_if, (needs[0], any(needs[1 : 1 + layers]), any(needs[1 + layers :])))
+        wanted = needs[0], any(needs[1 : 1 + layers]), any(needs[1 + layers :])
         given = x, weights, ctx.activation, grad_o if out is None else out, hidden, grad_o
-        found = try_backward(_dense.mlp_backward, (grad_o, x, *parameters), *given, *wanted)
-        if found is None:
-            plain = functools.partial(_plain, ctx.bias, ctx.activation)
-            return None, None, *_dense.plain_gradients(plain, (x, *parameters), grad_o)
-        dx, dweights, dbiases = found
+        dx, dweights, dbiases = _dense.mlp_backward(*given, *wanted)
         return (
             None,
             None,
@@ -65,12 +44,21 @@ class MlpFunction(torch.autograd.Function):
         )
 
 
-_mlp = _dense.layer_function(MlpFunction, _direct, _plain)
+_apply = quick_apply(MlpFunction)
+
+
+def _with_autograd(x: Tensor, weights: Any, activation: int, biases: Any, _: bool) -> tuple[Tensor, None]:
+    return _apply(biases is not None, activation, x, *weights, *(biases or ())), None
+
+
+_mlp = _dense.op("mlp_forward", _dense.mlp_layers, differentiable=_with_autograd)
 
 
 def mlp_function(bias: int, activation: int, *args: Tensor) -> Tensor:
     """`args` is the input, the weights, and any biases. `activation` is 0 (none), 1 (ReLU) or 2 (sigmoid)."""
-    return _mlp((bias, activation), *args)
+    x, *parameters = all_lowered(*args)
+    weights, biases = _dense.split_layers(bias, parameters)
+    return _mlp(x, weights, activation, biases, False)[0]
 
 
 class MLP(nn.Module):

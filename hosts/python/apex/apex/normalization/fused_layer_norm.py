@@ -42,6 +42,9 @@ __all__ = [
     "mixed_dtype_fused_rms_norm_affine",
 ]
 
+# Weights are only stored in these, so a result does not follow them there.
+_FP8 = frozenset((torch.float8_e4m3fn, torch.float8_e5m2))
+
 
 def _norm(
     x: Tensor,
@@ -57,7 +60,7 @@ def _norm(
     if torch.is_autocast_enabled() and x.is_cuda:
         x, weight, bias = lowered(x), lowered(weight), lowered(bias)
     dtype = weight.dtype if mixed and weight is not None else None
-    return normalize(x, shape, weight, bias, eps, rms, dtype, memory_efficient)
+    return normalize(x, shape, weight, bias, eps, rms, None if dtype in _FP8 else dtype, memory_efficient)
 
 
 def fused_layer_norm(
