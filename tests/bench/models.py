@@ -20,6 +20,7 @@ import time
 from pathlib import Path
 
 import torch
+from timing import forbid_fallbacks
 
 VOCABULARY, LAYERS, PROMPT, TOKENS = 4096, 4, 128, 16
 MODELS = {  # the class, its configuration's class, (batch, length), and the settings
@@ -132,6 +133,7 @@ def main():
     args = parser.parse_args()
     if args.plain:
         sys.modules.update(dict.fromkeys(["causal_conv1d", "mamba_ssm", "fla"]))
+    forbid_fallbacks()
     card, is_wanted = torch.cuda.get_device_name(), re.compile(args.only).search
     peers = json.loads(args.against.read_bytes()) if args.against else {"card": card, "rows": {}}
     saved = (

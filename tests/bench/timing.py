@@ -1,6 +1,7 @@
 """What a row of the yardstick is, and how it is timed."""
 
 import importlib
+import importlib.util
 import statistics
 import time
 from collections.abc import Callable
@@ -82,3 +83,9 @@ def compiled(function):
 def late(module, function):
     """A function of an optional peer library, imported at its first call."""
     return lambda *args, **options: getattr(importlib.import_module(module), function)(*args, **options)
+
+
+def forbid_fallbacks():
+    """So that plain PyTorch is never timed as Kiln's kernel. The originals are timed without Kiln."""
+    if importlib.util.find_spec("kiln"):
+        importlib.import_module("kiln").configure("kiln", "fallback", "error")

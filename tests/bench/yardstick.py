@@ -22,7 +22,7 @@ import time
 from pathlib import Path
 
 import torch
-from timing import ROWS, graph_us, rand
+from timing import ROWS, forbid_fallbacks, graph_us, rand
 
 ROTATED_BYTES = 256 << 20
 
@@ -113,6 +113,7 @@ def main(description):
         return 0
     if not torch.cuda.is_available():
         return "The yardstick needs a GPU"
+    forbid_fallbacks()
     card = torch.cuda.get_device_name()
     peers = best_peer_times(args.against, card) if args.against else {}
     bandwidth, rate, exp_rate = ceilings()

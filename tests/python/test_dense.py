@@ -139,7 +139,7 @@ def test_gelu(device, dtype):
 def test_mlp(device, dtype, activation):
     """Each layer is checked from the stored result of the one before, so a ReLU at its edge cannot flip."""
     act = [lambda z: z, torch.relu, torch.sigmoid][activation]
-    slope = [torch.ones_like, lambda y: y > 0, lambda y: y * (1 - y)][activation]
+    derivative = [torch.ones_like, lambda y: y > 0, lambda y: y * (1 - y)][activation]
     for make, rows, *widths in trials(device, dtype):
         widths.insert(2, widths[0])
         weights = [make.weight(outputs, inputs) for inputs, outputs in zip(widths, widths[1:])]
@@ -161,7 +161,7 @@ def test_mlp(device, dtype, activation):
         )
         dy = flat(dout)
         for i in reversed(range(len(weights))):
-            dz = dy * slope(layers[i + 1])
+            dz = dy * derivative(layers[i + 1])
             assert_agrees(dweights[i], dz.T @ layers[i], dtype, 8, count)
             assert_agrees(dbiases[i], dz.sum(0), dtype, 8, count)
             dy = dz @ weights[i].double()

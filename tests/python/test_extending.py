@@ -156,10 +156,10 @@ def test_swiglus_expected_results_are_the_mathematics():
     def silu(x):
         return x / (1 + np.exp(-x))
 
-    slope = (silu(gate + 1e-6) - silu(gate - 1e-6)) / 2e-6
+    dsilu = (silu(gate + 1e-6) - silu(gate - 1e-6)) / 2e-6
     for name, expected in {
         "out": silu(gate) * up,
         "dup": silu(gate) * dout,
-        "dgate": slope * up * dout,
+        "dgate": dsilu * up * dout,
     }.items():
         np.testing.assert_allclose(cases[name], expected, rtol=1e-6, atol=1e-8)

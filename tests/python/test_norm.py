@@ -173,7 +173,7 @@ def test_an_int_is_a_shape():
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 def test_nested_tensors(fallbacks):
     parts = [torch.randn(2, 8), torch.randn(3, 8)]
-    out = normalize(torch.nested.nested_tensor(parts), 8, torch.ones(8), torch.zeros(8))
+    out = normalize(torch.nested.nested_tensor(parts), 8, torch.ones(8, requires_grad=True), torch.zeros(8))
     for got, part in zip(out.unbind(), parts):
         assert_near(got, norm(part.double(), (8,)))
 

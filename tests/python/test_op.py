@@ -169,14 +169,27 @@ def test_the_formula_serves_where_no_kernel_can(device, norm, case, request):
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_compiled_graph_falls_back_both_ways_if_forward_does(norm, fallbacks, monkeypatch):
-    def refuse(*args, **outputs):
-        raise kiln.MissingError("not in the cache, and NVRTC was not found")
+def test_a_compiled_graph_falls_back_both_ways_if_forward_does(norm, reopen, monkeypatch):
+    def find_all_but_forward(name, find_op=kiln._schemas.find_op):
+        if name == "norm.forward":
+            raise kiln.MissingError("not in the cache, and NVRTC was not found")
+        return find_op(name)
 
-    monkeypatch.setattr(norm, "_kernel", refuse)
+    reopen({"kiln": {"fallback": "allow"}})
+    monkeypatch.setattr(kiln._schemas, "find_op", find_all_but_forward)
     inputs = [torch.randn(shape, requires_grad=True) for shape in [(5, 6), (6,)]]
     assert_trains_as_the_formula(lambda *args: norm(*args)[0], inputs)
     assert_trains_as_the_formula(compiled(lambda *args: norm(*args)[0]), inputs)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_the_cpu_may_prefer_the_formula(device, providers, request, requires_grad):
+    op = Op("softmax.forward", lambda x: x.softmax(-1), name="test_cpu", cpu_formula=True)
+    x = torch.zeros(2, 4, device=device, requires_grad=requires_grad)
+    assert op(x).eq(0.25).all() and providers.of("softmax.forward") == {f"softmax.{device}"}
+    providers.rows.clear()
+    request.getfixturevalue("fallbacks")
+    assert op(x).eq(0.25).all() and bool(providers.rows) == (device == "cuda")
 
 
 def test_wrong_arguments_stay_errors(fallbacks):

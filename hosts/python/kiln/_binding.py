@@ -43,7 +43,7 @@ class Plan:
         without_last_axis: str,
         unversioned: str,
         allows_tf32: Callable[[], bool] | None,
-        sources: Sources | None,
+        sources: Sources | None = None,
     ) -> None:
         self.op = _schemas.find_op(name)
         self.schema = _schemas.schema_of(self.op)
@@ -92,9 +92,7 @@ def bind(
     without_last_axis: str = "",
     unversioned: str = "",
     allows_tf32: Callable[[], bool] | None = None,
-    sources: Sources | None = None,
 ) -> Callable[..., Any]:
-    options = returns, without_last_axis, unversioned, allows_tf32, sources
-    make_plan = functools.partial(Plan, name, framework, *options)
+    make_plan = functools.partial(Plan, name, framework, returns, without_last_axis, unversioned, allows_tf32)
     function: Callable[..., Any] = _native.bind(make_plan)
     return function

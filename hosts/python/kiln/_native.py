@@ -48,7 +48,7 @@ def _load() -> tuple[_abi.Api, list[Any]]:
     return table.contents, functions
 
 
-api, (bind, forget_plans, set_trace, new_route) = _load()
+api, (bind, bind_routed, forget_plans, set_trace, new_route) = _load()
 
 
 def encode(text: str | os.PathLike[str]) -> bytes:

@@ -11,6 +11,11 @@ shim_state shim;
 typedef struct binding {
     object *make_plan;
     const call_plan *plan;
+    /* For a routed function alone; see bind_routed. */
+    object *otherwise;
+    int64_t argument_count, tensor_positions[KILN_MAX_PARAMS];
+    ptrdiff_t tensor_count;
+    bool with_autograd, leaves_cpu;
 } binding;
 
 static bool read_exchange(object *source, array_framework *framework) {
@@ -119,18 +124,58 @@ static bool renew_plan(binding *self) {
     return is_read;
 }
 
-static object *call_bound(object *capsule, object *const *args, ptrdiff_t count, object *keywords) {
-    binding *self = py.PyCapsule_GetPointer(capsule, NULL);
+static object *call_with_plan(binding *self, object *const *args, ptrdiff_t count, object *keywords) {
     if ((!self->plan || self->plan->generation != shim.generation) && !renew_plan(self))
         return NULL;
     return call_op(self->plan, args, count, keywords);
 }
 
-/* bind(make_plan). Python keeps each such function for good. */
-static object *bind_op(object *module, object *const *args, ptrdiff_t count) {
-    static const method definition = {"op", (void (*)(void))call_bound, WITH_KEYWORDS, "Calls a Kiln op."};
-    (void)module, (void)count;
-    binding *self = calloc(1, sizeof *self);
+static object *call_bound(object *capsule, object *const *args, ptrdiff_t count, object *keywords) {
+    return call_with_plan(py.PyCapsule_GetPointer(capsule, NULL), args, count, keywords);
+}
+
+/* Clears the exception that is set, and returns it. */
+static object *take_exception(void) {
+    object *type = NULL, *error = NULL, *traceback = NULL;
+    py.PyErr_Fetch(&type, &error, &traceback);
+    py.PyErr_NormalizeException(&type, &error, &traceback);
+    py.Py_DecRef(type);
+    py.Py_DecRef(traceback);
+    return error;
+}
+
+/* Takes over `reason`. */
+static object *call_otherwise(const binding *self, object *reason, object *const *args, ptrdiff_t count) {
+    object *tuple = reason ? py.PyTuple_New(count) : NULL;
+    for (ptrdiff_t i = 0; tuple && i < count; i++)
+        py.PyTuple_SetItem(tuple, i, shared(args[i]));
+    object *result = tuple ? py.PyObject_CallFunctionObjArgs(self->otherwise, reason, tuple, NULL) : NULL;
+    py.Py_DecRef(tuple);
+    py.Py_DecRef(reason);
+    return result;
+}
+
+static object *call_routed(object *capsule, object *const *args, ptrdiff_t count) {
+    binding *self = py.PyCapsule_GetPointer(capsule, NULL);
+    if (count != self->argument_count)
+        return call_otherwise(self, py.PyLong_FromLongLong(DISPATCHER), args, count);
+    object *tensors[KILN_MAX_PARAMS];
+    for (ptrdiff_t i = 0; i < self->tensor_count; i++)
+        tensors[i] = args[self->tensor_positions[i]];
+    const int way = find_route(tensors, self->tensor_count, self->with_autograd);
+    if (way != DIRECT)
+        return way < 0 ? NULL : call_otherwise(self, py.PyLong_FromLongLong(way), args, count);
+    const int is_left = self->leaves_cpu ? ask_first(tensors, self->tensor_count, py.is_cpu) : 0;
+    if (is_left)
+        return is_left < 0 ? NULL : call_otherwise(self, py.PyLong_FromLongLong(DIRECT), args, count);
+    object *result = call_with_plan(self, args, count, NULL);
+    const bool is_refused = !result && py.PyErr_ExceptionMatches(py.PyTuple_GetItem(shim.errors, 0));
+    return is_refused ? call_otherwise(self, take_exception(), args, count) : result;
+}
+
+/* Python keeps each such function for good. */
+static object *new_function(const method *definition, const binding *content) {
+    binding *self = malloc(sizeof *self);
     if (!self)
         return py.PyErr_NoMemory();
     object *capsule = py.PyCapsule_New(self, NULL, NULL);
@@ -138,10 +183,36 @@ static object *bind_op(object *module, object *const *args, ptrdiff_t count) {
         free(self);
         return NULL;
     }
-    self->make_plan = shared(args[0]);
-    object *function = py.PyCFunction_NewEx(&definition, capsule, NULL);
+    *self = *content;
+    py.Py_IncRef(self->make_plan);
+    py.Py_IncRef(self->otherwise);
+    object *function = py.PyCFunction_NewEx(definition, capsule, NULL);
     py.Py_DecRef(capsule);
     return function;
+}
+
+/* bind(make_plan) */
+static object *bind_op(object *module, object *const *args, ptrdiff_t count) {
+    static const method definition = {"op", (void (*)(void))call_bound, WITH_KEYWORDS, "Calls a Kiln op."};
+    (void)module, (void)count;
+    return new_function(&definition, &(binding){.make_plan = args[0]});
+}
+
+/* bind_routed(make_plan, otherwise, argument_count, tensor_positions, with_autograd, leaves_cpu). The
+ * function runs the op if the route is DIRECT. For any other route, for CPU tensors that it leaves, and for a
+ * KilnError, it gives otherwise(route or error, arguments). */
+static object *bind_routed(object *module, object *const *args, ptrdiff_t count) {
+    static const method definition = {"op", (void (*)(void))call_routed, POSITIONAL, "Routes a Kiln op."};
+    (void)module, (void)count;
+    binding content = {.make_plan = args[0],
+                       .otherwise = args[1],
+                       .tensor_count = py.PyTuple_Size(args[3]),
+                       .with_autograd = py.PyObject_IsTrue(args[4]) > 0,
+                       .leaves_cpu = py.PyObject_IsTrue(args[5]) > 0};
+    const bool is_read = (content.tensor_count <= KILN_MAX_PARAMS || reject("too many tensors")) &&
+                         take_integer(shared(args[2]), &content.argument_count) &&
+                         read_integers(args[3], content.tensor_positions, content.tensor_count);
+    return is_read ? new_function(&definition, &content) : NULL;
 }
 
 static object *forget_plans(object *module, object *const *args, ptrdiff_t count) {
@@ -162,6 +233,7 @@ static object *set_trace(object *module, object *const *args, ptrdiff_t count) {
 
 static const method methods[] = {
     {"bind", (void (*)(void))bind_op, POSITIONAL, NULL},
+    {"bind_routed", (void (*)(void))bind_routed, POSITIONAL, NULL},
     {"forget_plans", (void (*)(void))forget_plans, POSITIONAL, NULL},
     {"set_trace", (void (*)(void))set_trace, POSITIONAL, NULL},
     {"new_route", (void (*)(void))new_route, POSITIONAL, NULL},

@@ -29,6 +29,7 @@ enum { POSITIONAL = 0x80, WITH_KEYWORDS = 0x82 };
     F(int, PyCapsule_IsValid, (object *, const char *))                                                      \
     F(object *, PyCFunction_NewEx, (const method *, object *, object *))                                     \
     F(object *, PyDict_GetItem, (object *, object *))                                                        \
+    F(int, PyErr_ExceptionMatches, (object *))                                                               \
     F(void, PyErr_Fetch, (object **, object **, object **))                                                  \
     F(object *, PyErr_Format, (object *, const char *, ...))                                                 \
     F(object *, PyErr_NoMemory, (void))                                                                      \

@@ -1,8 +1,6 @@
 /* kiln.torch.route: how much of PyTorch's machinery a call on these tensors needs. */
 #include "shim.h"
 
-enum { DIRECT, AUTOGRAD, DISPATCHER };
-
 static struct {
     array_framework framework;
     object *interceptors; /* functions that give true while something wants to see each op */
@@ -21,16 +19,10 @@ static int is_intercepted(void) {
 }
 
 static int needs_dispatcher(object *const *tensors, ptrdiff_t count) {
-    object *first = NULL;
-    for (ptrdiff_t i = count - 1; i >= 0; i--) {
-        if (tensors[i] == py.none)
-            continue;
-        if (!is_plain_tensor(&torch.framework, tensors[i]))
+    for (ptrdiff_t i = 0; i < count; i++)
+        if (tensors[i] != py.none && !is_plain_tensor(&torch.framework, tensors[i]))
             return 1;
-        first = tensors[i];
-    }
-    const int is_meta = first ? take_truth(py.PyObject_GetAttr(first, py.is_meta)) : 0;
-    return is_meta ? is_meta : is_intercepted();
+    return is_intercepted();
 }
 
 static int needs_autograd(object *const *tensors, ptrdiff_t count) {
@@ -45,13 +37,24 @@ static int needs_autograd(object *const *tensors, ptrdiff_t count) {
     return needed > 0 ? ask(torch.is_grad_enabled) : needed;
 }
 
+int find_route(object *const *tensors, ptrdiff_t count, bool with_autograd) {
+    const int dispatcher = needs_dispatcher(tensors, count);
+    const int autograd = dispatcher || !with_autograd ? 0 : needs_autograd(tensors, count);
+    return dispatcher < 0 || autograd < 0 ? -1 : dispatcher ? DISPATCHER : autograd ? AUTOGRAD : DIRECT;
+}
+
+int ask_first(object *const *tensors, ptrdiff_t count, object *attribute) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        if (tensors[i] != py.none)
+            return take_truth(py.PyObject_GetAttr(tensors[i], attribute));
+    return 0;
+}
+
 static object *route(object *self, object *const *tensors, ptrdiff_t count) {
     (void)self;
-    const int dispatcher = needs_dispatcher(tensors, count);
-    const int autograd = dispatcher ? 0 : needs_autograd(tensors, count);
-    if (dispatcher < 0 || autograd < 0)
-        return NULL;
-    return py.PyLong_FromLongLong(dispatcher ? DISPATCHER : autograd ? AUTOGRAD : DIRECT);
+    const int way = find_route(tensors, count, true);
+    const int is_meta = way == DIRECT || way == AUTOGRAD ? ask_first(tensors, count, py.is_meta) : 0;
+    return way < 0 || is_meta < 0 ? NULL : py.PyLong_FromLongLong(is_meta ? DISPATCHER : way);
 }
 
 object *new_route(object *self, object *const *args, ptrdiff_t count) {

@@ -76,13 +76,17 @@ bool find_stream(const array_framework *framework, kiln_device device, void **st
 /* arguments.c. A list at `argument` is replaced by a tuple, which no other thread can change. */
 bool read_argument(const call_plan *plan, holdings *all, int32_t index, object **argument, kiln_value *value);
 
-/* scratch.c. Runs the op without the GIL, and lends it the framework's memory. */
+/* scratch.c. Runs the op without the GIL, with scratch memory from the framework's pool. */
 bool run_op(const call_plan *plan, holdings *all, const kiln_value *values, const kiln_frame *frame);
 
 /* call.c */
 object *call_op(const call_plan *plan, object *const *args, ptrdiff_t count, object *keywords);
 
-/* route.c */
+/* route.c. `find_route` gives -1 for an exception, and does not look for meta tensors, which ops refuse. */
+enum { DIRECT, AUTOGRAD, DISPATCHER };
+int find_route(object *const *tensors, ptrdiff_t count, bool with_autograd);
+/* The truth of an attribute of the first tensor that is not None. */
+int ask_first(object *const *tensors, ptrdiff_t count, object *attribute);
 object *new_route(object *self, object *const *args, ptrdiff_t count);
 
 static inline bool is_written(const kiln_param *param) {

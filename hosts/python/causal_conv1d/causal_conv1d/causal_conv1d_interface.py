@@ -80,7 +80,8 @@ def causal_conv1d_fn(
     """
     silu = is_silu(activation)
     if not return_final_states:
-        return _ops.forward(x, weight, bias, seq_idx, initial_states, silu, False)[0]
+        forward = _ops.forward if is_compiling() else _ops.forward.eager
+        return forward(x, weight, bias, seq_idx, initial_states, silu, False)[0]
     if final_states_out is None:
         return _ops.forward(x, weight, bias, seq_idx, initial_states, silu, True)
     inputs = x, weight, bias, seq_idx
@@ -113,4 +114,5 @@ def causal_conv1d_update(
     gives 0 and changes nothing. There are no gradients for a ring, a pool, or a state that autograd may
     not change in place.
     """
-    return _ops.update(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, is_silu(activation))
+    update = _ops.update if is_compiling() else _ops.update.eager
+    return update(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, is_silu(activation))

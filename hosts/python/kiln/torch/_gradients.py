@@ -13,10 +13,12 @@ from kiln.torch._framework import internals
 from kiln.torch._signature import REQUIRED, Args, Signature, is_output
 from torch import Tensor
 
+Function = Callable[..., Any]
+
 NO_DERIVATIVE = "no kernel gives its derivative"
 
 
-def picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+def _picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
     """A C function that gives these items of a tuple, as a tuple."""
     start = positions[0] if positions else 0
     is_run = list(positions) == list(range(start, start + len(positions)))
@@ -152,7 +154,7 @@ class Rule:
                 raise InvalidError(f"{backward.schema.name} takes {name}, which {forward.schema.name} lacks")
         self.arguments = [pool.index(name) for name in backward.names]
         results = [f"d{name}" for name in forward.names]
-        self.gradients = [backward.outputs.index(n) if n in backward.outputs else -1 for n in results]
+        self.gradients = [(*backward.outputs, name).index(name) for name in results]  # or one past them
         self.no_needs = (False,) * len(forward.names)
 
     def save(self, ctx: Any, values: Args) -> None:
@@ -166,6 +168,26 @@ class Rule:
     def by_argument(self, results: Any) -> tuple[Any, ...]:
         found = (results, None) if len(self.backward.outputs) == 1 else (*results, None)
         return tuple([found[index] for index in self.gradients])
+
+    def quick_methods(self, kernel: Function, backward_op: Function) -> tuple[Function, Function]:
+        """The three above as an autograd.Function's two methods: quicker, but not for torch.compile."""
+        saved, options, arguments, gradients = map(
+            _picker, (self.saved, self.options, self.arguments, self.gradients)
+        )
+        has_one_output, has_one_gradient = (len(each.outputs) == 1 for each in (self.forward, self.backward))
+
+        def forward(ctx: Any, *args: Any) -> Any:
+            results = kernel(*args)
+            values = args + ((results,) if has_one_output else results)
+            ctx.save_for_backward(*saved(values))
+            ctx.options = options(values)
+            return results
+
+        def backward(ctx: Any, *douts: Tensor | None) -> tuple[Any, ...]:
+            results = backward_op(*arguments(ctx.saved_tensors + ctx.options + douts + ctx.needs_input_grad))
+            return gradients((results, None) if has_one_gradient else (*results, None))
+
+        return forward, backward
 
     def key(self, signature: Signature, args: Args) -> tuple[Any, ...]:
         """Equal for a forward call and its backward call."""

@@ -18,14 +18,14 @@ def _row_axes(shape: Sequence[int]) -> list[int]:
     return list(range(-len(shape), 0))
 
 
-def _check_shape(name: str, actual: Sequence[int], wanted: Sequence[int]) -> None:
+def check_shape(name: str, actual: Sequence[int], wanted: Sequence[int]) -> None:
     """PyTorch would broadcast what the kernels refuse. Under torch.jit.trace, sizes are tensors."""
     if not is_tracing() and tuple(actual) != tuple(wanted):
         raise InvalidError(f"norm: {name} has shape {tuple(actual)}, but must have shape {tuple(wanted)}")
 
 
 def added(x: Tensor, residual: Tensor) -> Tensor:
-    _check_shape("residual", residual.shape, x.shape)
+    check_shape("residual", residual.shape, x.shape)
     return x + residual
 
 
@@ -44,13 +44,13 @@ def normalize(
         weight, bias = (None if given is None else given.to(x.dtype) for given in (weight, bias))
     if not rms:
         return torch.nn.functional.layer_norm(x, shape, weight, bias, eps).to(dtype)
-    _check_shape("a row of x", x.shape[-len(shape) :], shape)
+    check_shape("a row of x", x.shape[-len(shape) :], shape)
     out = x * torch.rsqrt(x.pow(2).mean(_row_axes(shape), keepdim=True) + eps)
     if weight is not None:
-        _check_shape("weight", weight.shape, shape)
+        check_shape("weight", weight.shape, shape)
         out = out * weight
     if bias is not None:
-        _check_shape("bias", bias.shape, shape)
+        check_shape("bias", bias.shape, shape)
         out = out + bias
     return out.to(dtype)
 

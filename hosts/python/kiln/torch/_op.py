@@ -5,19 +5,20 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Optional, TypeVar
 
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling as is_compiling
 from torch.fx import Proxy
 
 import torch
-from kiln import InvalidError, KilnError, UnsupportedError, _binding, _schemas
+from kiln import InvalidError, KilnError, UnsupportedError, _binding, _native, _schemas
 from kiln.torch import _gradients
 from kiln.torch._eager import AUTOGRAD, DISPATCHER, is_symbolic, quick_apply, route
-from kiln.torch._fallback import fall_back, is_lack
+from kiln.torch._fallback import fall_back, is_forbidden, is_lack
 from kiln.torch._framework import PYTORCH, allows_tf32, internals
 from kiln.torch._library import define_op, has_tangent, unused_name
 from kiln.torch._shapes import Allocators, Match
@@ -25,9 +26,11 @@ from kiln.torch._signature import Args, Signature, signature_of
 from torch import Tensor
 
 Function = Callable[..., Any]
+Outputs = Mapping[str, Optional[Tensor]]
 Result = TypeVar("Result")
 
 _MAX_LAYOUTS = 256
+_NO_OUTPUTS: Outputs = {}
 _UNSAVED = "the forward pass ran in plain PyTorch, and saved nothing for the kernel"
 _kernel_then_formula = quick_apply(_gradients.KernelThenFormula)
 
@@ -68,6 +71,7 @@ class Op(Generic[Result]):
         differentiable: Function | None = None,
         name: str | None = None,
         inline: bool = False,
+        cpu_formula: bool = False,
         allocate: Allocators | None = None,
         exceeds: Callable[..., bool] | None = None,
         without_last_axis: str = "",
@@ -75,22 +79,22 @@ class Op(Generic[Result]):
     ) -> None:
         signature = op if isinstance(op, Signature) else signature_of(_schemas.schema_at_import(op), formula)
         op = signature.schema.name
-        if inline and formula is None:
-            raise InvalidError(f"{op}: an inline Op needs a formula")
+        if (inline or cpu_formula) and formula is None:
+            raise InvalidError(f"{op}: inline and cpu_formula need a formula")
         self._name, self._signature, self._formula = op, signature, formula
         self._differentiable, self._inline, self._exceeds = differentiable, inline, exceeds
+        self._cpu_formula = cpu_formula
         self._allocate, self._without_last_axis = allocate or {}, without_last_axis
-        self._count = len(signature.names)
-        self._tensors: Function = (
-            signature.tensors if signature.list_positions else _gradients.picker(signature.tensor_positions)
+        options = " ".join(signature.outputs), without_last_axis, "", allows_tf32 if follow_tf32 else None
+        make_plan = functools.partial(_binding.Plan, op, PYTORCH, *options, signature.sources())
+        # The shim takes a list for a subclass, and so leaves its items to Python.
+        routed = len(signature.names), signature.tensor_positions + signature.list_positions
+        self._kernel: Function = _native.bind(make_plan)
+        self._eager_run: Callable[..., Result] = _native.bind_routed(
+            make_plan, self._run_otherwise, *routed, False, False
         )
-        self._kernel = _binding.bind(
-            op,
-            PYTORCH,
-            " ".join(signature.outputs),
-            without_last_axis,
-            allows_tf32=allows_tf32 if follow_tf32 else None,
-            sources=signature.sources(),
+        self.eager: Callable[..., Result] = _native.bind_routed(
+            make_plan, self._call_otherwise, *routed, True, cpu_formula
         )
         self._layouts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._lacks_saved: Callable[[Args], bool] | None = None
@@ -123,19 +127,36 @@ class Op(Generic[Result]):
 
     def __call__(self, *args: Any, **named: Any) -> Result:
         """The outputs, with None for those not wanted: one, or a tuple."""
-        if named or len(args) != self._count:
-            args = self._signature.complete(args, named)
         if is_compiling():
-            return self._call_indirectly(DISPATCHER, args)
-        way = route(*self._tensors(args))
-        try:
-            if not way:
-                return self._kernel(*args)
-            if way == AUTOGRAD and self._rule and forward_ad._current_level < 0:
-                return self._apply(*args, self._kernel)
-        except KilnError as error:
-            return self._recover(error, args)
-        return self._call_indirectly(way, args)
+            return self._call_indirectly(DISPATCHER, self._signature.complete(args, named))
+        return self.eager(*(self._signature.complete(args, named) if named else args))
+
+    def _call_otherwise(self, reason: int | KilnError, args: Args) -> Any:
+        """What the shim leaves to Python: a route other than DIRECT, or the op's refusal."""
+        if self._cpu_formula and self._prefers_formula(args):
+            self._match(args)
+            return self._fall_back("the formula is the quicker on the CPU", args)
+        if reason == AUTOGRAD and forward_ad._current_level < 0:
+            if self._differentiable:
+                if args[self._signature.tensor_positions[0]].is_nested:
+                    return self._fall_back("the kernel takes no nested tensor", args)
+                return self._differentiable(*args)
+            try:
+                if self._rule:
+                    return self._apply_to_kernel(*args)
+            except KilnError as error:
+                reason = error
+        if isinstance(reason, KilnError):
+            return self._recover(reason, args, lambda: self._call_indirectly(DISPATCHER, args))
+        if len(args) != len(self._signature.names):
+            return self.eager(*self._signature.complete(args, {}))
+        return self._call_indirectly(route(*self._signature.tensors(args)), args)
+
+    def _prefers_formula(self, args: Args) -> bool:
+        """Where fallbacks are errors, as in tests, the CPU provider runs after all."""
+        tensors = self._signature.tensors(args) if len(args) == len(self._signature.names) else []
+        is_on_cpu = bool(tensors) and type(tensors[0]) in (Tensor, torch.nn.Parameter) and tensors[0].is_cpu
+        return is_on_cpu and not is_forbidden()
 
     def _call_indirectly(self, way: int, args: Args) -> Any:
         signature, rule = self._signature, self._rule
@@ -158,28 +179,37 @@ class Op(Generic[Result]):
                 return _kernel_then_formula(self._name, self.run, self._formula, *args)
             return self._fall_back(_gradients.NO_DERIVATIVE, args)
         if self._inline or way == AUTOGRAD:
-            return self._apply(*args, self.run)
+            return self._apply(*args)
         return signature.only_wanted(self._dispatch(signature.wanting(rule.saved_outputs, args)), args)
 
     def run(self, *args: Any, **outputs: Tensor | None) -> Result:
         """The same without autograd. Pass every argument by position, and by name any outputs to fill."""
-        if not is_compiling() and route(*self._tensors(args), *outputs.values()) != DISPATCHER:
+        if is_compiling():
+            return self._run_indirectly(args, outputs)
+        return self._run_otherwise(DISPATCHER, args, outputs) if outputs else self._eager_run(*args)
+
+    def _run_otherwise(self, reason: int | KilnError, args: Args, outputs: Outputs = _NO_OUTPUTS) -> Any:
+        if not isinstance(reason, KilnError):
+            if route(*self._signature.tensors(args), *outputs.values()) == DISPATCHER:
+                return self._run_indirectly(args, outputs)
             try:
-                if outputs:
-                    return self._kernel(*args, **outputs)
-                return self._kernel(*args)
+                return self._kernel(*args, **outputs)
             except KilnError as error:
-                with torch.no_grad():
-                    return self._fill(self._recover(error, self._wanting(outputs, args), outputs), outputs)
+                reason = error
+        args = self._wanting(outputs, args)
+        with torch.no_grad():
+            return self._fill(self._recover(reason, args, lambda: self._dispatch(args)), outputs)
+
+    def _run_indirectly(self, args: Args, outputs: Outputs) -> Any:
         args = self._wanting(outputs, args)
         cause = None if is_compiling() else _obstacle(self._signature.tensors(args))
         with torch.no_grad():
             return self._fill(self._fall_back(cause, args) if cause else self._dispatch(args), outputs)
 
-    def _wanting(self, outputs: Mapping[str, Tensor | None], args: Args) -> Args:
+    def _wanting(self, outputs: Outputs, args: Args) -> Args:
         return self._signature.wanting([name for name in outputs if outputs[name] is not None], args)
 
-    def _fill(self, results: Any, outputs: Mapping[str, Tensor | None]) -> Any:
+    def _fill(self, results: Any, outputs: Outputs) -> Any:
         """Copies results to the outputs that a caller brought, as strictly as the kernel would write them."""
         if not outputs:
             return results
@@ -208,13 +238,13 @@ class Op(Generic[Result]):
     def _match(self, args: Args) -> Match:
         return Match(self._signature, args, self._without_last_axis)
 
-    def _recover(self, error: KilnError, args: Args, outputs: Mapping[str, Any] | None = None) -> Any:
+    def _recover(self, error: KilnError, args: Args, through_dispatcher: Callable[[], Any]) -> Any:
         """The kernel refuses before it writes anything, so the usual call is spared these questions."""
-        tensors = [*self._signature.tensors(args), *(t for t in (outputs or {}).values() if t is not None)]
+        tensors = self._signature.tensors(args)
         if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
             raise error
-        if any(map(is_symbolic, tensors)):
-            return self._dispatch(args)
+        if tensors[0].is_meta or any(map(is_symbolic, tensors)):
+            return through_dispatcher()
         return self._stand_in(error, args)
 
     def _stand_in(self, error: KilnError, args: Args) -> Any:
@@ -303,12 +333,17 @@ class Op(Generic[Result]):
         self._rule = _gradients.Rule(self._signature, backward._signature)
         self._saves_flagged = any(name in self._signature.flags for name in self._rule.saved_outputs)
         self._unsaved: set[tuple[Any, ...]] = set()
-        methods = {
-            "forward": staticmethod(lambda ctx, *args: self._forward(ctx, args[:-1], args[-1])),
-            "backward": staticmethod(lambda ctx, *douts: (*self.backward(ctx, *douts), None)),
-        }
+        self._apply = self._function(self.forward, self.backward)
+        if self._saves_flagged or self._rule.without_gradient:
+            forward = lambda ctx, *args: self._forward(ctx, args, self._kernel)  # noqa: E731
+            self._apply_to_kernel = self._function(forward, self.backward)
+        else:
+            self._apply_to_kernel = self._function(*self._rule.quick_methods(self._kernel, backward.eager))
+
+    def _function(self, forward: Function, backward: Function) -> Function:
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         title = self._name.title().replace(".", "").replace("_", "")
-        self._apply = quick_apply(type(title, (torch.autograd.Function,), methods))
+        return quick_apply(type(title, (torch.autograd.Function,), methods))
 
     def _backward_exceeds(self, *args: Any) -> bool:
         given = dict(zip(self._backward_op._signature.names, args))

@@ -19,7 +19,7 @@ __all__ = ["AddLayerNorm", "AddRMSNorm", "NormFunction", "add_layer_norm", "add_
 
 def _dense(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The kernels take any strides, but a copy is faster than gaps within a row."""
-    is_fast = is_compiling() or x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1)
+    is_fast = x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1) or is_compiling()
     return x if is_fast else x.contiguous()
 
 
@@ -39,7 +39,8 @@ def _differentiate(
     _, wants_dweight, wants_dbias = ctx.needs_input_grad[:3]
     if from_output and torch.is_grad_enabled():
         raise UnsupportedError("norm: second derivatives need memory_efficient=False")
-    dx, dweight, dbias, dresidual = _norm_ops.backward(
+    backward = _norm_ops.backward if is_compiling() else _norm_ops.backward.eager
+    dx, dweight, dbias, dresidual = backward(
         *(_dense(x, shape), weight, bias, shape, eps, rms),
         *(_dense(dout, shape), mean, rstd, from_output, None if dsum is None else _dense(dsum, shape)),
         *(x_dtype, wants_dweight, wants_dbias, wants_dresidual and x_dtype is not x.dtype),
@@ -133,13 +134,14 @@ def normalize(
     weight, which should therefore stay clear of zero.
     """
     shape = _checked(normalized_shape, eps)
+    op = _memory_efficient_norm if memory_efficient else _norm
+    if is_compiling():
+        return op(x, weight, bias, shape, eps, rms, dtype)
     if isinstance(x, Proxy):  # torch.fx records the whole call
         return handle_torch_function(
             normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient
         )
-    return (_memory_efficient_norm if memory_efficient else _norm)(
-        _dense(x, shape), weight, bias, shape, eps, rms, dtype
-    )
+    return op.eager(_dense(x, shape), weight, bias, shape, eps, rms, dtype)
 
 
 def _add_and_normalize(

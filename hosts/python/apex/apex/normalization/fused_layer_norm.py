@@ -121,10 +121,10 @@ def manual_rms_norm(
     """RMSNorm in plain PyTorch. It rounds to a 16-bit weight's dtype before it scales, as T5 does."""
     wide = input if input.dtype == torch.float64 else input.float()
     axes = [-1 - axis for axis in range(len(normalized_shape))]
-    normal = wide * (wide.square().mean(axes, keepdim=True) + eps).rsqrt()
+    x_hat = wide * (wide.square().mean(axes, keepdim=True) + eps).rsqrt()
     if weight is None:
-        return normal
-    return weight * (normal.to(weight.dtype) if weight.element_size() == 2 else normal)
+        return x_hat
+    return weight * (x_hat.to(weight.dtype) if weight.element_size() == 2 else x_hat)
 
 
 class _FusedNorm(torch.nn.Module):
@@ -210,8 +210,8 @@ class MixedFusedLayerNorm(_AlwaysAffine, FusedLayerNorm):
     def forward(self, input: Tensor) -> Tensor:
         weight, bias, shape = self.weight, self.bias, self.normalized_shape
         if is_scripting():
-            normal = torch.nn.functional.layer_norm(input, shape, None, None, self.eps)
-            return torch.addcmul(bias, normal, weight).to(weight.dtype)
+            x_hat = torch.nn.functional.layer_norm(input, shape, None, None, self.eps)
+            return torch.addcmul(bias, x_hat, weight).to(weight.dtype)
         return _norm(input, weight, bias, shape, self.eps, self.memory_efficient, False, True)
 
 

@@ -129,8 +129,12 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
         widens = self.input_in_float16 and self.softmax_in_fp32
         scores = input.float() if widens else input
         scores = scores if self.scale is None else scores * self.scale
-        shares = (scores if mask is None else self.mask_func(scores, mask)).softmax(-1)
-        return shares.to(torch.float16 if self.input_in_fp16 else torch.bfloat16) if widens else shares
+        probabilities = (scores if mask is None else self.mask_func(scores, mask)).softmax(-1)
+        return (
+            probabilities.to(torch.float16 if self.input_in_fp16 else torch.bfloat16)
+            if widens
+            else probabilities
+        )
 
 
 class GenericFusedScaleMaskSoftmax(FusedScaleMaskSoftmax):
