@@ -65,7 +65,7 @@ def _image(
     )
 
 
-backward = Op("rope.backward", lambda dy, freqs, cos, sin: _sequences(dy, freqs, cos, sin, True))
+backward: Op[Tensor] = Op("rope.backward", lambda dy, freqs, cos, sin: _sequences(dy, freqs, cos, sin, True))
 forward = Op("rope.forward", lambda x, freqs, cos, sin: _sequences(x, freqs, cos, sin, False), backward)
 backward_packed = Op(
     "rope.backward_packed", lambda dy, cu_seqlens, freqs: _packed(dy, cu_seqlens, freqs, True)

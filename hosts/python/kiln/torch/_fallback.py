@@ -14,7 +14,8 @@ def is_forbidden() -> bool:
     return _runtime.setting("kiln", "fallback") == "error"
 
 
-@torch.compiler.assume_constant_result  # so torch.compile calls it while tracing, and records nothing
+# torch.compile calls it while tracing, and records nothing.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _announce(op: str, cause: str, kind: str, is_on_gpu: bool) -> str | None:
     """The reason why the fallback is an error, if it is."""
     if is_forbidden():

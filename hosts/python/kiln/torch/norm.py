@@ -138,9 +138,10 @@ def normalize(
     if is_compiling():
         return op(x, weight, bias, shape, eps, rms, dtype)
     if isinstance(x, Proxy):  # torch.fx records the whole call
-        return handle_torch_function(
+        out: Tensor = handle_torch_function(
             normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient
         )
+        return out
     return op.eager(_dense(x, shape), weight, bias, shape, eps, rms, dtype)
 
 
@@ -156,7 +157,10 @@ def _add_and_normalize(
     if residual is None:
         return normalize(x, shape, weight, bias, eps, rms), x
     if isinstance(x, Proxy):
-        return handle_torch_function(_add_and_normalize, (x,), x, residual, shape, weight, bias, eps, rms)
+        both: tuple[Tensor, Tensor] = handle_torch_function(
+            _add_and_normalize, (x,), x, residual, shape, weight, bias, eps, rms
+        )
+        return both
     if residual.dtype is not x.dtype:
         residual = residual.to(torch.promote_types(x.dtype, residual.dtype))
         # The kernels compute in fp64 only for an fp64 x.
