@@ -23,7 +23,7 @@ def multi_tensor_row(op, model, lists, passes, call, alternative=None):
         return Workload(
             bytes=4 * passes * sum(sizes),
             inputs=lambda: [[rand(n, dtype=F32).abs_() for n in sizes] for _ in range(lists)],
-            most_sets=8,
+            max_sets=8,
             call=lambda *tensors: call(amp, 65536, flag, list(tensors)),
             peers={"foreach": alternative} if alternative else {},
         )

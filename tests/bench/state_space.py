@@ -59,7 +59,7 @@ def forward_and_train(family, name, load, inputs, gradient, read, written, neigh
 def decode_rows(family, name, build):
     """build(batch) gives a Workload."""
     for batch in 1, 64:
-        row(f"{family}.{name}.batch{batch}")(lambda batch=batch: replace(build(batch), most_sets=256))
+        row(f"{family}.{name}.batch{batch}")(lambda batch=batch: replace(build(batch), max_sets=256))
     row(f"host.{family}_{name}")(lambda: replace(build(1), bytes=0, timer=eager_us))
 
 

@@ -58,7 +58,7 @@ class Workload:
     flops: int = 0
     exps: int = 0  # exponentials, and other work for the special function units
     timer: Callable = graph_us
-    most_sets: int = 64
+    max_sets: int = 64
 
 
 @dataclass

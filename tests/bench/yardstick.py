@@ -72,7 +72,7 @@ def first_call_seconds(workload):
 
 def measure(workload, with_peers):
     """Microseconds for the module and, if asked, for each peer. One that fails is left out."""
-    sets = min(workload.most_sets, 1 + ROTATED_BYTES // (workload.bytes or ROTATED_BYTES))
+    sets = min(workload.max_sets, 1 + ROTATED_BYTES // (workload.bytes or ROTATED_BYTES))
     input_sets = [workload.inputs() for _ in range(max(2, sets))]
     times = {}
     for label, call in {"module": workload.call, **(workload.peers if with_peers else {})}.items():
