@@ -1,15 +1,22 @@
 """Uses the installed wheels on the CPU. It needs no test tools, so it runs wherever they are installed."""
 
 import concurrent.futures
+import importlib.metadata
+import sys
+import tempfile
 
 import numpy as np
 from torch.nn import functional
 
 import kiln
+import selective_scan_cuda_oflex
 import torch
 from apex.normalization import FusedLayerNorm
 from apex.optimizers import FusedAdam
 from causal_conv1d import causal_conv1d_fn
+from mamba_ssm import MambaLMHeadModel
+from mamba_ssm.models.config_mamba import MambaConfig
+from mamba_ssm.ops.selective_scan_interface import selective_scan_fn, selective_scan_ref
 
 
 def numpy_arrays():
@@ -71,8 +78,54 @@ def adam():
         torch.testing.assert_close(parameter.detach(), torch.full_like(parameter, 0.75))
 
 
+def selective_scan():
+    def positive(scan):
+        return lambda u, delta, A, B, C: scan(u, delta, -A.exp(), B, C, delta_softplus=True)
+
+    compare(
+        positive(selective_scan_fn),
+        positive(selective_scan_ref),
+        (2, 4, 9),
+        (2, 4, 9),
+        (4, 3),
+        (2, 3, 9),
+        (2, 3, 9),
+    )
+    ones = torch.ones(1, 1, 3, dtype=torch.half)
+    y, _ = selective_scan_cuda_oflex.fwd(
+        ones, ones, torch.zeros(1, 1), ones[None], ones[None], None, None, False, 1, True
+    )
+    assert y.dtype == torch.float32 and y.tolist() == [[[1, 2, 3]]]
+
+
+def language_models():
+    """Each trains, is saved and loaded, and generates the tokens that it predicts."""
+    assert importlib.metadata.version("mamba_ssm") == "2.3.2.post1+kiln"
+    assert not {"triton", "einops", "transformers"} & set(sys.modules)
+    for mixer in {"layer": "Mamba1"}, {"layer": "Mamba2", "headdim": 8, "d_state": 8}:
+        model, prompt = MambaLMHeadModel(MambaConfig(16, 0, 2, 32, mixer)), torch.tensor([[1, 2, 3]])
+        model(prompt).logits.square().sum().backward()
+        assert all(parameter.grad.any() for parameter in model.parameters())
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_pretrained(folder)
+            output = MambaLMHeadModel.from_pretrained(folder).generate(
+                prompt, 7, return_dict_in_generate=True, output_scores=True
+            )
+        torch.testing.assert_close(
+            torch.stack(output.scores, 1), model(output.sequences.clone()).logits[:, 2:-1]
+        )
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for check in (numpy_arrays, nvrtc_of_the_environment, convolution, layer_norm, adam):
+    for check in (
+        numpy_arrays,
+        nvrtc_of_the_environment,
+        convolution,
+        layer_norm,
+        adam,
+        selective_scan,
+        language_models,
+    ):
         check()
     print("all is well")

@@ -1,0 +1,1 @@
+"""Upstream writes these in Triton. Only the name remains, because callers import from it."""
