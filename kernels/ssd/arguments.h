@@ -2,6 +2,119 @@
 #ifndef KILN_SSD_ARGUMENTS_H
 #define KILN_SSD_ARGUMENTS_H
 
-enum { SPAN = 256 /* the steps from one checkpoint to the next */ };
+enum {
+    CHUNK = 32,         /* the steps that a sweep takes at a time */
+    SPAN = 256,         /* the steps from one checkpoint to the next */
+    HALF_SPAN = 128,    /* the steps of a tile of products */
+    QUARTER_SPAN = 64,  /* the steps of a block of scores, or of db or dc */
+    TEAM_THREADS = 128, /* a team sweeps TEAM_WIDTH channels of one head */
+    TEAM_WIDTH = 64,
+    CHUNK_SCORES = 3, /* the 16 x 16 fragments in the lower triangle of a chunk */
+    PAIR_TILES = 3,   /* the tiles in the lower triangle of a span */
+    DD_PARTS = 4,     /* the partial sums of each element of a dd of two axes, for each span */
+    COPY_TILE = 32,
+    MAX_STEP_STRIDE = (1 << 30) - 1 /* so that a row's bytes fit in 32 bits */
+};
+
+/* A sweep's inputs that have a value for each channel. */
+enum { X, Z, DOUT };
+
+/* What a sweep makes of y. */
+enum { NO_OUTPUT, PLAIN_OUTPUT, GATED_OUTPUT, GATE_GRADIENTS };
+
+/* For each step of a head, the products kernel leaves these sums, and then STATE_DOTS for each side and tile
+ * of states. */
+enum { ROW_DOTS, COLUMN_DOTS, FAR_DOTS, SELF_DOTS, STATE_DOTS };
+
+/* A tensor of up to four axes. Most are (batch, step, head or group, column), with rows of whole aligned
+ * vectors. */
+typedef struct view {
+    void *data;
+    int64_t strides[4];
+    int32_t dtype;
+} view;
+
+typedef struct step {
+    float
+        log_decay; /* the sum of delta a log2(e) up to this step, within its sequence and its chunk or span */
+    float delta;
+} step;
+
+/* Where a step's sequence starts and ends, counted within the span. `first` is -1 if it started earlier. */
+typedef struct extent {
+    int16_t first, end;
+} extent;
+
+/* What all kernels know. */
+typedef struct scan_plan {
+    int32_t length, heads, width, groups, group_heads;
+    int32_t row_width, row_states;  /* width and states, rounded up to whole vectors */
+    int32_t padded_states;          /* of a checkpoint */
+    int32_t spans, pitch;           /* pitch is the length, rounded up to a multiple of HALF_SPAN */
+    step *chunk_steps, *span_steps; /* (batch, heads, pitch) */
+    extent *extents;                /* (batch, pitch), or NULL if no sequences are packed */
+    float *scores;                  /* c b^T: (batch, groups, pitch / CHUNK, CHUNK_SCORES) accumulators */
+} scan_plan;
+
+typedef struct step_inputs {
+    view dt, a, dt_bias;
+    float dt_min, dt_max;
+    int32_t has_softplus;
+} step_inputs;
+
+typedef struct prepare_arguments {
+    scan_plan plan;
+    step_inputs steps;
+    view b, c, seq_idx, cu_seqlens;
+    int32_t sequences;
+    uint32_t score_blocks;
+} prepare_arguments;
+
+typedef struct sweep_arguments {
+    scan_plan plan;
+    view inputs[3], keys, queries, d, out, dz, cu_seqlens;
+    view initial, final; /* fp32 (entry, head, channel, state) */
+    void *checkpoints;
+    float *carry; /* y from earlier slices of the states: (batch, heads, width, pitch) */
+    int32_t sequences, first_state, is_last_slice, head_teams, group_blocks;
+} sweep_arguments;
+
+/* What the products kernel leaves for the two after it. */
+typedef struct product_sums {
+    int32_t splits, state_tiles;
+    int32_t span_fragments; /* SPAN / 16, or fewer if the length is less */
+    int32_t split_fragments;
+    float *partials; /* (batch, spans, groups, splits, split_fragments) accumulators */
+    float *dots;     /* (batch, heads, STATE_DOTS + 2 state_tiles, pitch) */
+    float *overlaps; /* parts of the sum of S dS: (batch, spans, heads, state_tiles, 2 sides) */
+} product_sums;
+
+typedef struct products_arguments {
+    scan_plan plan;
+    product_sums sums;
+    view x, dy, b, c;
+    const void *states, *dstates;
+} products_arguments;
+
+typedef struct bc_gradient_arguments {
+    scan_plan plan;
+    product_sums sums;
+    view b, c, db, dc;
+} bc_gradient_arguments;
+
+typedef struct dt_gradient_arguments {
+    scan_plan plan;
+    product_sums sums;
+    step_inputs steps;
+    view ddt, x, dout, z;   /* x is given only if dd is to be summed from the elements */
+    float *da, *dbias, *dd; /* partial sums, for each row of the batch and span */
+    int32_t dd_has_width;
+} dt_gradient_arguments;
+
+typedef struct copy_arguments {
+    view from, to;
+    int32_t shape[4];
+    int32_t columns; /* of `to`, which gets zeros past shape[3] */
+} copy_arguments;
 
 #endif

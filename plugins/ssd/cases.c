@@ -28,11 +28,11 @@
     "," length "," groups ",128] d=f32[" heads "]" STEPS("bf16", batch "," length, heads)
 #define BENCHMARKS(name, batch, length, heads, groups)                                                       \
     FORWARD(name, MODEL(#batch, #length, #heads, #groups), COARSE, KILN_BENCHMARK,                           \
-            4.0 * batch * length * heads * 64 * 128),                                                        \
+            4.0 * (batch) * (length) * (heads)*64 * 128),                                                    \
         BACKWARD(name,                                                                                       \
                  MODEL(#batch, #length, #heads, #groups) " dout=bf16[" #batch "," #length "," #heads         \
                                                          ",64] dd=auto ddt_bias=auto",                       \
-                 COARSE, KILN_BENCHMARK, 8.0 * batch * length * heads * 64 * 128)
+                 COARSE, KILN_BENCHMARK, 8.0 * (batch) * (length) * (heads)*64 * 128)
 
 const kiln_case ssd_cases[] = {
     FORWARD("plain", PLAIN " final_states=auto checkpoints=auto", COARSE),

@@ -15,11 +15,11 @@ static kiln_status check_inputs(const kiln_call *call, const scan_inputs *in) {
     if (!(in->dt_min <= in->dt_max))
         return kiln_fail(call, KILN_INVALID, "dt_min is %g, but may be at most dt_max, which is %g",
                          in->dt_min, in->dt_max);
-    if (max64(n.batch, n.length) > 1000000000 ||
-        max64(max64(n.heads, n.groups), max64(n.width, n.states)) > 1000000)
-        return kiln_fail(
-            call, KILN_UNSUPPORTED,
-            "the batch and the length may be at most 1,000,000,000, and the other sizes 1,000,000");
+    const int64_t row = max64(max64(n.heads, n.groups), 1), columns = max64(max64(n.width, n.states), 1);
+    if (max64(n.batch, n.length) > 1000000000 || row > 100000000 / columns)
+        return kiln_fail(call, KILN_UNSUPPORTED,
+                         "the batch and the length may be at most 1,000,000,000, and the heads times the "
+                         "width or the states 100,000,000");
     return KILN_OK;
 }
 
@@ -113,9 +113,12 @@ static const kiln_schema ops[] = {KILN_SCHEMA("ssd.forward", "Mamba-2's chunked 
                                               PARAMS_OF(BACKWARD_PARAMS), check_backward, describe_backward),
                                   {0}};
 
-static const kiln_provider providers[] = {KILN_PROVIDER("ssd.forward", "ssd.cpu", KILN_CPU, cpu_forward),
-                                          KILN_PROVIDER("ssd.backward", "ssd.cpu", KILN_CPU, cpu_backward),
-                                          {0}};
+static const kiln_provider providers[] = {
+    KILN_PROVIDER("ssd.forward", "ssd.cpu", KILN_CPU, cpu_forward),
+    KILN_PROVIDER("ssd.backward", "ssd.cpu", KILN_CPU, cpu_backward),
+    KILN_PROVIDER("ssd.forward", "ssd.cuda", KILN_CUDA, cuda_forward, forward_tuning),
+    KILN_PROVIDER("ssd.backward", "ssd.cuda", KILN_CUDA, cuda_backward, backward_tuning),
+    {0}};
 
 const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {
     static const kiln_plugin plugin = KILN_PLUGIN("ssd", ops, providers, ssd_cases);

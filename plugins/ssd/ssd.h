@@ -75,7 +75,10 @@ static inline scan_sizes sizes_of(const scan_inputs *in) {
 
 kiln_status cpu_forward(const kiln_call *call);
 kiln_status cpu_backward(const kiln_call *call);
+kiln_status cuda_forward(const kiln_call *call);
+kiln_status cuda_backward(const kiln_call *call);
 
+extern const kiln_tuning forward_tuning[], backward_tuning[];
 extern const kiln_case ssd_cases[];
 extern const kiln_source ssd_sources[];
 

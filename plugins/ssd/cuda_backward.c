@@ -1,0 +1,200 @@
+/* The backward pass: a sweep in reverse for dx, and then work on all spans at once for the other gradients.
+ */
+#include "launch.h"
+
+#include "common/partial_sums.h"
+
+const kiln_tuning backward_tuning[] = {
+    SWEEP_TUNING,
+    KILN_TUNING("waves", 2, "1 2 4 8",
+                "Split a group's heads until the products fill the GPU this many times"),
+    KILN_TUNING("product_stages", 2, "2 3 4", "experiment"),
+    {0}};
+
+#define PRODUCTS_CONSTANTS(K)                                                                                \
+    K(DTYPE)                                                                                                 \
+    K(DEPTH)                                                                                                 \
+    K(SLABS)                                                                                                 \
+    K(COLUMNS)                                                                                               \
+    K(PACKED)                                                                                                \
+    K(STAGES)
+typedef CONSTANTS_OF(PRODUCTS_CONSTANTS) products_constants;
+#define BC_CONSTANTS(K)                                                                                      \
+    K(DTYPE)                                                                                                 \
+    K(COLUMNS)                                                                                               \
+    K(PACKED)
+typedef CONSTANTS_OF(BC_CONSTANTS) bc_constants;
+
+static const kiln_kernel products_kernel =
+    KILN_KERNEL("ssd_products", "ssd/products.cu", ssd_sources, NAMES_OF(PRODUCTS_CONSTANTS));
+static const kiln_kernel bc_kernel =
+    KILN_KERNEL("ssd_bc_gradient", "ssd/bc_gradient.cu", ssd_sources, NAMES_OF(BC_CONSTANTS));
+static const kiln_kernel dt_kernel =
+    KILN_KERNEL("ssd_dt_gradient", "ssd/dt_gradient.cu", ssd_sources, "DTYPE");
+
+enum { MAX_SPLITS = 8, MIN_SPLIT_HEADS = 4 };
+
+typedef struct backward_job {
+    scan_job scan;
+    backward_args args;
+    view dout, dy, dfinal, dx, db, dc, dz, dinitial;
+    void *states, *dstates;
+    bool recomputes, dd_has_width;
+    int32_t columns; /* the states in a tile */
+    product_sums sums;
+    float *da, *dbias, *dd;
+} backward_job;
+
+static int64_t product_blocks(const backward_job *job) {
+    const scan_sizes n = job->scan.n;
+    return n.batch * n.spans * n.groups * (PAIR_TILES + (int64_t)4 * job->sums.state_tiles);
+}
+
+static void plan_sums(backward_job *job) {
+    const kiln_call *call = job->scan.call;
+    const scan_sizes n = job->scan.n;
+    workspace *space = &job->scan.space;
+    product_sums *sums = &job->sums;
+    const int64_t tiles = max64(divide_up(n.states, HALF_SPAN), 1),
+                  fragments = divide_up(min64(n.length, SPAN), 16);
+    job->columns = (int32_t)max64(round_up(divide_up(n.states, tiles), 32), 32);
+    sums->state_tiles = (int32_t)tiles;
+    sums->span_fragments = (int32_t)fragments;
+    sums->split_fragments =
+        (int32_t)(fragments * (fragments + 1) / 2 + 2 * fragments * tiles * job->columns / 16);
+    const int64_t wanted =
+        (int64_t)call->tuning[WAVES] * call->gpu->multiprocessors / max64(product_blocks(job), 1);
+    sums->splits =
+        (int32_t)clamped(min64(wanted, job->scan.plan.group_heads / MIN_SPLIT_HEADS), 1, MAX_SPLITS);
+
+    const int64_t spans = n.batch * n.spans, steps = n.batch * n.heads * job->scan.plan.pitch,
+                  span_floats = spans * n.heads * 4;
+    reserve(space, (void *)&job->scan.plan.span_steps, steps * (int64_t)sizeof(step));
+    reserve(space, (void *)&sums->partials,
+            spans * n.groups * sums->splits * sums->split_fragments * ACCUMULATOR_BYTES);
+    reserve(space, (void *)&sums->dots, steps * (STATE_DOTS + 2 * tiles) * 4);
+    reserve(space, (void *)&sums->overlaps, span_floats * tiles * 2);
+    reserve(space, (void *)&job->da, span_floats);
+    reserve(space, (void *)&job->dbias, span_floats);
+    reserve(space, (void *)&job->dd, span_floats * (job->dd_has_width ? DD_PARTS * n.width : 1));
+}
+
+static void start_backward(backward_job *job, const kiln_call *call) {
+    const backward_args args = backward_args_of(call);
+    const kiln_dtype dtype = args.x->dtype;
+    workspace *space = &job->scan.space;
+    *job = (backward_job){.args = args,
+                          .states = data_or_null(args.checkpoints),
+                          .recomputes = !args.checkpoints || args.z,
+                          .dd_has_width = args.dd && args.dd->ndim == 2};
+    start_job(&job->scan, call, NULL);
+    stage_input(space, &job->dout, args.dout, dtype);
+    stage_input(space, &job->dfinal, args.dfinal_states, KILN_F32);
+    stage_output(space, &job->dx, args.dx, dtype);
+    stage_output(space, &job->db, args.db, dtype);
+    stage_output(space, &job->dc, args.dc, dtype);
+    stage_output(space, &job->dz, args.dz, dtype);
+    stage_output(space, &job->dinitial, args.dinitial_states, KILN_F32);
+    if (args.z)
+        reserve_rows(space, &job->dy, args.x->shape, dtype);
+    const scan_sizes n = job->scan.n;
+    const int64_t checkpoint_bytes =
+        n.batch * n.spans * n.heads * n.width * n.padded_states * job->scan.element_bytes;
+    if (job->recomputes)
+        reserve(space, (void *)&job->states, checkpoint_bytes);
+    reserve(space, (void *)&job->dstates, checkpoint_bytes);
+    plan_sums(job);
+}
+
+static kiln_status launch_sweeps(const backward_job *job) {
+    sweep_arguments forward = sweep_of(&job->scan), reverse = forward;
+    forward.inputs[DOUT] = job->dout;
+    forward.out = job->dy;
+    forward.dz = job->dz;
+    forward.checkpoints = job->states;
+    if (job->recomputes)
+        KILN_TRY(launch_sweep(&job->scan, &forward, job->args.z ? GATE_GRADIENTS : NO_OUTPUT, false));
+
+    reverse.inputs[X] = job->dy;
+    reverse.keys = job->scan.c;
+    reverse.queries = job->scan.b;
+    reverse.initial = job->dfinal;
+    reverse.out = job->dx;
+    reverse.final = job->dinitial;
+    reverse.checkpoints = job->dstates;
+    return launch_sweep(&job->scan, &reverse, PLAIN_OUTPUT, true);
+}
+
+static kiln_status launch_products(const backward_job *job) {
+    const scan_job *scan = &job->scan;
+    const bool is_turing = scan->call->gpu->architecture < 80;
+    const int64_t max_depth = (is_turing ? 64 : 128) / scan->element_bytes,
+                  slabs = max64(divide_up(scan->n.width, max_depth), 1);
+    const int64_t depth = max64(round_up(divide_up(scan->n.width, slabs), 16), 16),
+                  stages = is_turing ? 1 : scan->call->tuning[PRODUCT_STAGES];
+    /* As kernels/ssd/products.cu lays them out. */
+    const int64_t slab_bytes = (depth * scan->element_bytes + (int64_t)sizeof(step)) * 2 * HALF_SPAN,
+                  dot_bytes = (int64_t)7 * HALF_SPAN * 4;
+    const products_arguments arguments = {scan->plan, job->sums, scan->x,     job->dy,
+                                          scan->b,    scan->c,   job->states, job->dstates};
+    const products_constants constants = {.K_DTYPE = (int32_t)job->args.x->dtype,
+                                          .K_DEPTH = (int32_t)depth,
+                                          .K_SLABS = (int32_t)slabs,
+                                          .K_COLUMNS = job->columns,
+                                          .K_PACKED = scan->is_packed,
+                                          .K_STAGES = (int32_t)stages};
+    const kiln_launch shape =
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {product_blocks(job) * job->sums.splits}, {2 * HALF_SPAN},
+                    (int32_t)max64(stages * slab_bytes + 2 * dot_bytes,
+                                   job->columns * scan->element_bytes * HALF_SPAN / 2));
+    return kiln_launch_with(scan->call, &products_kernel, constants.values, &shape, &arguments);
+}
+
+static kiln_status launch_bc_gradient(const backward_job *job) {
+    const scan_job *scan = &job->scan;
+    const bc_gradient_arguments arguments = {scan->plan, job->sums, scan->b, scan->c, job->db, job->dc};
+    const bc_constants constants = {
+        .K_DTYPE = (int32_t)job->args.x->dtype, .K_COLUMNS = job->columns, .K_PACKED = scan->is_packed};
+    const int64_t blocks =
+        scan->n.batch * divide_up(scan->n.length, QUARTER_SPAN) * scan->n.groups * job->sums.state_tiles * 2;
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {blocks}, {QUARTER_SPAN / 16 * WARP});
+    return kiln_launch_with(scan->call, &bc_kernel, constants.values, &shape, &arguments);
+}
+
+static kiln_status launch_dt_gradient(const backward_job *job) {
+    const scan_job *scan = &job->scan;
+    const backward_args *args = &job->args;
+    const bool dd_needs_elements = args->dd && (job->dd_has_width || args->z || args->x->dtype == KILN_F32);
+    const dt_gradient_arguments arguments = {scan->plan,
+                                             job->sums,
+                                             step_inputs_of(&scan->in),
+                                             view_of(args->ddt),
+                                             dd_needs_elements ? scan->x : view_of(NULL),
+                                             job->dout,
+                                             scan->z,
+                                             job->da,
+                                             job->dbias,
+                                             job->dd,
+                                             job->dd_has_width};
+    const int32_t dtype = (int32_t)args->x->dtype;
+    const int64_t parts = scan->n.batch * scan->n.spans;
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {parts * scan->n.heads}, {SPAN});
+    KILN_TRY(kiln_launch_with(scan->call, &dt_kernel, &dtype, &shape, &arguments));
+    const partial_sum sums[] = {{args->da, job->da, parts, 0},
+                                {args->ddt_bias, job->dbias, parts, 0},
+                                {args->dd, job->dd, parts * (job->dd_has_width ? DD_PARTS : 1), 0}};
+    return add_partial_sums(scan->call, KILN_F32, sums, 3);
+}
+
+kiln_status cuda_backward(const kiln_call *call) {
+    backward_job job;
+    start_backward(&job, call);
+    KILN_TRY(prepare_job(&job.scan));
+    if (!job.args.z)
+        job.dy = job.dout;
+    KILN_TRY(launch_sweeps(&job));
+    KILN_TRY(launch_products(&job));
+    KILN_TRY(launch_bc_gradient(&job));
+    KILN_TRY(launch_dt_gradient(&job));
+    return close_workspace(&job.scan.space);
+}

@@ -1,0 +1,48 @@
+/* What the two directions share on a GPU: the plan, its tables, and the sweep. */
+#ifndef KILN_SSD_LAUNCH_H
+#define KILN_SSD_LAUNCH_H
+
+#include "workspace.h"
+
+#include "common/gpu.h"
+
+enum { TEAMS, STAGES, WAVES, PRODUCT_STAGES };
+
+#define SWEEP_TUNING                                                                                         \
+    KILN_TUNING("teams", 0, "0 1 2 3", "Heads of 64 channels that share a block; 0 fits them to the GPU"),   \
+        KILN_TUNING("stages", 0, "0 2 3",                                                                    \
+                    "Chunks that a sweep keeps in shared memory; 0 fits them to the GPU")
+
+/* Every kernel keeps within what a GeForce gives a block. */
+static inline int64_t shared_limit(const kiln_call *call) {
+    return min64(call->gpu->shared_per_block, (int64_t)99 * 1024);
+}
+
+enum { ACCUMULATOR_BYTES = 16 * 16 * 4 };
+
+typedef struct scan_job {
+    const kiln_call *call;
+    scan_inputs in;
+    const kiln_tensor *cu_seqlens;
+    scan_sizes n;
+    int64_t element_bytes, slices;
+    bool is_packed;
+    scan_plan plan;
+    view x, b, c, z, initial;
+    float *carry;
+    workspace space;
+} scan_job;
+
+/* Plans the job, and reserves what both directions need. */
+void start_job(scan_job *job, const kiln_call *call, const kiln_tensor *cu_seqlens);
+/* Opens the workspace, and fills the plan's tables. */
+kiln_status prepare_job(scan_job *job);
+
+step_inputs step_inputs_of(const scan_inputs *in);
+
+/* A forward sweep's arguments, without its outputs. */
+sweep_arguments sweep_of(const scan_job *job);
+/* `output` is NO_OUTPUT or one of its kin. */
+kiln_status launch_sweep(const scan_job *job, sweep_arguments *arguments, int32_t output, bool is_reverse);
+
+#endif
