@@ -89,7 +89,12 @@ static inline int32_t state_value_axis(const rule_args *rule) {
 kiln_status cpu_forward(const kiln_call *call);
 kiln_status cpu_recurrent(const kiln_call *call);
 kiln_status cpu_backward(const kiln_call *call);
+kiln_status cuda_forward(const kiln_call *call);
+kiln_status cuda_recurrent(const kiln_call *call);
+kiln_status cuda_backward(const kiln_call *call);
 
+extern const kiln_tuning forward_tuning[], recurrent_tuning[], backward_tuning[];
+extern const kiln_source delta_rule_sources[];
 extern const kiln_case delta_rule_cases[];
 
 #endif

@@ -86,15 +86,20 @@ static void inverts_the_triangle_of_equal_keys(void) {
                   (const double[]){2, 0}, 2, 1, 1);
 }
 
-#define MANY_SEQUENCES                                                                                       \
-    "q=f16[1,6150,32,1]:values(1) k=f16[1,6150,32,1]:values(1) v=f16[1,6150,32,1]:values(1) "                \
-    "g=f32[1,6150,32]:values(" LN_HALF ") beta=f32[1,6150,32]:values(0.5) cu_seqlens=i32[2051]:ramp(0,3) "
+#define COPIES                                                                                               \
+    "q=f16[%s,1]:values(1) k=f16[%s,1]:values(1) v=f16[%s,1]:values(1) g=f32[%s]:values(" LN_HALF ") "       \
+    "beta=f32[%s]:values(0.5) cu_seqlens=i32[%d]:ramp(0,3) "
 
-static void takes_more_heads_and_sequences_than_a_grid_axis(void) {
+/* There are more than a grid's y or z could count, except in the emulator, which has no time for them. */
+static void takes_many_packed_copies(void) {
+    const int32_t heads = is_emulated() ? 2 : 32, bounds = is_emulated() ? 13 : 2051;
+    const char *axes = is_emulated() ? "1,36,2" : "1,6150,32";
     for (int32_t op = 0; op < 2; op++)
-        check_repeats(run_case("%s" MANY_SEQUENCES, forward_ops[op]), "out", base_out, 3, 32, 1);
-    check_base_gradients(
-        run_case(BACKWARD MANY_SEQUENCES "dout=f16[1,6150,32,1]:values(1) dg=auto dbeta=auto"), 32);
+        check_repeats(run_case("%s" COPIES, forward_ops[op], axes, axes, axes, axes, axes, bounds), "out",
+                      base_out, 3, heads, 1);
+    check_base_gradients(run_case(BACKWARD COPIES "dout=f16[%s,1]:values(1) dg=auto dbeta=auto", axes, axes,
+                                  axes, axes, axes, bounds, axes),
+                         heads);
 }
 
 /* Keys of 256 equal channels have a length of 1, like those of the base case. */
@@ -243,18 +248,18 @@ static void refuses_what_it_cannot_serve(void) {
                   FORWARD "q=f32[3000000000,0,1,4] k=f32[3000000000,0,1,4] v=f32[3000000000,0,1,4]");
 }
 
-const test delta_rule_tests[] = {TEST(gives_the_base_case),
-                                 TEST(forgets_all_under_a_huge_decay),
-                                 TEST(keeps_small_decays_after_a_huge_one),
-                                 TEST(keeps_all_history_without_decay),
-                                 TEST(inverts_the_triangle_of_equal_keys),
-                                 TEST(takes_more_heads_and_sequences_than_a_grid_axis),
-                                 TEST(fits_the_widest_heads_in_64_kb),
-                                 TEST(passes_the_state_through_an_empty_sequence),
-                                 TEST(gives_zeros_for_tokens_in_no_sequence),
-                                 TEST(keeps_a_nan_in_its_own_sequence),
-                                 TEST(fuses_the_norms_and_gates),
-                                 TEST(decays_rows_and_columns_apart),
+const test delta_rule_tests[] = {DEVICE_TEST(gives_the_base_case),
+                                 DEVICE_TEST(forgets_all_under_a_huge_decay),
+                                 DEVICE_TEST(keeps_small_decays_after_a_huge_one),
+                                 DEVICE_TEST(keeps_all_history_without_decay),
+                                 DEVICE_TEST(inverts_the_triangle_of_equal_keys),
+                                 DEVICE_TEST(takes_many_packed_copies),
+                                 DEVICE_TEST(fits_the_widest_heads_in_64_kb),
+                                 DEVICE_TEST(passes_the_state_through_an_empty_sequence),
+                                 DEVICE_TEST(gives_zeros_for_tokens_in_no_sequence),
+                                 DEVICE_TEST(keeps_a_nan_in_its_own_sequence),
+                                 DEVICE_TEST(fuses_the_norms_and_gates),
+                                 DEVICE_TEST(decays_rows_and_columns_apart),
                                  TEST(has_the_gradients_of_central_differences),
                                  TEST(refuses_what_it_cannot_serve),
                                  {0}};

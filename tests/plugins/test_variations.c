@@ -175,6 +175,8 @@ typedef struct comparisons {
 
 /* Whether a result that was rounded to 16 bits goes into another. */
 static bool carries_rounding(const char *op, const char *arguments) {
+    if (strcmp(op, "delta_rule.forward") == 0 || strcmp(op, "delta_rule.backward") == 0)
+        return true;
     if (starts_with(op, "dense."))
         return strstr(arguments, "f16[") != NULL;
     return (strstr(arguments, "params={f16") || strstr(arguments, "params={bf16")) &&

@@ -1,0 +1,96 @@
+/* What the delta rule's kernels receive. For C and for CUDA. */
+#ifndef KILN_DELTA_RULE_ARGUMENTS_H
+#define KILN_DELTA_RULE_ARGUMENTS_H
+
+/* In these views `data` is NULL for an omitted tensor, and the other numbers of 64 bits are strides. */
+typedef struct token_view {
+    void *data;
+    int64_t batch, token, head, channel;
+    int32_t dtype;
+    int32_t is_aligned; /* as a global_tile has it */
+} token_view;
+
+typedef struct state_view {
+    void *data;
+    int64_t sequence, head, key, value;
+    int32_t dtype;
+} state_view;
+
+typedef struct vector_view {
+    const void *data;
+    int64_t stride;
+    int32_t dtype;
+} vector_view;
+
+typedef struct rule_inputs {
+    token_view q, k, v, g, beta;
+    vector_view a_log, dt_bias, cu_seqlens;
+    int32_t length, sequences, key_dim, value_dim;
+    divisor heads, group; /* value heads in all, and for each key head */
+    divisor chunks;       /* in a sequence, without cu_seqlens */
+    float scale, beta_scale;
+    int32_t l2norm, beta_sigmoid;
+} rule_inputs;
+
+enum { RECURRENT_WARPS = 4 };
+/* The axis along which the recurrent kernel moves states in vectors of four. */
+enum { VECTORS_NONE, VECTORS_ALONG_VALUE, VECTORS_ALONG_KEY };
+
+typedef struct recurrent_arguments {
+    rule_inputs in;
+    token_view gk, gv, out;
+    state_view initial, final;
+    divisor column_blocks;
+} recurrent_arguments;
+
+enum { MAX_CLEARED = 5, CLEAR_THREADS = 256 };
+
+typedef struct clear_arguments {
+    token_view tensors[MAX_CLEARED];
+    int32_t heads[MAX_CLEARED], channels[MAX_CLEARED];
+    vector_view cu_seqlens;
+    int32_t length, sequences;
+} clear_arguments;
+
+/* The scratch arrays below have an entry for each (slot, head); chunks.cuh defines slots and records. */
+typedef struct prepare_arguments {
+    rule_inputs in;
+    void *forward_records;
+    void *reverse_records, *token_factors; /* NULL in the forward pass */
+} prepare_arguments;
+
+/* One walk through time. In reverse, `first` and `last` are the gradients of the final and initial states. */
+typedef struct sweep_job {
+    token_view input, output;
+    state_view first, last;
+    const void *records;
+    void *states; /* the state as the walk enters each chunk; NULL in the forward pass */
+} sweep_job;
+
+typedef struct sweep_arguments {
+    rule_inputs in;
+    sweep_job forward, reverse;
+    divisor column_blocks;
+} sweep_arguments;
+
+typedef struct gradient_arguments {
+    rule_inputs in;
+    token_view dout, errors, dq, dk, dv, dg, dbeta;
+    const void *token_factors, *states, *dstates;
+    float *group_sums;    /* dq and dk so far, for each (slot, key head); NULL if each has one value head */
+    float *gate_partials; /* da_log, then ddt_bias, in a row for each slot; NULL if neither is wanted */
+    divisor key_heads;
+} gradient_arguments;
+
+/* Sizes in bytes that the host must know. The kernels assert that they match their types. */
+#define TRIANGLE_BYTES(chunk, bytes) ((chunk) / 16 * ((chunk) / 16 + 1) / 2 * 256 * (bytes))
+#define RECORD_BYTES(chunk, bytes, terms) (((terms) + 1) * TRIANGLE_BYTES(chunk, bytes) + 512)
+#define PREPARE_SHARED_BYTES(chunk, bytes, keys)                                                             \
+    (2 * (chunk) * ((keys) * (bytes) > 160 ? (keys) * (bytes) : 160) + 512)
+#define SWEEP_SHARED_BYTES(chunk, bytes, terms, keys, warps, stages)                                         \
+    ((stages) * ((chunk) * (2 * (keys) + 16 * (warps)) * (bytes) + RECORD_BYTES(chunk, bytes, terms)) +      \
+     (warps) * (chunk)*16 * (bytes))
+#define GRADIENT_SHARED_BYTES(chunk, bytes, terms, keys)                                                     \
+    ((chunk) * (2 * (keys) * (bytes) + 6 * 128) + 2 * (terms)*TRIANGLE_BYTES(chunk, bytes) + 4096)
+
+#endif

@@ -1,0 +1,105 @@
+/* What the chunked kernels share. In a chunk that starts with the state S, let c be the running sum of g,
+ * G[i][j] = exp(c[i] - c[j]), L = G * K K^T below the diagonal, and M = G * Q K^T down from it. With B =
+ * diag(beta):
+ *
+ *     forward    X = V - exp(c) K S          E = (I + L B)^-1 X          O = exp(c) Q S + M B (I + L B)^-1 X
+ *                S <- exp(c_last) S + K^T exp(c_last - c) B E
+ *     reverse    Y = exp(c_last - c) K dS    D = (I + B L)^-T Y + (M (I + B L)^-1)^T dO
+ *                dS <- exp(c_last) dS + Q^T exp(c) dO - K^T exp(c) B D
+ *
+ * A row of E is a token's error v - S'^T k, and a row of D is the gradient of beta times that, so dV = B D.
+ * The norms of q and k are folded into these factors, and no normalized copy exists.
+ *
+ * K_CHUNK   tokens in a chunk: 32, or 16 where shared memory is short
+ * K_KEYS    key_dim, rounded up to 32
+ * K_ALIGNED whether every tile is known to move in vectors
+ * K_TERMS   how many numbers of T stand for an entry of a triangle. With near-equal keys the entries' sums
+ *           cancel but their rounding errors do not, so bf16 takes two: the rounded value, and the rest */
+#pragma once
+
+#include "delta_rule/inputs.cuh"
+#include "kiln/tiles.cuh"
+
+using namespace kiln;
+typedef element<K_DTYPE> T;
+
+constexpr int CHUNK = K_CHUNK, KEYS = K_KEYS, TERMS = K_TERMS;
+constexpr int TOKEN_TILES = CHUNK / 16, KEY_TILES = KEYS / 16;
+
+typedef shared_tile<T, CHUNK, KEYS> key_tile;
+
+/* The 16 x 16 blocks (i, j) of a lower triangle, one below another. */
+constexpr int TRIANGLE_BLOCKS = TOKEN_TILES * (TOKEN_TILES + 1) / 2;
+typedef shared_tile<T, TRIANGLE_BLOCKS * 16, 16> triangle;
+
+DEVICE int block_row(int i, int j) {
+    return (i * (i + 1) / 2 + j) * 16;
+}
+
+/* All that a sweep needs of a chunk besides its tiles. Each block of a triangle is stored transposed. */
+struct chunk_record {
+    float read[WARP], query[WARP],
+        write[WARP];         /* for each token, the factors of K S, of Q S or dO, and of E or D */
+    float decay[WARP];       /* exp(c_last), in every entry */
+    triangle inverse[TERMS]; /* (I + L B)^-1, or in reverse (I + B L)^-1 */
+    triangle mix;            /* M B (I + L B)^-1, or in reverse M (I + B L)^-1 */
+};
+static_assert(sizeof(chunk_record) == RECORD_BYTES(CHUNK, sizeof(T), TERMS), "the host sizes the records");
+
+/* q times its factor is the normalized and scaled query. c is to the base 2. */
+struct alignas(16) token_factors {
+    float q, k, beta, c;
+};
+
+/* Chunks are numbered by slots. A packed sequence's first slot follows from its start and its number alone,
+ * which leaves some slots empty, and spares the host from reading cu_seqlens. */
+DEVICE int32_t first_slot(const rule_inputs &in, int32_t sequence, int32_t start) {
+    return in.cu_seqlens.data ? start / CHUNK + sequence : sequence * in.chunks.value;
+}
+
+DEVICE token_range chunk_of(const token_range &sequence, int32_t index) {
+    return {sequence.batch, sequence.start + index * CHUNK, min(sequence.count - index * CHUNK, CHUNK)};
+}
+
+/* The count is not positive for an empty slot. */
+DEVICE token_range chunk_in_slot(const rule_inputs &in, int32_t slot) {
+    int32_t low = in.cu_seqlens.data ? 0 : divide(slot, in.chunks);
+    for (int32_t high = in.sequences - 1; in.cu_seqlens.data && low < high;) {
+        const int32_t middle = (low + high + 1) / 2;
+        if (first_slot(in, middle, bound_at(in.cu_seqlens, middle, in.length)) <= slot)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    const token_range sequence = sequence_at(in, low);
+    const int32_t index = slot - first_slot(in, low, sequence.start);
+    return index < 0 || index > sequence.count / CHUNK ? token_range{} : chunk_of(sequence, index);
+}
+
+/* A chunk of one head, from `column` to the head's `width`. */
+template <typename Element = const T>
+DEVICE global_tile<Element> tile_of(const token_view &view, const token_range &chunk, int32_t head,
+                                    int32_t width, int32_t column = 0) {
+    return {(Element *)view.data + offset_of(view, chunk, 0, head) + column * view.channel,
+            view.token,
+            view.channel,
+            chunk.count,
+            width - column,
+            K_ALIGNED || view.is_aligned};
+}
+
+/* Saved states are transposed, and kept as the sweep's warps hold them: a fragment for each 16 value
+ * channels, each 16 key channels and each lane. This is the lane's first for `column`. */
+DEVICE int64_t saved_state_index(const rule_inputs &in, int64_t entry, int32_t column) {
+    return (entry * ((in.value_dim + 15) / 16) + column / 16) * (KEY_TILES * WARP) + lane_id();
+}
+
+/* What rounding to T loses. */
+DEVICE accumulator rounding_error(const accumulator &x) {
+    const fragment<T> rounded = to_fragment<T>(x);
+    accumulator rest;
+    UNROLL
+    for (int e = 0; e < 8; e++)
+        rest[e] = x[e] - item(rounded, e);
+    return rest;
+}

@@ -1,0 +1,103 @@
+/* How every kernel finds its sequence and reads the gates. The small tensors'
+ * dtypes and the options are read at run time, so that they add no variants. */
+#pragma once
+
+#include "kiln/prelude.cuh"
+
+#include "delta_rule/arguments.h"
+
+constexpr int32_t DTYPE_F16 = 0x11002, DTYPE_F32 = 0x12002, DTYPE_I64 = 0x14000;
+constexpr float LOG2_E = 1.4426950408889634f, L2NORM_EPSILON = 1e-6f;
+
+/* An element of any floating dtype. Nothing waits for its load before value(), so that several overlap. */
+struct loaded_number {
+    uint32_t bits;
+    int32_t dtype;
+
+    DEVICE float value() const {
+        return dtype == DTYPE_F16 ? f16_bits_to_float(bits)
+                                  : __uint_as_float(dtype == DTYPE_F32 ? bits : bits << 16);
+    }
+};
+
+/* 0 if the tensor is omitted, or the element does not exist. */
+template <typename View>
+DEVICE loaded_number load_number(const View &from, int64_t offset, bool exists = true) {
+    loaded_number number = {0, from.dtype};
+    if (exists && from.data && from.dtype == DTYPE_F32)
+        number.bits = ((const uint32_t *)from.data)[offset];
+    if (exists && from.data && from.dtype != DTYPE_F32)
+        number.bits = ((const uint16_t *)from.data)[offset];
+    return number;
+}
+
+template <typename View> DEVICE void store_number(const View &to, int64_t offset, float value) {
+    if (to.dtype == DTYPE_F32)
+        ((float *)to.data)[offset] = value;
+    else
+        ((uint16_t *)to.data)[offset] =
+            to.dtype == DTYPE_F16 ? float_to_f16_bits(value) : float_to_bf16_bits(value);
+}
+
+/* ---- Sequences ---- */
+
+struct token_range {
+    int32_t batch, start, count;
+};
+
+DEVICE int64_t offset_of(const token_view &view, const token_range &tokens, int32_t token, int32_t head) {
+    return tokens.batch * view.batch + (tokens.start + token) * view.token + head * view.head;
+}
+
+DEVICE int32_t bound_at(const vector_view &cu_seqlens, int32_t index, int32_t length) {
+    const int64_t offset = index * cu_seqlens.stride;
+    const int64_t bound = cu_seqlens.dtype == DTYPE_I64 ? ((const int64_t *)cu_seqlens.data)[offset]
+                                                        : ((const int32_t *)cu_seqlens.data)[offset];
+    return bound < 0 ? 0 : bound > length ? length : bound;
+}
+
+DEVICE token_range sequence_at(const rule_inputs &in, int32_t sequence) {
+    if (!in.cu_seqlens.data)
+        return {sequence, 0, in.length};
+    const int32_t start = bound_at(in.cu_seqlens, sequence, in.length);
+    return {0, start, max(bound_at(in.cu_seqlens, sequence + 1, in.length) - start, 0)};
+}
+
+/* Takes the fastest axis, of `size` entries, off a linear index. */
+DEVICE int32_t take_axis(uint32_t &index, divisor size) {
+    const uint32_t whole = index;
+    index = divide(whole, size);
+    return whole - index * size.value;
+}
+
+/* ---- Gates ---- */
+
+DEVICE float beta_of(const rule_inputs &in, float raw) {
+    return in.beta_scale * (!in.beta.data ? 1.0f : in.beta_sigmoid ? sigmoid(raw) : raw);
+}
+
+/* One token's g, with what the fused gate needs. */
+struct gate {
+    loaded_number g, a_log, dt_bias;
+    bool is_fused;
+
+    DEVICE gate(const rule_inputs &in, const token_range &tokens, int32_t token, int32_t head)
+        : g(load_number(in.g, offset_of(in.g, tokens, token, head), token < tokens.count)),
+          a_log(load_number(in.a_log, head * in.a_log.stride)),
+          dt_bias(load_number(in.dt_bias, head * in.dt_bias.stride)), is_fused(in.a_log.data) {}
+
+    DEVICE float biased() const {
+        return g.value() + dt_bias.value();
+    }
+    DEVICE float rate() const {
+        return -expf(a_log.value());
+    }
+    DEVICE float log_decay() const {
+        const float x = biased();
+        return is_fused ? rate() * (fmaxf(x, 0) + log1pf(expf(-fabsf(x)))) : x;
+    }
+};
+
+DEVICE float norm_factor(const rule_inputs &in, float squares) {
+    return in.l2norm ? rsqrtf(squares + L2NORM_EPSILON) : 1.0f;
+}

@@ -1,0 +1,212 @@
+/* Makes the records of chunks.cuh, for all chunks at once. A block is one warp, and takes a chunk of one
+ * head.
+ *
+ * The tensor cores give K K^T and Q K^T. Then lane j finds column j of the inverses by forward substitution,
+ * in fp32. A power series would be quicker, but its terms explode on near-equal keys. */
+#include "delta_rule/chunks.cuh"
+
+/* Rows this far apart let a fragment's lanes write pairs without a bank conflict. */
+constexpr int PITCH = 40;
+
+struct prepare_shared {
+    union {
+        struct {
+            key_tile q, k;
+        } tiles;
+        struct {
+            float L[CHUNK][PITCH], M[CHUNK][PITCH];
+        } products;
+    };
+    token_factors tokens[WARP];
+};
+static_assert(sizeof(prepare_shared) == PREPARE_SHARED_BYTES(CHUNK, sizeof(T), KEYS), "the host sizes this");
+
+/* Any decay below this gives 0. The limit keeps the running sums small, and so their differences exact. */
+constexpr float MIN_LOG2_DECAY = -128;
+
+DEVICE float running_sum(float value) {
+    UNROLL
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const float earlier = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane_id() >= distance ? earlier : 0;
+    }
+    return value;
+}
+
+/* Entry (lane, lane) of a matrix, given a function from i to its block (i, i). */
+template <typename Blocks> DEVICE float own_diagonal(Blocks block) {
+    const int lane = lane_id(), holder = lane % 8 * 4 + lane % 8 / 2;
+    float own = 0;
+    UNROLL
+    for (int eighth = 0; eighth < 2 * TOKEN_TILES; eighth++) {
+        const accumulator &from = block(eighth / 2);
+        const int e = eighth % 2 * 6;
+        const float value = __shfl_sync(ALL_LANES, lane / 4 % 2 ? from[e + 1] : from[e], holder);
+        own = lane / 8 == eighth ? value : own;
+    }
+    return own;
+}
+
+/* Rows `row` to `row` + 7 of the lane's column. */
+template <int COUNT> DEVICE void store_column(triangle *to, int row, const float *column) {
+    const int j = lane_id() / 16;
+    if (j > row / 16)
+        return;
+    float rest[8];
+    UNROLL
+    for (int term = 0; term < COUNT; term++) {
+        UNROLL
+        for (int e = 0; e < 8; e += triangle::VECTOR) {
+            const auto rounded = pack<T, triangle::VECTOR>((term ? rest : column) + e);
+            store(&to[term].at(block_row(row / 16, j) + lane_id() % 16, row % 16 + e), rounded);
+            UNROLL
+            for (int n = 0; n < triangle::VECTOR; n++)
+                rest[e + n] = column[e + n] - item(rounded, n);
+        }
+    }
+}
+
+/* sums[i] += the product of 8 entries of row i with x, or with IS_DIAGONAL those up to entry i. */
+template <bool IS_DIAGONAL> DEVICE void add_rows(float (&sums)[8], const float *corner, const float *x) {
+    UNROLL
+    for (int i = 0; i < 8; i++) {
+        const packed<float, 8> row = load<8>(corner + i * PITCH);
+        UNROLL
+        for (int m = 0; m < 8; m++)
+            if (!IS_DIAGONAL || m <= i)
+                sums[i] += item(row, m) * x[m];
+    }
+}
+
+/* With N = L (I + B L)^-1, the two inverses are I - N B and I - B N. A turn finds 8 rows of the lane's
+ * column. */
+DEVICE void substitute(const prepare_shared &shared, float own_beta, chunk_record *forward,
+                       chunk_record *reverse) {
+    float above[CHUNK - 8] = {}; /* the rows of (I + B L)^-1 that earlier turns found, latest first */
+    ROLLED
+    for (int first = 0; first < CHUNK; first += 8) {
+        const float *L = &shared.products.L[first][first], *M = &shared.products.M[first][first];
+        float n[8] = {}, mix[8] = {}, inverse[8], forward_inverse[8];
+        UNROLL
+        for (int back = 8; back < CHUNK; back += 8) {
+            if (back <= first) {
+                add_rows<false>(n, L - back, above + back - 8);
+                add_rows<false>(mix, M - back, above + back - 8);
+            }
+        }
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            const packed<float, 8> row = load<8>(L + i * PITCH);
+            UNROLL
+            for (int m = 0; m < 8; m++)
+                if (m < i)
+                    n[i] += item(row, m) * inverse[m];
+            const float identity = first + i == lane_id();
+            inverse[i] = identity - shared.tokens[first + i].beta * n[i];
+            forward_inverse[i] = identity - n[i] * own_beta;
+        }
+        add_rows<true>(mix, M, inverse);
+        UNROLL
+        for (int i = CHUNK - 9; i >= 0; i--)
+            above[i] = i < 8 ? inverse[i] : above[i - 8];
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            mix[i] *= reverse ? 1 : own_beta;
+
+        store_column<TERMS>(forward->inverse, first, forward_inverse);
+        store_column<1>(reverse ? &reverse->mix : &forward->mix, first, mix);
+        if (reverse)
+            store_column<TERMS>(reverse->inverse, first, inverse);
+    }
+}
+
+DEVICE void store_factors(chunk_record &to, float read, float query, float write, float decay) {
+    to.read[lane_id()] = read;
+    to.query[lane_id()] = query;
+    to.write[lane_id()] = write;
+    to.decay[lane_id()] = decay;
+}
+
+KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
+    DYNAMIC_SHARED(prepare_shared, memory);
+    prepare_shared &shared = memory[0];
+    const rule_inputs &in = a.in;
+    uint32_t slot = blockIdx.x;
+    const int32_t head = take_axis(slot, in.heads), key_head = divide(head, in.group), lane = lane_id();
+    await_earlier_kernels();
+    const token_range chunk = chunk_in_slot(in, slot);
+    if (chunk.count <= 0)
+        return;
+
+    load_tile_async<WARP>(shared.tiles.k, tile_of(in.k, chunk, key_head, in.key_dim));
+    load_tile_async<WARP>(shared.tiles.q, tile_of(in.q, chunk, key_head, in.key_dim));
+    cp_async_commit_group();
+    const bool exists = lane < chunk.count;
+    const gate g(in, chunk, lane, head);
+    const loaded_number raw_beta = load_number(in.beta, offset_of(in.beta, chunk, lane, head), exists);
+    const float c = running_sum(exists ? greatest_or_nan(g.log_decay() * LOG2_E, MIN_LOG2_DECAY) : 0);
+    const float beta = exists ? beta_of(in, raw_beta.value()) : 0;
+    cp_async_wait_group<0>();
+    __syncwarp();
+
+    accumulator kk[TOKEN_TILES][TOKEN_TILES] = {}, qk[TOKEN_TILES][TOKEN_TILES] = {}, qq[TOKEN_TILES] = {};
+    _Pragma("unroll 2") for (int key = 0; key < KEYS; key += 16) {
+        fragment<T> k[TOKEN_TILES];
+        UNROLL
+        for (int i = 0; i < TOKEN_TILES; i++) {
+            const fragment<T> q = load_a(shared.tiles.q, 16 * i, key);
+            k[i] = load_a(shared.tiles.k, 16 * i, key);
+            mma(qq[i], q, q);
+            UNROLL
+            for (int j = 0; j <= i; j++) {
+                mma(kk[i][j], k[i], k[j]);
+                mma(qk[i][j], q, k[j]);
+            }
+        }
+    }
+    const float k_squares = own_diagonal([&](int i) -> const accumulator & { return kk[i][i]; });
+    const float q_squares = own_diagonal([&](int i) -> const accumulator & { return qq[i]; });
+    const token_factors own = {exists ? in.scale * norm_factor(in, q_squares) : 0,
+                               exists ? norm_factor(in, k_squares) : 0, beta, c};
+    shared.tokens[lane] = own;
+    __syncwarp();
+
+    /* Entries above the diagonal may overflow, but are never read. */
+    UNROLL
+    for (int i = 0; i < TOKEN_TILES; i++) {
+        UNROLL
+        for (int j = 0; j <= i; j++) {
+            UNROLL
+            for (int e = 0; e < 8; e++) {
+                const token_factors row = shared.tokens[16 * i + row_of(e)],
+                                    column = shared.tokens[16 * j + column_of(e)];
+                const float weight = fast_exp2(row.c - column.c) * column.k;
+                kk[i][j][e] *= weight * row.k;
+                qk[i][j][e] *= weight * row.q;
+            }
+            UNROLL
+            for (int e = 0; e < 8; e += 2) {
+                const int row = 16 * i + row_of(e), column = 16 * j + column_of(e);
+                store(&shared.products.L[row][column], pack<float, 2>(kk[i][j].values + e));
+                store(&shared.products.M[row][column], pack<float, 2>(qk[i][j].values + e));
+            }
+        }
+    }
+    __syncwarp();
+
+    chunk_record *forward = (chunk_record *)a.forward_records + blockIdx.x;
+    chunk_record *reverse = a.reverse_records ? (chunk_record *)a.reverse_records + blockIdx.x : nullptr;
+    const float c_last = __shfl_sync(ALL_LANES, c, WARP - 1), decay = fast_exp2(c_last);
+    /* Padding has zero queries and keys. Their factor is 1,000, by which an operand in fp16 could overflow.
+     */
+    const float q_factor = in.l2norm && q_squares == 0 ? 0 : own.q;
+    const float k_factor = in.l2norm && k_squares == 0 ? 0 : own.k;
+    const float from_start = fast_exp2(c), to_end = fast_exp2(c_last - c);
+    store_factors(*forward, -from_start * k_factor, from_start * q_factor, to_end * k_factor * beta, decay);
+    if (reverse) {
+        store_factors(*reverse, to_end * k_factor, from_start * q_factor, -from_start * k_factor * beta,
+                      decay);
+        ((token_factors *)a.token_factors)[(int64_t)blockIdx.x * WARP + lane] = own;
+    }
+    substitute(shared, beta, forward, reverse);
+}
