@@ -14,6 +14,8 @@ import torch
 from apex.normalization import FusedLayerNorm
 from apex.optimizers import FusedAdam
 from causal_conv1d import causal_conv1d_fn
+from fla.modules import FusedRMSNormGated
+from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 from mamba_ssm import MambaLMHeadModel
 from mamba_ssm.models.config_mamba import MambaConfig
 from mamba_ssm.ops.selective_scan_interface import selective_scan_fn, selective_scan_ref
@@ -66,6 +68,19 @@ def convolution():
 
 def layer_norm():
     compare(FusedLayerNorm(37), torch.nn.LayerNorm(37).double(), (5, 37))
+
+
+def delta_rule():
+    """With q = k = v = 1, and beta and the decay both a half."""
+    ones = torch.ones(1, 3, 1, 1)
+    out, _ = chunk_gated_delta_rule(ones, ones, ones, (ones[..., 0] / 2).log(), ones[..., 0] / 2)
+    torch.testing.assert_close(out.flatten(), torch.tensor([0.5, 0.625, 0.65625]))
+    compare(
+        FusedRMSNormGated(8),
+        lambda x, gate: functional.rms_norm(x, (8,), eps=1e-5) * functional.silu(gate),
+        (3, 8),
+        (3, 8),
+    )
 
 
 def adam():
@@ -123,6 +138,7 @@ if __name__ == "__main__":
         nvrtc_of_the_environment,
         convolution,
         layer_norm,
+        delta_rule,
         adam,
         selective_scan,
         language_models,

@@ -39,6 +39,7 @@ def test_the_command_finds_the_nvrtc_of_its_environment(user):
     native = user.venv / user.site_packages / "kiln/native/kiln.exe"
     assert "(Kiln's Python environment)" in user.run(native, "doctor")
     assert len(report["plugins"]) == len(list(ROOT.glob("plugins/**/plugin.c")))
+    assert [row["in_use"] for row in report["packages"]] == ["kiln-fla"]
     user.run(command, "no-such-command", status=2)
 
 

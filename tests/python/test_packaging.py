@@ -1,5 +1,6 @@
 """The distributions, installed outside the checkout as a user would install them."""
 
+import json
 import os
 import re
 import shutil
@@ -92,3 +93,51 @@ def test_a_source_build_names_the_missing_tool(tmp_path):
     built = build_wheel(ROOT, tmp_path, PATH=str(tmp_path), CC="cc")
     assert built.returncode != 0
     assert "needs Premake. On Debian or Ubuntu: apt install premake4" in built.stderr
+
+
+WHICH_FLA = "import fla; print(fla.__version__)"
+
+
+def stand_in_for_fla(folder):
+    """A wheel with the real FLA's name, and a file wherever kiln-fla has one."""
+    wheel, info = folder / "fla_core-0.6.2-py3-none-any.whl", "fla_core-0.6.2.dist-info"
+    ours = ROOT / "hosts/python/fla"
+    files = {str(file.relative_to(ours)): "__version__ = 'real'" for file in ours.glob("fla/**/__init__.py")}
+    files[f"{info}/METADATA"] = "Metadata-Version: 2.1\nName: fla-core\nVersion: 0.6.2\n"
+    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in files)
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return wheel
+
+
+def test_kiln_fla_lives_beside_the_real_one(wheels, tmp_path):
+    assert build_wheel(ROOT / "hosts/python/fla", tmp_path).returncode == 0
+    (ours,), real = tmp_path.glob("kiln_fla-*.whl"), stand_in_for_fla(tmp_path)
+    assert not {*zipfile.ZipFile(ours).namelist()} & {*zipfile.ZipFile(real).namelist()}
+    environment = Environment(tmp_path / "env")
+
+    def after(*pip):
+        """The version that is imported, and what the doctor says."""
+        if pip:
+            environment.run("pip", *pip)
+        packages = json.loads(environment.run("kiln", "doctor", "--json")).get("packages", [])
+        return environment.run("python", "-c", WHICH_FLA).strip(), [row["in_use"] for row in packages]
+
+    is_ours, is_real = ("0.6.2+kiln", ["kiln-fla"]), ("real", ["the real FLA"])
+    assert after("install", "--no-deps", wheels[1], ours) == is_ours
+    assert after("install", real) == is_real
+    assert "pip uninstall fla-core" in environment.run("kiln", "doctor")
+    assert after("uninstall", "-y", "kiln-fla") == ("real", [])
+    assert after("install", "--no-deps", ours) == is_real
+    (packages,) = environment.folder.glob("lib/*/site-packages")
+    (packages / "fla/layers").mkdir()  # which stays, as the second of FLA's distributions would
+    assert after("uninstall", "-y", "fla-core") == is_ours
+    assert "kiln-fla is in use" in environment.run("kiln", "doctor")
+    environment.run("python", "-c", "import fla.modules, fla.ops.gated_delta_rule")
+
+    zipfile.ZipFile(real).extractall(tmp_path / "checkout")
+    (packages / "later_on_the_path.pth").write_text(str(tmp_path / "checkout"))
+    assert after() == is_real
+    assert environment.run("python", "-c", "import fla.ops as ops; print(ops.__version__)").strip() == "real"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import subprocess
 import sys
 
-from kiln import _entry_points, _paths
+from kiln import _entry_points, _fla, _paths
 
 
 def _with_environment(arguments: list[str]) -> list[str]:
@@ -19,8 +20,25 @@ def _with_environment(arguments: list[str]) -> list[str]:
     return [arguments[0], *searches, *plugins, *arguments[1:]]
 
 
+def _doctor(command: list[str], package: dict[str, str | None]) -> int:
+    """The program's report, and what only Python can see."""
+    if "--json" not in command:
+        status = subprocess.call(command)
+        if status in (0, 1):  # and not a wrong command line
+            lines = "", "Python packages", "  {package}  {in_use} is in use: {path}".format_map(package)
+            text = "\n".join([*lines, *([f"    {package['note']}"] if package["note"] else []), ""])
+            sys.stdout.buffer.write(os.fsencode(text))
+        return status
+    done = subprocess.run(command, stdout=subprocess.PIPE)
+    if done.stdout:
+        print(json.dumps({**json.loads(done.stdout), "packages": [package]}, indent=2))
+    return done.returncode
+
+
 def main() -> int:
     command = [str(_paths.native_folder() / _paths.program_name()), *_with_environment(sys.argv[1:])]
+    if sys.argv[1:2] == ["doctor"] and not {"-h", "--help"} & {*sys.argv} and (package := _fla.diagnose()):
+        return _doctor(command, package)
     if sys.platform == "win32":  # its exec does not wait for the new program
         return subprocess.call(command)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that

@@ -12,7 +12,7 @@ from pathlib import Path
 GROUP = "kiln.plugins"
 
 
-def _search_path() -> list[str]:
+def trusted_path() -> list[str]:
     """sys.path without the working directory, since plugins are code."""
     try:
         here = os.getcwd()
@@ -62,7 +62,7 @@ def _folders_of(package: str, search_path: list[str]) -> list[str]:
 
 
 def plugin_folders() -> list[str]:
-    search_path = _search_path()
+    search_path = trusted_path()
     folders = []
     for metadata in _declaring_distributions(search_path):
         from importlib.metadata import PathDistribution
