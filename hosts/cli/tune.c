@@ -132,7 +132,7 @@ static bool race_combinations(tuning *tuner) {
     return entrants.count > 1;
 }
 
-/* The least of many times flatters its plan, so a winner must gain twice. NULL if the defaults fail. */
+/* The minimum of many times flatters its plan, so a winner must gain twice. NULL if the defaults fail. */
 static const plan *search(tuning *tuner, table shipped, table configured) {
     plans entrants = {0};
     enter(tuner, &entrants, values_in(tuner, shipped), -1);

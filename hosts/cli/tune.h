@@ -15,7 +15,7 @@ typedef struct plan {
     int32_t changed; /* in a plan of the first race, the one knob that it tries; otherwise -1 */
     const char *failure;
     bool is_checked;
-    double ratio, worst_ratio; /* to the defaults' time: the geometric mean over the cases, and the most */
+    double ratio, worst_ratio; /* to the defaults' time: the geometric mean over the cases, and the max */
 } plan;
 
 typedef struct plans {

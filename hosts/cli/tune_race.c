@@ -136,7 +136,7 @@ void check_plan(const tuning *tuner, plan *mine) {
 /* ---- Timing ---- */
 
 static void time_case(const tuning *tuner, plans entrants, const kiln_case *subject) {
-    double *least = lasting((size_t)entrants.count, sizeof(double));
+    double *min_us = lasting((size_t)entrants.count, sizeof(double));
     text why = TEXT_OF(2048);
     rotation turns;
     if (rotation_open(&turns, tuner->kiln, subject, tuner->device, &why))
@@ -150,14 +150,14 @@ static void time_case(const tuning *tuner, plans entrants, const kiln_case *subj
         apply(tuner, tuner->kiln, entrants.items[i], subject);
         if (rotation_time(&turns, &measured, &cause))
             reject(entrants.items[i], subject, cause.start);
-        else if (turn == i || measured.microseconds < least[i])
-            least[i] = measured.microseconds;
+        else if (turn == i || measured.microseconds < min_us[i])
+            min_us[i] = measured.microseconds;
     }
     rotation_close(&turns);
-    for (int32_t i = 0; i < entrants.count && least[0] > 0; i++) {
+    for (int32_t i = 0; i < entrants.count && min_us[0] > 0; i++) {
         plan *mine = entrants.items[i];
-        mine->ratio *= pow(least[i] / least[0], 1.0 / tuner->cases.count);
-        mine->worst_ratio = fmax(mine->worst_ratio, least[i] / least[0]);
+        mine->ratio *= pow(min_us[i] / min_us[0], 1.0 / tuner->cases.count);
+        mine->worst_ratio = fmax(mine->worst_ratio, min_us[i] / min_us[0]);
     }
 }
 
