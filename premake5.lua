@@ -134,7 +134,7 @@ target("support", { kind = "StaticLib", files = { "support/*.c" } })
 excludes { for_windows and "support/os_posix.c" or "support/os_windows.c" }
 
 target("core", {
-    kind = "SharedLib", name = "kiln", files = { "core/**.c", embed("kiln") },
+    kind = "SharedLib", name = "kiln", files = { "core/**.c", embed("kiln"), embed("stand_ins") },
     includes = { "core", "support" }, uses = { "support" }, needs = { "inih" },
 })
 

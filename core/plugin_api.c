@@ -65,4 +65,5 @@ const kiln_host host_table = {.size = sizeof(kiln_host),
                               .library_function = library_function,
                               .copy = copy,
                               .add_loaded = plugins_add_loaded,
-                              .resident_clusters = launch_resident_clusters};
+                              .resident_clusters = launch_resident_clusters,
+                              .lowered_name = launch_lowered_name};

@@ -4,6 +4,10 @@
 
 #include <stdlib.h>
 
+/* NVRTC looks for a quoted name beside the file that includes it. This folder does not exist, so nothing
+ * comes from the working directory. */
+#define OWN_FOLDER "kiln-files/"
+
 enum { NAME_BYTES = 24, MAX_ADDED = 4 * PATH_BYTES + 16 };
 
 void text_add_literal(text *to, const char *string) {
@@ -42,6 +46,52 @@ static const char *next_line(const char *line) {
     return line + (*line != '\0');
 }
 
+bool visit_includes(const char *content, bool (*visit)(void *user, word name), void *user) {
+    word name;
+    for (const char *line = content; *line; line = next_line(line))
+        for (const char *cursor = line; next_named(line, &cursor, &name);)
+            if (!visit(user, name))
+                return false;
+    return true;
+}
+
+int32_t sources_index(word included) {
+    const int skipped = (int)strlen(OWN_FOLDER);
+    int64_t index;
+    return included.length > skipped && starts_with(included.start, OWN_FOLDER) &&
+                   word_to_integer((word){included.start + skipped, included.length - skipped}, &index) &&
+                   index >= 0 && index < MAX_INCLUDED
+               ? (int32_t)index
+               : -1;
+}
+
+/* Without "./" and "folder/../", and with slashes. */
+static path simplified(const char *name) {
+    path simple;
+    size_t length = 0;
+    for (size_t size; *name && length + (size = strcspn(name, "/\\")) + 1 < sizeof simple.text;
+         name += size + (name[size] != 0)) {
+        const word part = {name, (int)size};
+        if (word_is(part, "..") && length) {
+            for (length--; length && simple.text[length - 1] != '/';)
+                length--;
+        } else if (size && !word_is(part, ".")) {
+            memcpy(simple.text + length, name, size);
+            simple.text[length + size] = '/';
+            length += size + 1;
+        }
+    }
+    simple.text[length - (length > 0)] = '\0';
+    return simple;
+}
+
+const kiln_source *sources_in_memory(const source_set *set, const char *name) {
+    for (const kiln_source *each = set->in_memory; each && each->name; each++)
+        if (!os_is_absolute(name) && strcmp(simplified(each->name).text, simplified(name).text) == 0)
+            return each;
+    return NULL;
+}
+
 /* `start` ends with its separator, if it has one. The name is kept as written, so that the text is the same
  * on every system. Empty if there is no such file. */
 static path file_under(const source_set *set, word start, word name) {
@@ -50,7 +100,8 @@ static path file_under(const source_set *set, word start, word name) {
     os_file_info info;
     text_add(&into, "%.*s%.*s", os_is_absolute(name.start) ? 0 : start.length, start.start, name.length,
              name.start);
-    return !into.cut && os_file_info_of(path_join(set->folder, found.text).text, &info) && !info.is_folder
+    return !into.cut && (sources_in_memory(set, found.text) ||
+                         (os_file_info_of(path_join(set->folder, found.text).text, &info) && !info.is_folder))
                ? found
                : path_of("");
 }
@@ -66,7 +117,8 @@ static path find_included(const source_set *set, const char *includer, word name
 
 /* A new entry has no text yet. */
 static kiln_source *enlist(source_set *set, const char *name, text *why) {
-    const path real = os_real_path(path_join(set->folder, name).text);
+    const path real =
+        sources_in_memory(set, name) ? simplified(name) : os_real_path(path_join(set->folder, name).text);
     for (int32_t i = 0; real.text[0] && i < set->count; i++)
         if (strcmp(set->real_paths[i], real.text) == 0)
             return &set->sources[i];
@@ -81,7 +133,7 @@ static kiln_source *enlist(source_set *set, const char *name, text *why) {
         text_add(why, "out of memory");
         return NULL;
     }
-    snprintf(own_name, NAME_BYTES, "kiln-file-%d", (int)set->count);
+    snprintf(own_name, NAME_BYTES, OWN_FOLDER "%d", (int)set->count);
     set->sources[set->count].name = own_name;
     return &set->sources[set->count++];
 }
@@ -118,10 +170,22 @@ static bool rewrite(source_set *set, const char *name, const char *content, kiln
 }
 
 /* Drops a byte order mark and carriage returns, so that every checkout gives the same cache keys. */
-static bool read_text(const char *file, bytes *content, text *why) {
+static bool read_text(const source_set *set, const char *name, bytes *content, text *why) {
+    const kiln_source *given = sources_in_memory(set, name);
+    const path file = path_join(set->folder, name);
     text cause = TEXT_OF(256);
-    if (!read_file(file, MAX_SOURCE_BYTES, content, &cause) || strlen(content->start) != content->size) {
-        text_add(why, "cannot read %s: %s", file, cause.length ? cause.start : "it is not UTF-8 text");
+    *content = (bytes){NULL, given ? strlen(given->text) : 0};
+    if (content->size > MAX_SOURCE_BYTES)
+        text_add(&cause, "it is larger than %d MiB", MAX_SOURCE_BYTES >> 20);
+    else if (given && (content->start = malloc(content->size + 1)) != NULL)
+        memcpy(content->start, given->text, content->size + 1);
+    else if (given || !file.text[0])
+        text_add(&cause, given ? "out of memory" : "it is not among the files that were passed");
+    else if (read_file(file.text, MAX_SOURCE_BYTES, content, &cause) &&
+             strlen(content->start) != content->size)
+        text_add(&cause, "it is not UTF-8 text");
+    if (cause.length || !content->start) {
+        text_add(why, "cannot read %s: %s", given || !file.text[0] ? name : file.text, cause.start);
         return false;
     }
     char *to = content->start;
@@ -138,7 +202,7 @@ kiln_source *sources_add(source_set *set, const char *name, text *why) {
     kiln_source *added = enlist(set, name, why);
     for (; added && next < set->count; next++) {
         bytes content;
-        if (!read_text(path_join(set->folder, set->names[next]).text, &content, why) ||
+        if (!read_text(set, set->names[next], &content, why) ||
             !rewrite(set, set->names[next], content.start, &set->sources[next], why))
             added = NULL;
         free(content.start);

@@ -120,15 +120,7 @@ static bool starts_comment(const char *at) {
 }
 
 static bool is_utf8(const char *string) {
-    for (const unsigned char *at = (const unsigned char *)string; *at;) {
-        const unsigned char lead = *at++;
-        if (lead >= 0x80 && (lead < 0xc2 || lead > 0xf4))
-            return false;
-        for (int more = (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0); more > 0; more--)
-            if (*at++ >> 6 != 2)
-                return false;
-    }
-    return true;
+    return !string[utf8_length(string)];
 }
 
 /* Ends the value in place. NULL if its quotes are wrong. */
@@ -166,13 +158,9 @@ static int take_line(void *user, const char *section, const char *key, const cha
     return pass_on(state, section, key, value);
 }
 
-kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, const ini_line *line),
-                          void *user, text *why) {
-    bytes content;
-    text cause = TEXT_OF(256);
-    if (!read_file(file, INI_FILE_BYTES, &content, &cause))
-        return REFUSE(why, file_exists(file) ? KILN_INVALID : KILN_MISSING, "cannot read %s: %s", file,
-                      cause.start);
+/* Frees the content. */
+static kiln_status parse(const char *file, bytes content,
+                         kiln_status (*visit)(void *user, const ini_line *line), void *user, text *why) {
     parser state = {file, visit, user, why, .status = decode(file, &content, why)};
     state.rest = content.start;
     const int first_error = ini_parse_stream(next_line, &state, take_line, &state);
@@ -184,4 +172,24 @@ kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, con
     }
     free(content.start);
     return state.status;
+}
+
+kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, const ini_line *line),
+                          void *user, text *why) {
+    bytes content;
+    text cause = TEXT_OF(256);
+    if (!read_file(file, INI_FILE_BYTES, &content, &cause))
+        return REFUSE(why, file_exists(file) ? KILN_INVALID : KILN_MISSING, "cannot read %s: %s", file,
+                      cause.start);
+    return parse(file, content, visit, user, why);
+}
+
+kiln_status ini_text_read(const char *name, const char *content,
+                          kiln_status (*visit)(void *user, const ini_line *line), void *user, text *why) {
+    const size_t size = strlen(content);
+    if (size > INI_FILE_BYTES)
+        return REFUSE(why, KILN_INVALID, "%s is larger than 1 MiB", name);
+    char *copy = malloc(size + 1);
+    return copy ? parse(name, (bytes){memcpy(copy, content, size + 1), size}, visit, user, why)
+                : REFUSE(why, KILN_FAILED, "out of memory");
 }

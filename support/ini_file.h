@@ -15,4 +15,8 @@ typedef struct ini_line {
 kiln_status ini_file_read(const char *file, kiln_status (*visit)(void *user, const ini_line *line),
                           void *user, text *why);
 
+/* The same for UTF-8 in memory. `name` stands for the file in messages. */
+kiln_status ini_text_read(const char *name, const char *content,
+                          kiln_status (*visit)(void *user, const ini_line *line), void *user, text *why);
+
 #endif

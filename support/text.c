@@ -89,6 +89,19 @@ bool ends_with(const char *string, const char *suffix) {
     return length >= tail && strcmp(string + length - tail, suffix) == 0;
 }
 
+size_t utf8_length(const char *string) {
+    const unsigned char *start = (const unsigned char *)string, *whole_end = start;
+    for (const unsigned char *at = start; *at; whole_end = at) {
+        const unsigned char lead = *at++;
+        int missing = (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0);
+        for (; missing && *at >> 6 == 2; at++)
+            missing--;
+        if (missing || (lead >= 0x80 && (lead < 0xc2 || lead > 0xf4)))
+            break;
+    }
+    return (size_t)(whole_end - start);
+}
+
 void lower_case(char *string) {
     for (; *string; string++)
         if (*string >= 'A' && *string <= 'Z')

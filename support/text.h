@@ -48,6 +48,8 @@ word whole(const char *string);
 
 bool starts_with(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);
+/* How many bytes at its start are UTF-8. */
+size_t utf8_length(const char *string);
 /* Lowers ASCII letters alone, whatever the locale. */
 void lower_case(char *string);
 

@@ -55,7 +55,7 @@ fault-threads: $(FAULTS)/thread
 
 FUZZ_FLAGS := $(FAULT_FLAGS) $(ADDRESS) -iquote core -iquote plugins -iquote kernels -fsanitize=fuzzer-no-link -O0
 FUZZED := $(wildcard core/*.c core/*/*.c core/*/*/*.c plugins/source/*.c hosts/cases/*.c) $(filter-out %_windows.c,$(wildcard support/*.c)) \
-    tests/faults/fuzz/fuzz.c $(addprefix build/work/generated/,kiln_sources.c source_sources.c)
+    tests/faults/fuzz/fuzz.c $(addprefix build/work/generated/,kiln_sources.c stand_ins_sources.c source_sources.c)
 
 $(FAULTS)/objects/%.o: %.c
 	@mkdir -p $(@D)

@@ -73,6 +73,7 @@ static const known_key known_keys[] = {
     {"libraries", "nvjitlink", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"libraries", "cublas", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"libraries", "cublaslt", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
+    {"libraries", "headers", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"libraries", "search", .flags = REPEATS | ONLY_AT_OPEN}};
 
 static const known_key *known_key_of(const setting *line) {

@@ -17,6 +17,8 @@ typedef nvrtc_result nvrtc_measure(nvrtc_program, size_t *), nvrtc_fetch(nvrtc_p
     X(nvrtc_result, nvrtcCreateProgram,                                                                      \
       (nvrtc_program *, const char *, const char *, int, const char *const *, const char *const *))          \
     X(nvrtc_result, nvrtcDestroyProgram, (nvrtc_program *))                                                  \
+    X(nvrtc_result, nvrtcAddNameExpression, (nvrtc_program, const char *))                                   \
+    X(nvrtc_result, nvrtcGetLoweredName, (nvrtc_program, const char *, const char **))                       \
     X(nvrtc_result, nvrtcCompileProgram, (nvrtc_program, int, const char *const *))                          \
     X(nvrtc_result, nvrtcGetProgramLogSize, (nvrtc_program, size_t *))                                       \
     X(nvrtc_result, nvrtcGetProgramLog, (nvrtc_program, char *))                                             \

@@ -48,7 +48,8 @@ typedef struct lookup {
 
 static bool is_sound(const image *entry, size_t size, const digest *key) {
     return size > sizeof *entry && entry->code_bytes == size - sizeof *entry &&
-           memcmp(entry->format, format, sizeof format) == 0 && memcmp(&entry->key, key, sizeof *key) == 0 &&
+           entry->name_bytes <= entry->code_bytes && memcmp(entry->format, format, sizeof format) == 0 &&
+           memcmp(&entry->key, key, sizeof *key) == 0 &&
            memcmp(checksum_of(entry).bytes, &entry->checksum, sizeof(digest)) == 0;
 }
 

@@ -1,6 +1,7 @@
 #include "jit/cache_key.h"
 
 #include "base/sized.h"
+#include "jit/headers.h"
 #include "jit/nvrtc.h"
 
 void cache_key_add_stem(const cache_key *key, const digest *hash, text *to) {
@@ -83,5 +84,8 @@ digest cache_key_digest(const cache_key *key) {
     hash_sources(&hash, key->kernel->sources);
     hash_options(&hash, key->kernel->options);
     hash_parts(&hash, key->kernel);
+    hash_options(&hash, key->kernel->names);
+    if (kernel_needs_headers(key->kernel))
+        hash_sources(&hash, stand_ins_sources);
     return sha256_finish(&hash);
 }

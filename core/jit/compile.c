@@ -5,6 +5,7 @@
 #include "base/sized.h"
 #include "formats.h"
 #include "jit/dump.h"
+#include "jit/headers.h"
 #include "jit/link.h"
 #include "jit/nvrtc.h"
 #include "jit/object_scan.h"
@@ -23,7 +24,8 @@ typedef struct build {
     arena memory;
     kiln_linker *linker;
     kiln_part code;
-    bytes ptx; /* beside a cubin, for a dump */
+    bytes ptx;     /* beside a cubin, for a dump */
+    bytes lowered; /* the kernel's names */
     const char *log;
 } build;
 
@@ -71,12 +73,16 @@ static kiln_status compile_file(build *job) {
     nvrtc_job only = {.architecture = architecture.start,
                       .format = job->code.format,
                       .title = job->title,
-                      .keeps_ptx = job->dump_folder != NULL};
+                      .keeps_ptx = job->dump_folder != NULL,
+                      .names = job->key->kernel->names};
+    const header_set *headers;
     KILN_TRY(main_source(job, &only.source));
-    KILN_TRY(nvrtc_compile(job->with, &only, &job->memory));
+    KILN_TRY(headers_for(job->runtime, &only.source, job->key->architecture, job->driver_version, &headers));
+    KILN_TRY(nvrtc_compile(job->with, headers, &only, &job->memory));
     job->code.data = only.code.start;
     job->code.bytes = only.code.size;
     job->ptx = only.ptx;
+    job->lowered = only.lowered;
     job->log = only.log;
     return KILN_OK;
 }
@@ -106,7 +112,7 @@ static kiln_status link_parts(build *job) {
     KILN_TRY(open_linker(job));
     if (kernel->file) {
         KILN_TRY(main_source(job, &part));
-        KILN_TRY(linker_add(job->linker, &part));
+        KILN_TRY(linker_add_named(job->linker, &part, kernel->names, &job->lowered));
     }
     FOR_EACH_SIZED (kiln_part, given, kernel->parts) {
         copy_sized(&part, sizeof part, given);
@@ -130,7 +136,7 @@ static int32_t number_before(const char *start, const char *end, const char *uni
 }
 
 static void read_usage(const char *log, const char *entry, image *into) {
-    text heading = TEXT_OF(512);
+    text heading = TEXT_OF(4096);
     text_add(&heading, "entry function '%s'", entry);
     const char *start = strstr(log, heading.start), *end = start ? strstr(start + 1, "entry function") : NULL;
     if (!start)
@@ -148,7 +154,7 @@ static kiln_status stop_at_entry(void *entry, word name) {
 /* The driver would say so too, but `kiln compile` has no driver. */
 static kiln_status require_entry(const build *job) {
     const char *entry = job->key->kernel->entry;
-    if (format_of(job->code.data, (size_t)job->code.bytes) != job->code.format ||
+    if (job->lowered.size || format_of(job->code.data, (size_t)job->code.bytes) != job->code.format ||
         part_definitions(&job->code, stop_at_entry, (void *)entry) != KILN_OK)
         return KILN_OK;
     return FAIL(KILN_INVALID, "the source defines no extern \"C\" kernel named %s", entry);
@@ -166,16 +172,19 @@ static kiln_status make_image(build *job, image **result) {
     KILN_TRY(require_entry(job));
     if (job->dump_folder)
         KILN_TRY(dump_variant(job->dump_folder, job->key, &job->code, job->ptx));
-    image *made = *result = calloc(1, sizeof *made + (size_t)job->code.bytes);
+    image *made = *result = calloc(1, sizeof *made + (size_t)job->code.bytes + job->lowered.size);
     if (!made)
         return OUT_OF_MEMORY();
     made->architecture = job->to.architecture;
     made->is_ptx = job->to.is_ptx;
     made->compiler_version =
         job->linker && job->linker->version > job->with->version ? job->linker->version : job->with->version;
-    made->code_bytes = job->code.bytes;
+    made->name_bytes = (uint32_t)job->lowered.size;
+    made->code_bytes = job->code.bytes + job->lowered.size;
     memcpy(made->code, job->code.data, (size_t)job->code.bytes);
-    read_usage(job->log, job->key->kernel->entry, made);
+    if (job->lowered.size)
+        memcpy(made->code + job->code.bytes, job->lowered.start, job->lowered.size);
+    read_usage(job->log, job->lowered.size ? job->lowered.start : job->key->kernel->entry, made);
     log_message(job->runtime, KILN_INFO, "compiled %s in %.2f s", job->title, os_seconds() - started);
     if (strstr(job->log, "warning"))
         log_message(job->runtime, strstr(job->log, "is not relocatable") ? KILN_WARNING : KILN_INFO, "%s",

@@ -84,6 +84,11 @@ kiln_status launch_kernel(const kiln_call *call, const kiln_kernel *kernel, cons
         return KILN_OK;
     KILN_TRY(variant_find(call, kernel, constants, &ready));
     KILN_TRY(check_shape(call, &ready, &shape));
+    const char *earlier_origin = os_load_acquire(ready.untraced_origin);
+    if (earlier_origin) {
+        ready.origin = earlier_origin;
+        os_store_release(ready.untraced_origin, NULL);
+    }
     if (call->frame->trace)
         trace(call->frame, &ready, &shape);
     if (is_preparing(call))
@@ -160,6 +165,16 @@ kiln_status launch_global(const kiln_call *call, const kiln_kernel *kernel, cons
     *address = (void *)(uintptr_t)found;
     *size = found_size;
     return driver_check(cuda, "cuModuleGetGlobal_v2", result);
+}
+
+kiln_status launch_lowered_name(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                                int32_t index, const char **name) {
+    ready_kernel ready;
+    KILN_TRY(variant_find(call, kernel, constants, &ready));
+    if (ready.was_fetched)
+        os_store_release(ready.untraced_origin, (void *)ready.origin);
+    *name = image_name(ready.image, index);
+    return *name ? KILN_OK : FAIL(KILN_INVALID, "%s has no name %d", ready.key.kernel->entry, index);
 }
 
 /* No NVRTC from before CUDA 12.1 is ever chosen, so only the driver and the GPU can lower it. */

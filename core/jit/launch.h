@@ -12,6 +12,8 @@ kiln_status launch_resident_blocks(const kiln_call *call, const kiln_kernel *ker
                                    const kiln_launch *shape, int32_t *blocks);
 kiln_status launch_global(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
                           const char *name, void **address, uint64_t *size);
+kiln_status launch_lowered_name(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                                int32_t index, const char **name);
 int32_t launch_parameter_limit(const kiln_call *call);
 
 #endif

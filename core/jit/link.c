@@ -6,6 +6,7 @@
 #include "cuda/driver.h"
 #include "cuda/nvjitlink_api.h"
 #include "formats.h"
+#include "jit/headers.h"
 #include "jit/nvrtc.h"
 #include "jit/object_scan.h"
 
@@ -32,7 +33,9 @@ typedef struct linker {
     bytes linked;                      /* NULL after a link that failed */
     bool has_lost_log;                 /* for want of memory */
     const char *adding;                /* the name of the part in hand */
-    definition *pending;               /* its definitions */
+    const char *const *names;          /* that its source should lower */
+    bytes lowered;
+    definition *pending; /* its definitions */
     definition *definitions[DEFINITION_BUCKETS];
 } linker;
 
@@ -213,13 +216,19 @@ static kiln_status compile_source(linker *session, kiln_part *part, int32_t form
     KILN_TRY(
         libraries_compiler(session->runtime, session->architecture, session->driver_version, &with, &best));
     text_add(&older, "%d", best.architecture);
-    nvrtc_job job = {*part, best.architecture == session->architecture ? number : older.start,
+    nvrtc_job job = {*part,
+                     best.architecture == session->architecture ? number : older.start,
                      format              ? format
                      : session->uses_lto ? KILN_LTOIR
                      : best.is_ptx       ? KILN_PTX
                                          : KILN_CUBIN,
-                     .is_part = true, .title = part->name};
-    const kiln_status status = nvrtc_compile(with, &job, &session->memory);
+                     .is_part = true,
+                     .title = part->name,
+                     .names = session->names};
+    const header_set *headers;
+    KILN_TRY(headers_for(session->runtime, part, session->architecture, session->driver_version, &headers));
+    const kiln_status status = nvrtc_compile(with, headers, &job, &session->memory);
+    session->lowered = job.lowered;
     const char **log = status == KILN_OK ? &session->own_info : &session->own_errors;
     *log = joined(session, *log, job.log);
     part->format = job.format;
@@ -321,6 +330,16 @@ kiln_status linker_add(kiln_linker *shown, const kiln_part *given) {
         return FAIL(KILN_INVALID, "add_part needs a linker");
     const kiln_status status = add((linker *)shown, given);
     return status == KILN_OK ? status : with_logs((linker *)shown, status);
+}
+
+kiln_status linker_add_named(kiln_linker *shown, const kiln_part *source, const char *const *names,
+                             bytes *lowered) {
+    linker *session = (linker *)shown;
+    session->names = names;
+    const kiln_status status = linker_add(shown, source);
+    session->names = NULL;
+    *lowered = session->lowered;
+    return status;
 }
 
 /* ---- Results ---- */

@@ -21,11 +21,13 @@ typedef struct nvrtc_job {
     bool is_part;             /* relocatable, for a link */
     const char *title;        /* for messages */
     bool keeps_ptx;           /* from which a cubin is made */
-    /* The results. The log is set after a failure too, and a NUL follows the code. */
-    bytes code, ptx;
+    const char *const *names; /* to be lowered; may be NULL */
+    /* The results. The log is set after a failure too, and a NUL follows the code and each lowered name. */
+    bytes code, ptx, lowered;
     const char *log;
 } nvrtc_job;
 
-kiln_status nvrtc_compile(const compiler *with, nvrtc_job *job, arena *memory);
+/* `headers` is NULL for source that includes only its own files and the prelude. */
+kiln_status nvrtc_compile(const compiler *with, const header_set *headers, nvrtc_job *job, arena *memory);
 
 #endif

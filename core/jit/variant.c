@@ -7,6 +7,7 @@
 #include "base/sized.h"
 #include "jit/cache.h"
 #include "jit/compile.h"
+#include "jit/headers.h"
 
 #include <stdlib.h>
 
@@ -18,6 +19,7 @@ typedef struct variant {
     int32_t architecture, driver_version;
     os_mutex lock; /* held while compiling or loading */
     os_shared image, modules;
+    os_shared untraced_origin;
     int32_t constants[];
 } variant;
 
@@ -127,7 +129,16 @@ static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, 
     const kiln_status status =
         libraries_compiler(call->runtime, key->architecture, driver_version, &with, &to);
     text obstacles = TEXT_OF(2048);
+    const header_set *headers = NULL;
+    compiler with_headers;
+    if (with && kernel_needs_headers(key->kernel)) {
+        KILN_TRY(libraries_headers(call->runtime, key->architecture, driver_version, &headers));
+        with_headers = *with;
+        with_headers.identity ^= headers->identity;
+        with = &with_headers;
+    }
     wanted->origin = "disk";
+    wanted->was_fetched = true;
     /* The cache holds no PTX beside a cubin, so a dump needs a compile. */
     if (!(with && dump_folder) &&
         (*result = cache_load(call->runtime, key, with, driver_version, &obstacles)) != NULL)
@@ -140,9 +151,15 @@ static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, 
     }
     to.is_ptx |= key->wants_ptx;
     wanted->origin = "compiled";
-    KILN_TRY(compile(call->runtime, key, with, to, driver_version, dump_folder, result));
-    cache_store(call->runtime, key, with, *result);
-    return KILN_OK;
+    const kiln_status outcome = compile(call->runtime, key, with, to, driver_version, dump_folder, result);
+    if (outcome == KILN_OK) {
+        cache_store(call->runtime, key, with, *result);
+    } else if (headers &&
+               headers->advice[0]) { /* a machine that has the missing headers may have compiled it */
+        wanted->origin = "disk";
+        *result = cache_load(call->runtime, key, NULL, driver_version, &obstacles);
+    }
+    return *result ? KILN_OK : outcome;
 }
 
 static kiln_status make_image(const kiln_call *call, variant *slot, ready_kernel *wanted) {
@@ -185,7 +202,8 @@ static kiln_status make_module(const kiln_call *call, variant *slot, const ready
     if (!added)
         return OUT_OF_MEMORY();
     KILN_TRY(CUDA(cuda, cuModuleLoadData, &added->handle, wanted->image->code));
-    const kiln_status status = open_function(call, wanted->key.kernel->entry, added);
+    const char *lowered = image_name(wanted->image, 0);
+    const kiln_status status = open_function(call, lowered ? lowered : wanted->key.kernel->entry, added);
     if (status != KILN_OK) {
         cuda->api.cuModuleUnload(added->handle);
         return status;
@@ -234,6 +252,8 @@ kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const
     found->key = (cache_key){&kind->kernel, slot->constants, slot->architecture,
                              runtime->driver->forced_target.is_ptx, runtime->kernels->has_line_info};
     found->origin = "memory";
+    found->was_fetched = false;
+    found->untraced_origin = &slot->untraced_origin;
     if (!found->module) {
         lock_and_defer_log(&slot->lock);
         status = complete(call, slot, found);

@@ -21,6 +21,9 @@ typedef struct ready_kernel {
     const image *image;
     const module *module; /* NULL where the call has no context */
     const char *origin;   /* "compiled", "disk" or "memory" */
+    bool was_fetched;     /* just now, so not from memory */
+    os_shared
+        *untraced_origin; /* keeps that for the first launch, if the variant was asked for a name before */
 } ready_kernel;
 
 /* Reads the settings that the table keeps. */

@@ -73,7 +73,7 @@ static kiln_status read_plugin(kiln_runtime *runtime, const plugin *owner, regis
         copy_sized(&read->about, sizeof read->about, given);
         if (!read->about.op || !read->about.name || !read->about.arguments)
             return FAIL(KILN_INVALID, "a case needs an op, a name and arguments");
-        if (read->about.flags & ~(uint32_t)KILN_BENCHMARK)
+        if (read->about.flags & ~(uint32_t)(KILN_BENCHMARK | KILN_FLOAT_ATOMICS))
             return FAIL(KILN_INVALID, "the case %s has flags unknown to Kiln " KILN_VERSION,
                         read->about.name);
         APPEND(listed_case, own->cases, read);

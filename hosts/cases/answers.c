@@ -23,9 +23,7 @@ static kiln_status copy_tensor(const kiln_tensor *to, const kiln_tensor *from, c
         if (to->dtype == from->dtype)
             memcpy((char *)kiln_data(to) + place * size, (char *)kiln_data(from) + source * size,
                    (size_t)size);
-        else if (dtype_holds(to->dtype, value))
-            kiln_set(to, place, value);
-        else
+        else if (!set_element(to, place, value, imaginary_part(from, source)))
             return explain(why, KILN_INVALID, "%s is %s, which cannot hold the expected %.17g", name,
                            kiln_dtype_name(to->dtype), value);
     }

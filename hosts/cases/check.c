@@ -18,12 +18,17 @@ bool has_provider(engine kiln, const char *op, int32_t device_type) {
     return wanted.found;
 }
 
-static kiln_status run_twice(sample *call, kiln_device device, instance *result, text *why) {
+/* With float atomics, the two runs need only be as close as the tolerance asks. */
+static kiln_status run_twice(const kiln_case *subject, sample *call, kiln_device device, instance *result,
+                             text *why) {
     instance again;
+    double error;
     KILN_TRY(sample_run(call, device, NULL, result, why));
     kiln_status status = sample_run(call, device, NULL, &again, why);
-    if (!status)
+    if (!status && !(subject->flags & KILN_FLOAT_ATOMICS))
         status = check_same_bits(result, &again, why);
+    else if (!status && (status = check_close(&again, result, subject->tolerance, &error, why)) != KILN_OK)
+        text_add(why, ", if the second run is compared with the first");
     instance_close(&again);
     return status;
 }
@@ -46,7 +51,8 @@ static kiln_status run_on_device(trial *running, text *why) {
     if (running->subject->reference)
         KILN_TRY(
             answers_from_reference(&running->known, &running->call, running->subject, running->device, why));
-    const kiln_status status = run_twice(&running->call, running->device, &running->result, why);
+    const kiln_status status =
+        run_twice(running->subject, &running->call, running->device, &running->result, why);
     if (status)
         instance_close(&running->result);
     return status;

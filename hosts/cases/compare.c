@@ -87,9 +87,15 @@ kiln_status check_same_bits(const instance *first, const instance *second, text 
 }
 
 static double unit_in_last_place(kiln_dtype dtype, double value) {
-    const int digits = dtype == KILN_F64 ? 53 : dtype == KILN_F32 ? 24 : dtype == KILN_F16 ? 11 : 8;
-    const int min_exponent = dtype == KILN_F64 ? -1021 : dtype == KILN_F16 ? -13 : -125;
-    int exponent;
+    static const struct {
+        kiln_dtype dtype;
+        int digits, min_exponent;
+    } formats[] = {{KILN_F32, 24, -125}, {KILN_BF16, 8, -125},   {KILN_F16, 11, -13},  {KILN_F64, 53, -1021},
+                   {KILN_C64, 24, -125}, {KILN_C128, 53, -1021}, {KILN_F8E4M3, 4, -5}, {KILN_F8E5M2, 3, -13}};
+    int exponent, which = 0;
+    while (which + 1 < COUNT_OF(formats) && formats[which].dtype != dtype)
+        which++;
+    const int digits = formats[which].digits, min_exponent = formats[which].min_exponent;
     frexp(value, &exponent);
     return ldexp(1, (value == 0 || exponent < min_exponent ? min_exponent : exponent) - digits);
 }
@@ -98,7 +104,9 @@ static double unit_in_last_place(kiln_dtype dtype, double value) {
 static double root_mean_square(const kiln_tensor *tensor, const kiln_layout *layout) {
     double largest = 0, sum = 0, count = 0;
     for (walk w = walk_over(layout); w.left; walk_on(&w)) {
-        const double size = fabs(kiln_get(tensor, w.offset));
+        const double real = kiln_get(tensor, w.offset);
+        const double size =
+            is_complex(tensor->dtype) ? hypot(real, imaginary_part(tensor, w.offset)) : fabs(real);
         if (!isfinite(size))
             continue;
         if (size > largest) {
@@ -123,6 +131,12 @@ static double error_of(kiln_dtype dtype, double got, double expected, double tol
            (unit_in_last_place(dtype, expected) + tolerance * fabs(expected) + tolerance * typical);
 }
 
+static void add_value(text *to, const char *before, const kiln_tensor *tensor, int64_t offset) {
+    text_add(to, "%s%.9g", before, kiln_get(tensor, offset));
+    if (is_complex(tensor->dtype))
+        text_add(to, "%+.9gi", imaginary_part(tensor, offset));
+}
+
 kiln_status check_close(const instance *result, const instance *reference, double tolerance, double *error,
                         text *why) {
     *error = 0;
@@ -136,8 +150,10 @@ kiln_status check_close(const instance *result, const instance *reference, doubl
         for (walk w = walk_over(&source->spec.layout); w.left; walk_on(&w)) {
             if (same_element(got, expected, w.offset))
                 continue;
-            const double share = error_of(got->dtype, kiln_get(got, w.offset), kiln_get(expected, w.offset),
-                                          tolerance, typical);
+            const double share = fmax(error_of(got->dtype, kiln_get(got, w.offset),
+                                               kiln_get(expected, w.offset), tolerance, typical),
+                                      error_of(got->dtype, imaginary_part(got, w.offset),
+                                               imaginary_part(expected, w.offset), tolerance, typical));
             wrong += share > 1;
             if (share > *error) {
                 *error = share;
@@ -147,9 +163,9 @@ kiln_status check_close(const instance *result, const instance *reference, doubl
         }
         if (wrong) {
             name_element(why, result, i, worst_index);
-            return explain(why, KILN_FAILED,
-                           " is %.9g, but should be %.9g; %" PRId64 " of %" PRId64 " elements are wrong",
-                           kiln_get(got, worst_offset), kiln_get(expected, worst_offset), wrong,
+            add_value(why, " is ", got, worst_offset);
+            add_value(why, ", but should be ", expected, worst_offset);
+            return explain(why, KILN_FAILED, "; %" PRId64 " of %" PRId64 " elements are wrong", wrong,
                            source->extent.elements);
         }
     }

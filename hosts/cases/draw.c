@@ -2,7 +2,6 @@
  * alone, so one tensor has the same values in every layout. */
 #include "tensor_spec.h"
 
-#include <kiln/elements.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -37,6 +36,8 @@ static kiln_status draw_elements(const tensor_spec *tensor, const kiln_layout *l
                                  text *why) {
     const kiln_tensor view = kiln_view(layout, (kiln_device){KILN_CPU, 0}, origin);
     const bool whole_numbers = !is_floating(layout->dtype);
+    const bool draws_imaginary =
+        is_complex(layout->dtype) && (tensor->filling == FILL_NORMAL || tensor->filling == FILL_UNIFORM);
     double *listed = calloc((size_t)tensor->value_count + 1, sizeof *listed);
     if (!listed)
         return explain(why, KILN_FAILED, "out of memory");
@@ -49,10 +50,9 @@ static kiln_status draw_elements(const tensor_spec *tensor, const kiln_layout *l
         double value = value_at(tensor, listed, w.index, whole_numbers);
         if (whole_numbers && tensor->filling != FILL_VALUES)
             value = floor(value);
-        if (whole_numbers && !dtype_holds(layout->dtype, value))
+        const double imaginary = draws_imaginary ? value_at(tensor, listed, ~w.index, false) : 0;
+        if (!set_element(&view, w.offset, value, imaginary))
             status = explain(why, KILN_INVALID, "%s cannot hold %g", kiln_dtype_name(layout->dtype), value);
-        else
-            kiln_set(&view, w.offset, value);
     }
     free(listed);
     return status;

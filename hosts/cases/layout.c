@@ -3,6 +3,7 @@
 
 #include "views.h"
 
+#include <kiln/elements.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -42,14 +43,34 @@ kiln_status extent_of(const tensor_spec *tensor, extent *found, text *why) {
     return KILN_OK;
 }
 
+bool is_complex(kiln_dtype dtype) {
+    return dtype == KILN_C64 || dtype == KILN_C128;
+}
+
 bool is_floating(kiln_dtype dtype) {
-    return dtype == KILN_F32 || dtype == KILN_F16 || dtype == KILN_BF16 || dtype == KILN_F64;
+    return dtype == KILN_F32 || dtype == KILN_F16 || dtype == KILN_BF16 || dtype == KILN_F64 ||
+           dtype == KILN_F8E4M3 || dtype == KILN_F8E5M2 || is_complex(dtype);
+}
+
+double imaginary_part(const kiln_tensor *tensor, int64_t offset) {
+    const kiln_tensor parts = kiln_imaginary(tensor);
+    return is_complex(tensor->dtype) ? kiln_get(&parts, offset) : 0;
+}
+
+bool set_element(const kiln_tensor *tensor, int64_t offset, double real, double imaginary) {
+    const kiln_tensor parts = kiln_imaginary(tensor);
+    if (!dtype_holds(tensor->dtype, real) || (imaginary != 0 && !is_complex(tensor->dtype)))
+        return false;
+    kiln_set(tensor, offset, real);
+    if (is_complex(tensor->dtype))
+        kiln_set(&parts, offset, imaginary);
+    return true;
 }
 
 bool dtype_holds(kiln_dtype dtype, double value) {
     if (is_floating(dtype))
         return true;
-    const bool is_signed = dtype != KILN_U8 && dtype != KILN_B8;
+    const bool is_signed = dtype != KILN_U8 && dtype != KILN_U32 && dtype != KILN_B8;
     const double end = dtype == KILN_B8 ? 2 : ldexp(1, (int)kiln_dtype_bytes(dtype) * 8 - is_signed);
     return value == floor(value) && value < end && value >= (is_signed ? -end : 0);
 }

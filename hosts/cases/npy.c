@@ -12,8 +12,9 @@ enum { MAGIC_BYTES = 6, MAX_HEADER_BYTES = 65535, HEADER_ALIGNMENT = 64 };
 static const struct {
     const char *code;
     kiln_dtype dtype;
-} codes[] = {{"f4", KILN_F32}, {"f2", KILN_F16}, {"f8", KILN_F64}, {"V2", KILN_BF16}, {"i4", KILN_I32},
-             {"i8", KILN_I64}, {"i2", KILN_I16}, {"i1", KILN_I8},  {"u1", KILN_U8},   {"b1", KILN_B8}};
+} codes[] = {{"f4", KILN_F32}, {"f2", KILN_F16}, {"f8", KILN_F64},  {"V2", KILN_BF16}, {"i4", KILN_I32},
+             {"i8", KILN_I64}, {"i2", KILN_I16}, {"i1", KILN_I8},   {"u1", KILN_U8},   {"b1", KILN_B8},
+             {"u4", KILN_U32}, {"c8", KILN_C64}, {"c16", KILN_C128}};
 
 #define REFUSE(why, ...) (text_add(why, __VA_ARGS__), false)
 
@@ -55,7 +56,8 @@ static bool take_dtype(const char **cursor, header *found, text *why) {
         }
     }
     return REFUSE(why,
-                  "its dtype is '%.*s', but Kiln takes float16 to float64, int8 to int64, uint8 and bool",
+                  "its dtype is '%.*s', but Kiln takes float16 to float64, int8 to int64, uint8, uint32, "
+                  "complex64, complex128 and bool",
                   code.length < 32 ? code.length : 32, code.start);
 }
 
@@ -165,7 +167,8 @@ static bool read_stream(FILE *stream, int64_t file_bytes, array *loaded, text *w
     if (fread(loaded->data, (size_t)span.bytes, 1, stream) != 1)
         return REFUSE(why, "%s", ferror(stream) ? os_error().text : "it ends inside its data");
     if (found.is_big_endian)
-        swap_bytes(loaded->data, span.bytes, kiln_dtype_bytes(found.layout.dtype));
+        swap_bytes(loaded->data, span.bytes,
+                   kiln_dtype_bytes(found.layout.dtype) >> is_complex(found.layout.dtype));
     return true;
 }
 
@@ -200,11 +203,10 @@ bool array_convert(array *values, kiln_dtype dtype, text *why) {
         return REFUSE(why, "out of memory");
     for (int64_t i = 0; i < count; i++) {
         const double value = kiln_get(&from, i);
-        if (!dtype_holds(dtype, value)) {
+        if (!set_element(&to, i, value, imaginary_part(&from, i))) {
             free(to.data);
             return REFUSE(why, "%s cannot hold %.17g", kiln_dtype_name(dtype), value);
         }
-        kiln_set(&to, i, value);
     }
     free(values->data);
     values->data = to.data;
@@ -229,7 +231,8 @@ static void add_header(text *to, const kiln_layout *layout, kiln_dtype saved) {
 }
 
 bool npy_write(const char *file, const kiln_tensor *tensor, text *why) {
-    const kiln_dtype saved = tensor->dtype == KILN_BF16 ? KILN_F32 : tensor->dtype;
+    const bool is_f8 = tensor->dtype == KILN_F8E4M3 || tensor->dtype == KILN_F8E5M2;
+    const kiln_dtype saved = tensor->dtype == KILN_BF16 || is_f8 ? KILN_F32 : tensor->dtype;
     const int64_t size = kiln_dtype_bytes(tensor->dtype), saved_size = kiln_dtype_bytes(saved);
     kiln_layout layout = {.dtype = tensor->dtype, .ndim = tensor->ndim};
     for (int32_t axis = 0; axis < tensor->ndim; axis++) {
@@ -242,8 +245,11 @@ bool npy_write(const char *file, const kiln_tensor *tensor, text *why) {
         return REFUSE(why, "out of memory");
     /* A bf16 is the upper half of its float32. */
     for (walk w = walk_over(&layout); w.left; walk_on(&w))
-        memcpy(data + (w.index + 1) * saved_size - size, (char *)kiln_data(tensor) + w.offset * size,
-               (size_t)size);
+        if (is_f8)
+            kiln_set(&(kiln_tensor){.data = data, .dtype = saved}, w.index, kiln_get(tensor, w.offset));
+        else
+            memcpy(data + (w.index + 1) * saved_size - size, (char *)kiln_data(tensor) + w.offset * size,
+                   (size_t)size);
 
     text head = TEXT_OF(1024);
     add_header(&head, &layout, saved);

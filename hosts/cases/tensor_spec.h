@@ -47,7 +47,13 @@ kiln_status take_tensor_spec(const char **cursor, tensor_spec *found, text *why)
 /* Strides without gaps. `order` lists the axes, outermost first; NULL means row-major. */
 void lay_out(kiln_layout *layout, const int64_t *order);
 kiln_status extent_of(const tensor_spec *tensor, extent *found, text *why);
+bool is_complex(kiln_dtype dtype);
+/* Complex dtypes are floating too. */
 bool is_floating(kiln_dtype dtype);
+/* 0 for a real dtype. */
+double imaginary_part(const kiln_tensor *tensor, int64_t offset);
+/* False if the dtype cannot hold the value. */
+bool set_element(const kiln_tensor *tensor, int64_t offset, double real, double imaginary);
 /* Whether kiln_set may store `value`. */
 bool dtype_holds(kiln_dtype dtype, double value);
 

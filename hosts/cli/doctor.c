@@ -1,6 +1,8 @@
 /* `kiln doctor`: what Kiln found on this machine, what is wrong with it, and how to mend that. */
 #include "output.h"
 
+#define PIP "pip install "
+
 typedef struct findings {
     const char *device; /* NULL if the configured one is absent */
     path core;
@@ -71,6 +73,25 @@ static void check_libraries(findings *found) {
     }
 }
 
+/* One finding for all three packages, since few users need any. */
+static void check_headers(findings *found) {
+    static const char *const packages[] = {"runtime headers", "cccl headers", "crt headers"};
+    const char *remedies = "";
+    for (int32_t i = 0; found->devices.count && i < COUNT_OF(packages); i++) {
+        const table candidates = rows_where(found->libraries, "library", packages[i]);
+        const char *remedy = candidates.count ? string_of(candidates.rows[0], "remedy") : "";
+        if (!strstr(remedies, remedy))
+            remedies = starts_with(remedies, PIP) && starts_with(remedy, PIP)
+                           ? formatted("%s %s", remedies, remedy + strlen(PIP))
+                           : remedy;
+    }
+    if (remedies[0])
+        add_finding(&found->advice,
+                    "Some of NVIDIA's headers are missing, so source plugins that include them cannot "
+                    "compile. The bundled kernels need none.",
+                    remedies);
+}
+
 static void check_cache(findings *found) {
     const row cache = found->cache.rows[0];
     if (found->devices.count && !integer_of(cache, "writable"))
@@ -107,6 +128,7 @@ static findings examine(engine kiln) {
     found.settings = own_settings(kiln, found.core.text);
     check_plugins(&found);
     check_libraries(&found);
+    check_headers(&found);
     check_cache(&found);
     return found;
 }
@@ -124,14 +146,14 @@ static void print_libraries(table libraries) {
     for (int32_t i = 0; i < libraries.count; i++) {
         const row each = libraries.rows[i];
         const char *file = string_of(each, "path"), *reason = string_of(each, "reason");
-        printf("  %-10s ", string_of(each, "library"));
+        printf("  %-15s ", string_of(each, "library"));
         if (!file[0]) {
             printf("%s\n", reason);
             continue;
         }
         printf("%-5s %s (%s)\n", string_of(each, "version"), file, string_of(each, "source"));
         if (reason[0])
-            printf("%19s%s: %s\n", "", integer_of(each, "chosen") ? "chosen" : "passed over", reason);
+            printf("%24s%s: %s\n", "", integer_of(each, "chosen") ? "chosen" : "passed over", reason);
     }
 }
 

@@ -73,10 +73,10 @@ static void read_source(link_job *job, const char *file, kiln_part *part) {
         fail("%s", why.start);
     for (int32_t i = 0; i < set->count; i++)
         require_spared(set->real_paths[i], job->given->out);
-    part->data = first->text;
+    part->data = formatted("#include <%s>\n", first->name);
     part->bytes = 0;
     part->sources = set->sources;
-    part->options = option_list((const char *[]){"--no-source-include", NULL}, job->given->nvrtc);
+    part->options = option_list((const char *[]){NULL}, job->given->nvrtc);
 }
 
 static kiln_part read_part(link_job *job, const char *file) {

@@ -51,6 +51,11 @@ template <> struct element_of<0x12000> { typedef int32_t type; };
 template <> struct element_of<0x14000> { typedef int64_t type; };
 template <> struct element_of<0x10801> { typedef uint8_t type; };
 template <> struct element_of<0x10806> { typedef uint8_t type; };
+template <> struct element_of<0x12001> { typedef uint32_t type; };
+template <> struct element_of<0x1080a> { typedef uint8_t type; }; /* the bits of an fp8 */
+template <> struct element_of<0x1080c> { typedef uint8_t type; };
+template <> struct element_of<0x14005> { typedef float2 type; };
+template <> struct element_of<0x18005> { typedef double2 type; };
 template <int DTYPE> using element = typename element_of<DTYPE>::type;
 
 /* The type that arithmetic on T uses. */

@@ -25,7 +25,7 @@
 
 /* A later member could land in padding, where `size` would claim that an older caller had set it. */
 static void sized_structs_have_no_tail_padding(void) {
-    CHECK_ENDS_WITH(kiln_param, fallback);
+    CHECK_ENDS_WITH(kiln_param, axes);
     CHECK_ENDS_WITH(kiln_schema, user);
     CHECK_ENDS_WITH(kiln_case, origin);
     CHECK_ENDS_WITH(kiln_frame, tracer);
@@ -38,10 +38,10 @@ static void sized_structs_have_no_tail_padding(void) {
     CHECK_ENDS_WITH(kiln_tuning, doc);
     CHECK_ENDS_WITH(kiln_provider, user);
     CHECK_ENDS_WITH(kiln_plugin, stop);
-    CHECK_ENDS_WITH(kiln_kernel, link_options);
+    CHECK_ENDS_WITH(kiln_kernel, names);
     CHECK_ENDS_WITH(kiln_launch, reserved);
     CHECK_ENDS_WITH(kiln_resource, destroy);
-    CHECK_ENDS_WITH(kiln_host, resident_clusters);
+    CHECK_ENDS_WITH(kiln_host, lowered_name);
 }
 
 static void unsized_structs_never_grow(void) {

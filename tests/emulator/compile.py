@@ -24,6 +24,8 @@ CODE = [
 ]
 LINK = ["-shared", "-nostdlib", "-lubsan", "-lm", "-lgcc", "-lc", f"-Wl,-T,{HERE / 'shared.ld'}"]
 
+EXPORTED = '__attribute__((externally_visible, visibility("default")))'
+NVIDIAS_HEADERS = ("cuda_fp16.h", "cub", "crt")  # mark the folders that g++ cannot read
 GAP = r"(?:\s|^#.*$)*"  # line markers too
 BOUNDS = r"__launch_bounds__\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)"
 CLUSTER = r"__cluster_dims__\s*\(([^,)]*)[^)]*\)"
@@ -42,6 +44,7 @@ def run(*arguments, **options):
 
 def preprocess(files, options):
     flags = [option for option in options if option.startswith(("-D", "-U", "-I"))]
+    flags = [flag for flag in flags if not any(Path(flag[2:], mark).exists() for mark in NVIDIAS_HEADERS)]
     architecture = re.findall(r"=(?:sm|compute)_(\d+)", " ".join(options))[-1]
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():
@@ -66,7 +69,7 @@ def as_host_code(text):
     for bounds, cluster, name in dict.fromkeys(KERNEL.findall(text)):
         arguments = ", ".join(filter(None, [name, bounds]))
         text += (
-            f'extern "C" __attribute__((externally_visible, visibility("default"))) const emulated_kernel '
+            f'extern "C" {EXPORTED} const emulated_kernel '
             f"emulated_{name} = emulator::describe<{name}, {cluster or 1}>({arguments});\n"
         )
     # As on a GPU, threads share such a parameter. Copying 32 KB for each would take most of the time.
@@ -78,6 +81,22 @@ def as_host_code(text):
         text,
     )
     return re.sub(r"(\bstatic\s+)?\b__shared__\b", "static __attribute__((noinit))", text)
+
+
+def names_as_code(options):
+    """For nvrtcAddNameExpression. compiler.c says what becomes of these symbols."""
+    names = [option.removeprefix("--name=") for option in options if option.startswith("--name=")]
+    code = [
+        f'extern "C" {EXPORTED} const emulated_kernel emulated_named_kernel = '
+        f"emulator::describe<{name}, 1>({name});"
+        for name in names[:1]
+    ]
+    code += [
+        f"template <auto> __attribute__((used)) void lowered_name_{number}() {{}}\n"
+        f"{EXPORTED} void (*lowered_use_{number})() = lowered_name_{number}<{name}>;"
+        for number, name in enumerate(names)
+    ]
+    return "\n".join(["", *code, ""])
 
 
 def cached(content, arguments):
@@ -95,6 +114,7 @@ def cached(content, arguments):
 def compile_source(options):
     fields = sys.stdin.buffer.read().split(b"\0")[:-1]
     files = dict(zip(map(os.fsdecode, fields[::2]), fields[1::2]))
+    files[next(iter(files))] += names_as_code(options).encode()
     code = as_host_code(preprocess(files, options)).encode(errors="surrogateescape")
     # AddressSanitizer pads a template's variables only if they have internal linkage.
     output = ["-c"] if "--relocatable-device-code=true" in options else ["-fwhole-program", *LINK]

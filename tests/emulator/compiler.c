@@ -14,7 +14,7 @@
 NVRTC_FUNCTIONS(DECLARE_NVRTC)
 NVJITLINK_FUNCTIONS(DECLARE_NVJITLINK)
 
-enum { MAX_ARGUMENTS = 256, COMPILE_ERROR = 6, MAX_FILE_BYTES = 1 << 28 };
+enum { MAX_ARGUMENTS = 256, MAX_NAMES = 16, COMPILE_ERROR = 6, MAX_FILE_BYTES = 1 << 28 };
 
 typedef struct build {
     bytes code, log;
@@ -94,7 +94,8 @@ static void free_build(const build *done) {
 /* ---- NVRTC ---- */
 
 struct _nvrtcProgram { /* NOLINT: the Toolkit's tag */
-    int files;
+    int files, name_count;
+    char *names[MAX_NAMES]; /* as options for the script */
     build result;
 };
 
@@ -119,13 +120,60 @@ nvrtc_result nvrtcCreateProgram(nvrtc_program *program, const char *source, cons
     return 0;
 }
 
-nvrtc_result nvrtcCompileProgram(nvrtc_program program, int count, const char *const *options) {
+#define NAME_OPTION "--name="
+
+nvrtc_result nvrtcAddNameExpression(nvrtc_program program, const char *expression) {
+    if (program->name_count == MAX_NAMES)
+        return COMPILE_ERROR;
+    const size_t size = strlen(NAME_OPTION) + strlen(expression) + 1;
+    snprintf(program->names[program->name_count++] = zeroed(size), size, NAME_OPTION "%s", expression);
+    return 0;
+}
+
+static const char *find_symbol(nvrtc_program program, const text *name, bool is_whole) {
+    return memmem(program->result.code.start, program->result.code.size, name->start,
+                  name->length + is_whole);
+}
+
+/* compile.py makes a symbol with each mangled name inside it. The first name is a kernel's, which it
+ * describes under a name of its own unless the kernel is extern "C". */
+nvrtc_result nvrtcGetLoweredName(nvrtc_program program, const char *expression, const char **lowered) {
+    text symbol = TEXT_OF(32), described = TEXT_OF(1024);
+    int index = 0;
+    while (index < program->name_count &&
+           strcmp(program->names[index] + strlen(NAME_OPTION), expression) != 0)
+        index++;
+    text_add(&symbol, "lowered_name_%dIXadL_Z", index);
+    if ((*lowered = find_symbol(program, &symbol, false)) == NULL || index)
+        return *lowered ? 0 : COMPILE_ERROR;
+    char *name;
+    const int length = (int)strtol(*lowered + symbol.length, &name, 10);
+    text_add(&described, "emulated_%.*s", length, name);
+    const char *own = name[length] == 'E' ? find_symbol(program, &described, true) : NULL;
+    *lowered = own ? own + strlen("emulated_") : "named_kernel";
+    return 0;
+}
+
+nvrtc_result nvrtcCompileProgram(nvrtc_program program, int count, const char *const *given) {
+    const char *options[MAX_ARGUMENTS + MAX_NAMES];
+    if (count > MAX_ARGUMENTS)
+        abort();
+    memcpy(options, given, (size_t)count * sizeof *given);
+    for (int i = 0; i < program->name_count; i++)
+        options[count++] = program->names[i];
     lseek(program->files, 0, SEEK_SET);
     return run_script(count, options, program->files, &program->result);
 }
 
-SUCCEEDS(nvrtcDestroyProgram, (nvrtc_program * program), close((*program)->files),
-         free_build(&(*program)->result), free(*program))
+static void free_program(nvrtc_program program) {
+    for (int i = 0; i < program->name_count; i++)
+        free(program->names[i]);
+    close(program->files);
+    free_build(&program->result);
+    free(program);
+}
+
+SUCCEEDS(nvrtcDestroyProgram, (nvrtc_program * program), free_program(*program))
 GIVES_LOG(nvrtcGetProgramLogSize, nvrtcGetProgramLog, nvrtc_program)
 GIVES_CODE(nvrtcGetCUBINSize, nvrtcGetCUBIN, nvrtc_program, char *)
 GIVES_CODE(nvrtcGetPTXSize, nvrtcGetPTX, nvrtc_program, char *)

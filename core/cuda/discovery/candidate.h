@@ -5,13 +5,29 @@
 #include "cuda/discovery/libraries.h"
 
 /* Each comes after the one that it has to match. */
-typedef enum library_id { NVRTC, NVJITLINK, CUBLASLT, CUBLAS, LIBRARY_COUNT } library_id;
+typedef enum library_id {
+    NVRTC,
+    NVJITLINK,
+    CUBLASLT,
+    CUBLAS,
+    RUNTIME_HEADERS,
+    CCCL_HEADERS,
+    CRT_HEADERS,
+    LIBRARY_COUNT
+} library_id;
+
+/* Headers are found, ranked and reported as libraries are. Such a candidate's file is a folder to include
+ * from. */
+static inline bool is_headers(library_id library) {
+    return library >= RUNTIME_HEADERS;
+}
 
 typedef struct library_kind {
     const char *name, *title, *key;
-    const char *prefix;  /* of its file's name, up to the version */
+    const char *prefix;  /* of its file's name, up to the version; for headers, one that marks the folder */
     const char *package; /* NVIDIA's wheel */
     int32_t oldest;      /* the first release that Kiln can use */
+    const char *package_12; /* the wheel for CUDA 12, less its -cu12 */
 } library_kind;
 
 extern const library_kind library_kinds[LIBRARY_COUNT];

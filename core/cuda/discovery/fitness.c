@@ -70,7 +70,7 @@ fitness candidate_fitness(const library_candidate *candidate, machine on, target
         text_add(why, "it needs a driver for CUDA %d, and this one is for %d.%d", candidate->major,
                  on.driver_version / 1000, on.driver_version % 1000 / 10);
     else
-        return fitness_for_gpu(candidate, on, best, why);
+        return is_headers(candidate->library) ? FITS : fitness_for_gpu(candidate, on, best, why);
     return UNFIT;
 }
 
@@ -93,9 +93,13 @@ void add_library_remedy(text *to, library_id library, machine on, int32_t partne
     const char *option = is_damaged                              ? " --force-reinstall"
                          : on.architecture > NEWEST_ARCHITECTURE ? " --upgrade"
                                                                  : "";
+    /* Headers go with their NVRTC's release. */
+    if (is_headers(library) && partner)
+        text_add(to, "pip install \"%s%s==%d.%d.*\"", partner < 13000 ? kind->package_12 : kind->package,
+                 partner < 13000 ? "-cu12" : "", partner / 1000, partner % 1000 / 10);
     /* CUDA 12's wheels suit most drivers. Those of 13 have other names, so they upset no pinned version. */
-    if (since >= 13000 || (in_13 && !partner && on.driver_version >= 13000))
+    else if (since >= 13000 || (in_13 && !partner && on.driver_version >= 13000))
         text_add(to, "pip install%s \"%s==13.*\"", option, kind->package);
     else
-        text_add(to, "pip install%s \"%s-cu12>=12.%d\"", option, kind->package, since % 1000 / 10);
+        text_add(to, "pip install%s \"%s-cu12>=12.%d\"", option, kind->package_12, since % 1000 / 10);
 }

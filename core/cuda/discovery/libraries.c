@@ -7,11 +7,12 @@
 #include "base/runtime.h"
 #include "base/settings.h"
 #include "cuda/discovery/fitness.h"
+#include "cuda/discovery/header_folders.h"
 #include "cuda/discovery/open.h"
 #include "cuda/discovery/search.h"
 #include "files.h"
 
-/* It never changes once it is listed, and neither does a candidate that is in use. */
+/* Its winner never changes once it is listed, and neither does a candidate that is in use. */
 typedef struct library_choice {
     struct library_choice *next;
     library_id library;
@@ -19,6 +20,7 @@ typedef struct library_choice {
     library_candidate *winner; /* NULL if none can serve */
     fitness fit;
     target best;
+    const header_set *headers; /* of an NVRTC, once they have been asked for; under the lock */
 } library_choice;
 
 /* ---- Choosing, with the lock held ---- */
@@ -34,13 +36,16 @@ static const library_choice *remembered(const library_set *set, library_id libra
 }
 
 static library_id partner_of(library_id library) {
-    return library == NVJITLINK ? NVRTC : library == CUBLAS ? CUBLASLT : library;
+    return library == NVJITLINK || is_headers(library) ? NVRTC : library == CUBLAS ? CUBLASLT : library;
 }
 
 /* nvJitLink reads what NVRTC writes, and cuBLAS calls into the cuBLASLt of its own build. */
 static bool goes_with(const library_candidate *candidate, const library_candidate *partner) {
     if (!partner)
         return false;
+    if (is_headers(candidate->library))
+        return candidate->major == partner->major &&
+               (candidate->minor < 0 || candidate->minor == partner->minor);
     if (candidate->library == NVJITLINK)
         return candidate->major == partner->major &&
                (candidate->minor < 0 || candidate->minor >= partner->minor);
@@ -54,17 +59,24 @@ static const library_candidate *partner_for(library_set *set, library_id library
     return known ? known->winner : rank(set, partner_of(library), on).winner;
 }
 
+/* Headers use the built-in names of their own major release. */
+static bool suits_compiler(const library_candidate *candidate, const library_candidate *partner) {
+    return !is_headers(candidate->library) || candidate->is_bound || !partner || candidate->major < 0 ||
+           candidate->major == partner->major;
+}
+
 /* The winner by what is known so far. Among equals, the first found is the nearest to the program. */
 static library_choice rank(library_set *set, library_id library, machine on) {
     const library_candidate *partner = partner_for(set, library, on);
     library_choice choice = {.library = library, .on = on};
     for (library_candidate *candidate = set->candidates; candidate; candidate = candidate->next) {
         target best;
-        fitness fit =
-            candidate->library == library ? candidate_fitness(candidate, on, &best, &TEXT_OF(8)) : UNFIT;
+        fitness fit = candidate->library == library && suits_compiler(candidate, partner)
+                          ? candidate_fitness(candidate, on, &best, &TEXT_OF(8))
+                          : UNFIT;
         if (fit > choice.fit || (fit != UNFIT && fit == choice.fit && goes_with(candidate, partner) &&
                                  !goes_with(choice.winner, partner)))
-            choice = (library_choice){NULL, library, on, candidate, fit, best};
+            choice = (library_choice){NULL, library, on, candidate, fit, best, NULL};
     }
     return choice;
 }
@@ -86,7 +98,7 @@ static kiln_status choose_anew(kiln_runtime *runtime, library_id library, machin
     if (!choice)
         return OUT_OF_MEMORY();
     *choice = rank(set, library, on);
-    while (choice->winner && !choice->winner->in_use) {
+    while (!is_headers(library) && choice->winner && !choice->winner->in_use) {
         library_candidate *leader = choice->winner;
         if (leader->handle)
             candidate_adopt(runtime, leader);
@@ -120,7 +132,9 @@ static void add_reason(text *to, library_set *set, const library_candidate *cand
         return;
     if (candidate == choice->winner)
         text_add(to, candidate->is_bound ? "the configuration names it" : "it is the nearest that fits");
-    else if (fit == choice->fit && goes_with(choice->winner, partner) && !goes_with(candidate, partner))
+    else if (!suits_compiler(candidate, partner) ||
+             (choice->winner && fit == choice->fit && goes_with(choice->winner, partner) &&
+              !goes_with(candidate, partner)))
         text_add(to, "it does not match the chosen %s", library_kinds[partner->library].title);
     else
         text_add(to, "a nearer one fits");
@@ -138,18 +152,19 @@ static void add_verdict(text *to, library_set *set, const library_candidate *can
 static void add_absence(text *to, kiln_runtime *runtime, library_id library) {
     const library_kind *kind = &library_kinds[library];
     const setting *binding = settings_find(runtime, "libraries", kind->key);
+    const bool is_plural = is_headers(library);
     if (!binding)
-        text_add(to, "%s was not found", kind->title);
+        text_add(to, "%s %s not found", kind->title, is_plural ? "were" : "was");
     else if (strcmp(binding->value, "none") == 0)
-        text_add(to, "%s is turned off", kind->title);
+        text_add(to, "%s %s turned off", kind->title, is_plural ? "are" : "is");
     else
-        text_add(to, "there is no %s at %s", kind->title, binding->value);
+        text_add(to, is_plural ? "%s are not in %s" : "there is no %s at %s", kind->title, binding->value);
 }
 
 static void add_remedy(text *to, kiln_runtime *runtime, const library_choice *choice) {
     const setting *binding = settings_find(runtime, "libraries", library_kinds[choice->library].key);
     const library_candidate *partner = partner_for(runtime->libraries, choice->library, choice->on);
-    const bool must_match = choice->library == NVJITLINK && partner && partner->minor >= 0;
+    const bool must_match = partner_of(choice->library) == NVRTC && partner && partner->minor >= 0;
     bool is_damaged = false;
     for (const library_candidate *each = runtime->libraries->candidates; each; each = each->next)
         is_damaged |= each->library == choice->library && each->fault && strstr(each->file, "site-packages");
@@ -205,12 +220,49 @@ kiln_status libraries_compiler(kiln_runtime *runtime, int32_t architecture, int3
     return KILN_OK;
 }
 
+/* With the lock held. A setting also rules out NVRTC's own headers. */
+static kiln_status gather_headers(kiln_runtime *runtime, library_choice *nvrtc) {
+    text advice = TEXT_OF(MESSAGE_BYTES);
+    header_set *set = arena_take(&runtime->memory, sizeof *set);
+    if (!set)
+        return OUT_OF_MEMORY();
+    for (library_id id = RUNTIME_HEADERS; id < LIBRARY_COUNT; id++) {
+        const library_choice *choice = remembered(runtime->libraries, id, nvrtc->on);
+        if (!choice)
+            KILN_TRY(choose_anew(runtime, id, nvrtc->on, &choice));
+        if (choice->winner) {
+            KILN_TRY(headers_add(&runtime->memory, choice->winner, set));
+        } else {
+            add_problem(&advice, runtime, choice);
+            text_add(&advice, "\n");
+        }
+    }
+    if (advice.length && !settings_find(runtime, "libraries", "headers") &&
+        headers_unpack_bundled(&runtime->memory, &nvrtc->winner->nvrtc, set))
+        set->advice = "";
+    else if ((set->advice = arena_copy(&runtime->memory, advice.start)) == NULL)
+        return OUT_OF_MEMORY();
+    nvrtc->headers = set;
+    return KILN_OK;
+}
+
+kiln_status libraries_headers(kiln_runtime *runtime, int32_t architecture, int32_t driver_version,
+                              const header_set **found) {
+    const library_choice *choice;
+    KILN_TRY(choose(runtime, NVRTC, (machine){architecture, driver_version}, &choice));
+    os_lock(&runtime->libraries->lock);
+    const kiln_status status = choice->headers ? KILN_OK : gather_headers(runtime, (library_choice *)choice);
+    *found = choice->headers;
+    os_unlock(&runtime->libraries->lock);
+    return status;
+}
+
 kiln_status libraries_function(kiln_runtime *runtime, int32_t architecture, int32_t driver_version,
                                const char *library, const char *name, os_function *function) {
     library_id id = NVJITLINK;
-    while (id < LIBRARY_COUNT && strcmp(library_kinds[id].name, library) != 0)
+    while (!is_headers(id) && strcmp(library_kinds[id].name, library) != 0)
         id++;
-    if (id == LIBRARY_COUNT)
+    if (is_headers(id))
         return FAIL(KILN_INVALID, "unknown library \"%s\": expected cublas, cublasLt or nvJitLink", library);
     const library_choice *choice;
     KILN_TRY(choose(runtime, id, (machine){architecture, driver_version}, &choice));
@@ -238,7 +290,11 @@ static void report_candidate(kiln_runtime *runtime, const library_candidate *can
     } else {
         add_absence(&reason, runtime, choice->library);
     }
-    if (choice->fit <= FITS_THROUGH_PTX)
+    const library_candidate *partner = partner_for(runtime->libraries, choice->library, choice->on);
+    if (is_headers(choice->library) && !choice->winner && partner && has_bundled_headers(&partner->nvrtc) &&
+        !settings_find(runtime, "libraries", "headers"))
+        text_add(&reason, ", so NVRTC's own are used");
+    else if (choice->fit <= FITS_THROUGH_PTX)
         add_remedy(&remedy, runtime, choice);
     os_unlock(&runtime->libraries->lock);
     SEND_ROW(row, user, {"library", kiln_string(library_kinds[choice->library].name)},

@@ -19,6 +19,16 @@ typedef struct compiler {
     const char *location; /* for messages */
 } compiler;
 
+enum { MAX_HEADER_FOLDERS = 3 };
+
+/* NVIDIA's headers for one NVRTC. */
+typedef struct header_set {
+    const char *options[MAX_HEADER_FOLDERS]; /* "-IFOLDER" */
+    int32_t option_count;
+    uint32_t identity;  /* differs between their releases */
+    const char *advice; /* a line for each package that is missing, with its remedy */
+} header_set;
+
 /* Zeroed with the runtime. */
 typedef struct library_set {
     os_mutex lock;
@@ -32,6 +42,9 @@ typedef struct library_set {
  * as the runtime. KILN_MISSING says what to install. */
 kiln_status libraries_compiler(kiln_runtime *runtime, int32_t architecture, int32_t driver_version,
                                const compiler **found, target *best);
+/* The headers that go with that NVRTC, as far as there are any. They last as long as the runtime. */
+kiln_status libraries_headers(kiln_runtime *runtime, int32_t architecture, int32_t driver_version,
+                              const header_set **found);
 /* A function of "cublas", "cublasLt" or "nvJitLink". The architecture is 0 where there is no GPU. */
 kiln_status libraries_function(kiln_runtime *runtime, int32_t architecture, int32_t driver_version,
                                const char *library, const char *name, os_function *function);

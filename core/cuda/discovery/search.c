@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/runtime.h"
 #include "base/settings.h"
+#include "cuda/discovery/header_folders.h"
 #include "files.h"
 
 #include <stdlib.h>
@@ -22,14 +23,27 @@ static const char *const package_folders[] = {"", "lib/python3*/site-packages", 
 static const char *const wheel_folders[] = {"torch/lib", "nvidia/*/lib", NULL};
 #endif
 
+static const char *const header_folders[] = {
+    "", "include", "targets/*/include", "Library/include", "Library/include/targets/*", NULL};
+static const char *const wheel_header_folders[] = {"nvidia/*/include", NULL};
+
 #define BUILTINS_PREFIX BY_SYSTEM("libnvrtc-builtins.so.", "nvrtc-builtins64_")
 
 const library_kind library_kinds[LIBRARY_COUNT] = {
-    {"nvrtc", "NVRTC", "nvrtc", BY_SYSTEM("libnvrtc.so.", "nvrtc64_"), "nvidia-cuda-nvrtc", 12010},
+    {"nvrtc", "NVRTC", "nvrtc", BY_SYSTEM("libnvrtc.so.", "nvrtc64_"), "nvidia-cuda-nvrtc", 12010,
+     "nvidia-cuda-nvrtc"},
     {"nvJitLink", "nvJitLink", "nvjitlink", BY_SYSTEM("libnvJitLink.so.", "nvJitLink_"), "nvidia-nvjitlink",
-     12000},
-    {"cublasLt", "cuBLASLt", "cublaslt", BY_SYSTEM("libcublasLt.so.", "cublasLt64_"), "nvidia-cublas", 12000},
-    {"cublas", "cuBLAS", "cublas", BY_SYSTEM("libcublas.so.", "cublas64_"), "nvidia-cublas", 12000},
+     12000, "nvidia-nvjitlink"},
+    {"cublasLt", "cuBLASLt", "cublaslt", BY_SYSTEM("libcublasLt.so.", "cublasLt64_"), "nvidia-cublas", 12000,
+     "nvidia-cublas"},
+    {"cublas", "cuBLAS", "cublas", BY_SYSTEM("libcublas.so.", "cublas64_"), "nvidia-cublas", 12000,
+     "nvidia-cublas"},
+    {"runtime headers", "CUDA's runtime headers", "headers", "cuda_fp16.hpp", "nvidia-cuda-runtime", 12000,
+     "nvidia-cuda-runtime"},
+    {"cccl headers", "CCCL's headers", "headers", "cub/version.cuh", "nvidia-cuda-cccl", 12000,
+     "nvidia-cuda-cccl"},
+    {"crt headers", "CUDA's crt headers", "headers", "crt/mma.h", "nvidia-cuda-crt", 12000,
+     "nvidia-cuda-nvcc"},
 };
 
 /* ---- Names ---- */
@@ -98,7 +112,7 @@ typedef struct search {
 static void add_file(search *state, const char *file) {
     path real = os_real_path(file);
     os_file_info info;
-    if (!os_file_info_of(real.text, &info) || info.is_folder)
+    if (!os_file_info_of(real.text, &info) || info.is_folder != is_headers(state->library))
         return;
     library_candidate **end = &state->runtime->libraries->candidates;
     for (; *end; end = &(*end)->next)
@@ -120,7 +134,9 @@ static void add_file(search *state, const char *file) {
                                  .major = -1,
                                  .minor = -1};
     const char *prefix = library_kinds[state->library].prefix;
-    if (!read_version(path_name(real.text), prefix, &added->major, &added->minor))
+    if (is_headers(state->library))
+        headers_read_version(added);
+    else if (!read_version(path_name(real.text), prefix, &added->major, &added->minor))
         read_version(path_name(file), prefix, &added->major, &added->minor);
     if (state->library == NVRTC && (added->minor < 0 || added->major == 11)) /* 11.2 to 11.8 share a name */
         os_list(path_parent(real.text).text, note_builtins, added);
@@ -193,16 +209,26 @@ static void add_if_versioned(search *state, const char *file) {
         add_file(state, file);
 }
 
-/* The Toolkit's stubs are for linking, and do nothing. */
+static void add_if_marked(search *state, const char *folder) {
+    if (file_exists(path_join(folder, library_kinds[state->library].prefix).text))
+        add_file(state, folder);
+}
+
+/* The Toolkit's stubs are for linking, and do nothing. From CUDA 13, CCCL has a folder of its own. */
 static void search_folder(search *state, const char *folder) {
     char pattern[32];
     snprintf(pattern, sizeof pattern, "%s*", library_kinds[state->library].prefix);
-    if (os_is_absolute(folder) && strcmp(path_name(folder), "stubs") != 0)
+    if (!os_is_absolute(folder) || strcmp(path_name(folder), "stubs") == 0)
+        return;
+    if (is_headers(state->library))
+        expand_each(state, folder, (const char *const[]){"", "cccl", NULL}, add_if_marked);
+    else
         expand(state, folder, pattern, add_if_versioned);
 }
 
 static void search_packages(search *state, const char *folder) {
-    expand_each(state, folder, wheel_folders, search_folder);
+    expand_each(state, folder, is_headers(state->library) ? wheel_header_folders : wheel_folders,
+                search_folder);
 }
 
 /* A Toolkit, an environment, site-packages, or a folder of libraries. A relative name would lead into the
@@ -211,7 +237,7 @@ static void search_root(search *state, const char *root) {
     if (!os_is_absolute(root) || !file_exists(root))
         return;
     expand_each(state, root, package_folders, search_packages);
-    expand_each(state, root, library_folders, search_folder);
+    expand_each(state, root, is_headers(state->library) ? header_folders : library_folders, search_folder);
 }
 
 /* ---- The places, nearest first ---- */
@@ -229,6 +255,18 @@ static void search_process(search *state) {
         if (state->library == CUBLAS)
             search_folder(from(state, "beside the loaded cuBLASLt"),
                           path_parent(os_library_loaded_path(loader_name(CUBLASLT, major).text).text).text);
+    }
+}
+
+/* An NVRTC lies at most this far inside its Toolkit or its site-packages: nvidia/cu13/bin/x86_64/FILE. */
+static void search_around_nvrtc(search *state) {
+    enum { MAX_DEPTH = 5 };
+    for (const library_candidate *each = state->runtime->libraries->candidates; each; each = each->next) {
+        path folder = path_of(each->library == NVRTC ? each->file : "");
+        for (int32_t depth = 0; depth < MAX_DEPTH; depth++) {
+            folder = path_parent(folder.text);
+            search_root(from(state, "beside an NVRTC"), folder.text);
+        }
     }
 }
 
@@ -268,7 +306,8 @@ static void search_standard_folders(search *state) {
 
 static void search_everywhere(search *state) {
     static const char *const variables[] = {"VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_PATH", "CUDA_HOME"};
-    search_process(state);
+    if (!is_headers(state->library))
+        search_process(state);
     const setting *line;
     for (int32_t i = 0; (line = settings_each(state->runtime, "libraries", "search", i)) != NULL; i++)
         search_root(from(state, "[libraries] search"), line->value);
@@ -278,6 +317,8 @@ static void search_everywhere(search *state) {
     os_environment_folders("LD_LIBRARY_PATH", search_library_path_entry, from(state, "LD_LIBRARY_PATH"));
     search_standard_folders(from(state, "a standard folder"));
     os_environment_folders("PATH", search_path_entry, from(state, "PATH"));
+    if (is_headers(state->library))
+        search_around_nvrtc(state);
 }
 
 kiln_status candidates_search(kiln_runtime *runtime, library_id library) {
@@ -286,7 +327,8 @@ kiln_status candidates_search(kiln_runtime *runtime, library_id library) {
     if (!binding) {
         search_everywhere(&state);
     } else if (strcmp(binding->value, "none") != 0) {
-        add_file(&state, binding->value);
+        if (!is_headers(library))
+            add_file(&state, binding->value);
         search_root(&state, binding->value);
     }
     return state.out_of_memory ? OUT_OF_MEMORY() : KILN_OK;

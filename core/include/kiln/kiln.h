@@ -63,7 +63,12 @@ enum {
     KILN_F32 = 0x12002,
     KILN_F64 = 0x14002,
     KILN_BF16 = 0x11004,
-    KILN_B8 = 0x10806 /* a bool in one byte */
+    KILN_B8 = 0x10806, /* a bool in one byte */
+    KILN_U32 = 0x12001,
+    KILN_F8E4M3 = 0x1080a, /* with NaN but no infinity, as PyTorch's float8_e4m3fn */
+    KILN_F8E5M2 = 0x1080c,
+    KILN_C64 = 0x14005, /* two floats, the real part first */
+    KILN_C128 = 0x18005
 };
 
 /* A borrowed view of memory, laid out as DLPack's DLTensor. */
@@ -159,6 +164,9 @@ typedef struct kiln_param {
      * tensor. NULL follows the tensor named in `shape`, and is otherwise row-major. */
     const char *order;
     const char *fallback; /* what an omitted number, bool or string stands for; implies KILN_OPTIONAL */
+    /* Optional, for hosts that reason about sizes that they do not know yet: the axes as a source plugin's
+     * formulas, such as "batch, length / 16". The core does not read it. */
+    const char *axes;
 } kiln_param;
 
 struct kiln_call;
@@ -176,7 +184,10 @@ typedef struct kiln_schema {
     void *user;
 } kiln_schema;
 
-enum { KILN_BENCHMARK = 1 };
+enum {
+    KILN_BENCHMARK = 1,
+    KILN_FLOAT_ATOMICS = 2 /* sums come in any order, so two runs need only agree within the tolerance */
+};
 
 /* A sample call, for self-tests, warming caches, benchmarks and tuning. */
 typedef struct kiln_case {

@@ -117,20 +117,25 @@ KILN_EXPORT const kiln_plugin *kiln_plugin_entry(const kiln_host *host);
 
 /* ---- Kernels ---- */
 
-/* An extern "C" kernel. Each set of values for its constants is a variant, compiled on first use.
- * The runtime knows a kernel by this descriptor's address. So that a cache prepared elsewhere is hit,
- * constants should depend on the GPU's architecture and shared memory, and on nothing else about it. */
+/* A kernel, which is extern "C" unless it has `names`. Each set of values for its constants is a variant,
+ * compiled on first use. The runtime knows a kernel by this descriptor's address. So that a cache prepared
+ * elsewhere is hit, constants should depend on the GPU's architecture and shared memory, and on nothing else
+ * about it. */
 typedef struct kiln_kernel {
     uint32_t size;
     const char *entry;
     const char *file;           /* which of `sources` to compile */
-    const kiln_source *sources; /* these and "kiln/prelude.cuh" can be included by name */
+    const kiln_source *sources; /* these, the prelude and the headers of docs/headers.md can be included */
     const char *constants;      /* such as "DTYPE WIDTH": the source sees macros K_DTYPE and K_WIDTH */
     const char *const *options; /* more options for NVRTC; ends with NULL */
     /* Optional: more to link with, and then `file` may be NULL. Parts of CUDA source get the kernel's
      * `sources`, constants and `options` in place of their own. Source and LTO-IR are linked with LTO. */
     const kiln_part *parts;
     const char *const *link_options; /* more options for nvJitLink; ends with NULL */
+    /* Optional: C++ expressions for the addresses of kernels and variables, such as "ns::blur<float,
+     * K_WIDTH>", as they would read at the end of `file`; ends with NULL. The first is the kernel to launch,
+     * and `entry` then only names it in messages. */
+    const char *const *names;
 } kiln_kernel;
 
 enum {
@@ -209,6 +214,10 @@ struct kiln_host {
      * GPU, or this process's share of it, is too small for one. With no GPU this is an estimate, never 0. */
     kiln_status (*resident_clusters)(const kiln_call *call, const kiln_kernel *kernel,
                                      const int32_t *constants, const kiln_launch *shape, int32_t *clusters);
+    /* The mangled form of one of a variant's `names`, which `global` takes. It lasts until the runtime
+     * closes, at the same address. */
+    kiln_status (*lowered_name)(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                                int32_t index, const char **name);
 };
 
 /* `fail` with a format. */

@@ -17,9 +17,10 @@ static inline kiln_dtype kiln_dtype_at(int32_t index, const char **name) {
     static const struct {
         kiln_dtype dtype;
         const char *name;
-    } all[] = {{KILN_F32, "f32"}, {KILN_F16, "f16"}, {KILN_BF16, "bf16"}, {KILN_F64, "f64"},
-               {KILN_I32, "i32"}, {KILN_I64, "i64"}, {KILN_I16, "i16"},   {KILN_I8, "i8"},
-               {KILN_U8, "u8"},   {KILN_B8, "bool"}};
+    } all[] = {{KILN_F32, "f32"},       {KILN_F16, "f16"}, {KILN_BF16, "bf16"}, {KILN_F64, "f64"},
+               {KILN_I32, "i32"},       {KILN_I64, "i64"}, {KILN_I16, "i16"},   {KILN_I8, "i8"},
+               {KILN_U8, "u8"},         {KILN_B8, "bool"}, {KILN_U32, "u32"},   {KILN_F8E4M3, "f8e4m3"},
+               {KILN_F8E5M2, "f8e5m2"}, {KILN_C64, "c64"}, {KILN_C128, "c128"}};
     if ((uint32_t)index >= sizeof all / sizeof *all)
         return 0;
     *name = all[index].name;

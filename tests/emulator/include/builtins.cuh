@@ -9,6 +9,8 @@
 #define __constant__
 #define __forceinline__ inline
 #define __noinline__
+#define __INFINITY__ __builtin_inff()
+#define __NAN__ __builtin_nanf("")
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 typedef __SIZE_TYPE__ size_t;
@@ -34,6 +36,31 @@ EMULATOR_VECTORS(int, int)
 EMULATOR_VECTORS(uint, unsigned)
 EMULATOR_VECTORS(float, float)
 EMULATOR_VECTORS(double, double)
+
+struct float3 {
+    float x, y, z;
+};
+struct dim3 {
+    unsigned x = 1, y = 1, z = 1;
+};
+
+#define assert(truth) ((truth) ? void() : emulator_fault("an assertion failed: %s", #truth))
+
+namespace std {
+template <typename T> class initializer_list {
+    const T *first;
+    size_t count;
+    constexpr initializer_list(const T *items, size_t length) : first(items), count(length) {}
+
+  public:
+    constexpr const T *begin() const {
+        return first;
+    }
+    constexpr const T *end() const {
+        return first + count;
+    }
+};
+} // namespace std
 
 extern "C" {
 int printf(const char *format, ...);

@@ -19,10 +19,18 @@ EMULATOR_UNARY(log10) EMULATOR_UNARY(log1p) EMULATOR_UNARY(sin) EMULATOR_UNARY(c
 EMULATOR_UNARY(tan) EMULATOR_UNARY(asin) EMULATOR_UNARY(acos) EMULATOR_UNARY(atan)
 EMULATOR_UNARY(sinh) EMULATOR_UNARY(cosh) EMULATOR_UNARY(tanh) EMULATOR_UNARY(erf)
 EMULATOR_UNARY(erfc) EMULATOR_UNARY(rint) EMULATOR_UNARY(round) EMULATOR_UNARY(floor)
-EMULATOR_UNARY(ceil) EMULATOR_UNARY(trunc)
+EMULATOR_UNARY(ceil) EMULATOR_UNARY(trunc) EMULATOR_UNARY(acosh) EMULATOR_UNARY(asinh)
+EMULATOR_UNARY(atanh) EMULATOR_UNARY(lgamma) EMULATOR_UNARY(tgamma) EMULATOR_UNARY(logb)
+EMULATOR_UNARY(nearbyint) EMULATOR_BINARY(fdim) EMULATOR_BINARY(remainder)
 EMULATOR_BINARY(fmax) EMULATOR_BINARY(fmin) EMULATOR_BINARY(fmod) EMULATOR_BINARY(copysign)
 EMULATOR_BINARY(pow) EMULATOR_BINARY(atan2) EMULATOR_BINARY(hypot) EMULATOR_BINARY(nextafter)
 
+extern "C" {
+double frexp(double, int *) noexcept, ldexp(double, int) noexcept, modf(double, double *) noexcept, scalbn(double, int) noexcept;
+int ilogb(double) noexcept;
+long lrint(double) noexcept, lround(double) noexcept;
+long long llrint(double) noexcept, llround(double) noexcept;
+}
 extern "C" double fma(double, double, double) noexcept;
 extern "C" float fmaf(float, float, float) noexcept;
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
@@ -37,6 +45,7 @@ inline void sincospif(float a, float *sine, float *cosine) {
 template <typename T> bool isfinite(T a) { return __builtin_isfinite(a); }
 template <typename T> bool isinf(T a) { return __builtin_isinf(a); }
 template <typename T> bool isnan(T a) { return __builtin_isnan(a); }
+template <typename T> bool signbit(T a) { return __builtin_signbit(a); }
 template <typename T> T abs(T a) { return a <= 0 ? 0 - a : a; }
 /* For floats these drop a NaN, as fmin and fmax do. */
 template <typename A, typename B> auto min(A a, B b) { return a < b || b != b ? a + B() : b + A(); }
