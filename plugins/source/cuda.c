@@ -3,14 +3,25 @@
 
 #include "common/tensors.h"
 
-typedef union passed {
-    void *address;
-    int64_t i64;
-    int32_t i32;
-    bool truth;
-    float f32;
-    double f64;
-} passed;
+kiln_status check_input_axes(const kiln_call *call) {
+    const scope context = {.call = call, .op = call->user};
+    for (int32_t param = 0; param < context.op->param_count; param++) {
+        const kiln_param *about = &context.op->params[param];
+        const details *input = &context.op->details[param];
+        const kiln_tensor *tensor = about->flags & KILN_OUT ? NULL : tensor_at(call, param);
+        for (int32_t i = 0; i < input->axis_count && tensor; i++) {
+            const int32_t axis = tensor->ndim - input->axis_count + i;
+            int64_t size = tensor->shape[axis];
+            if (input->axes[i].root)
+                KILN_TRY(evaluate(&context, &input->axes[i], INT64_MIN, INT64_MAX, &size));
+            if (size != tensor->shape[axis])
+                return kiln_fail(call, KILN_INVALID,
+                                 "axis %d of %s has %" PRId64 " elements, but must have %s = %" PRId64, axis,
+                                 about->name, tensor->shape[axis], input->axes[i].text, size);
+        }
+    }
+    return KILN_OK;
+}
 
 kiln_status describe_output(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *layout) {
     const scope context = {.call = call, .op = call->user};
@@ -36,8 +47,7 @@ kiln_status describe_output(const kiln_call *call, int32_t param, uint32_t item,
     return KILN_OK;
 }
 
-/* Puts the manifest's line before an error of the core, which may hold a compiler's log. */
-static kiln_status blame(const kiln_call *call, const char *origin, kiln_status status) {
+kiln_status blame(const kiln_call *call, const char *origin, kiln_status status) {
     text message = TEXT_OF(8192);
     text_add(&message, "%s: %s", origin, call->host->api->error());
     call->host->fail(call, status, message.start);
@@ -54,114 +64,143 @@ static kiln_status refuse_call(const scope *context, const formula *unmet) {
     return KILN_INVALID;
 }
 
+static kiln_status shape_scratch(const scope *context, int32_t slot) {
+    const details *wanted = &context->op->details[slot];
+    struct scratch_tensor *tensor = &context->scratch[slot - FIRST_SCRATCH];
+    int64_t dtype;
+    KILN_TRY(evaluate(context, &wanted->dtype, 0, UINT32_MAX, &dtype));
+    /* That of an omitted tensor has no size, so the scratch is empty. */
+    tensor->view = (kiln_tensor){
+        NULL, context->call->frame->device, wanted->axis_count, (kiln_dtype)dtype, tensor->shape, NULL, 0};
+    for (int64_t axis = 0, room = (int64_t)1 << 55; axis < wanted->axis_count;
+         room /= max64(tensor->shape[axis++], 1))
+        KILN_TRY(evaluate(context, &wanted->axes[axis], 0, room, &tensor->shape[axis]));
+    return KILN_OK;
+}
+
 static kiln_status take_steps(scope *context) {
     for (const step *each = context->op->steps; each < context->op->steps + context->op->step_count; each++) {
-        const bool is_constant = each->constant != REQUIREMENT;
         int64_t value;
-        KILN_TRY(evaluate(context, &each->value, is_constant ? INT32_MIN : INT64_MIN,
-                          is_constant ? INT32_MAX : INT64_MAX, &value));
-        if (is_constant)
-            context->constants[each->constant] = (int32_t)value;
-        else if (!value)
-            return refuse_call(context, &each->value);
+        if (each->kind == SCRATCH_SHAPE) {
+            KILN_TRY(shape_scratch(context, each->index));
+        } else if (each->kind == CONSTANT_VALUE) {
+            KILN_TRY(evaluate(context, &each->value, INT32_MIN, INT32_MAX, &value));
+            context->constants[each->index] = (int32_t)value;
+        } else {
+            KILN_TRY(evaluate(context, &each->value, INT64_MIN, INT64_MAX, &value));
+            if (!value)
+                return refuse_call(context, &each->value);
+        }
     }
     return KILN_OK;
 }
 
-static kiln_status shape_launch(const scope *context, kiln_launch *shape) {
-    const source_op *op = context->op;
-    int64_t value;
-    *shape = (kiln_launch)KILN_LAUNCH(.flags = op->uses_pdl ? KILN_LAUNCH_EARLY : 0);
-    for (int32_t axis = 0; axis < 3 && op->grid[axis].root; axis++) {
-        KILN_TRY(evaluate(context, &op->grid[axis], 0, axis ? 65535 : INT32_MAX, &shape->grid[axis]));
-        if (!shape->grid[axis]) {
-            shape->grid[0] = 0;
-            return KILN_OK;
-        }
+/* A grid of 0 stands for a launch that is left out. */
+static kiln_status shape_launch(const scope *context, const launch *wanted, kiln_launch *shape) {
+    int64_t value = 1;
+    *shape = (kiln_launch)KILN_LAUNCH(.flags = wanted->uses_pdl ? KILN_LAUNCH_EARLY : 0);
+    if (wanted->condition.root)
+        KILN_TRY(evaluate(context, &wanted->condition, INT64_MIN, INT64_MAX, &value));
+    for (int32_t axis = 0; value && axis < 3 && wanted->grid[axis].root; axis++) {
+        KILN_TRY(evaluate(context, &wanted->grid[axis], 0, axis ? 65535 : INT32_MAX, &value));
+        shape->grid[axis] = value;
     }
-    for (int32_t axis = 0; axis < 3 && op->block[axis].root; axis++) {
-        KILN_TRY(evaluate(context, &op->block[axis], 1, 1024, &value));
+    if (!value) {
+        shape->grid[0] = 0;
+        return KILN_OK;
+    }
+    for (int32_t axis = 0; axis < 3 && wanted->block[axis].root; axis++) {
+        KILN_TRY(evaluate(context, &wanted->block[axis], 1, 1024, &value));
         shape->block[axis] = (int32_t)value;
     }
-    if (op->shared.root) {
-        KILN_TRY(evaluate(context, &op->shared, 0, context->call->gpu->shared_per_block, &value));
+    if (wanted->shared.root) {
+        KILN_TRY(evaluate(context, &wanted->shared, 0, context->call->gpu->shared_per_block, &value));
         shape->shared_bytes = (int32_t)value;
     }
     return KILN_OK;
 }
 
-static kiln_status pass_number(const scope *context, const argument *number, passed *into) {
-    const bool is_narrow = number->type == KILN_I32;
-    int64_t integer = 0;
-    if (number->param == NO_PARAM)
-        KILN_TRY(evaluate(context, &number->value, is_narrow ? INT32_MIN : INT64_MIN,
-                          is_narrow ? INT32_MAX : INT64_MAX, &integer));
-    const double real =
-        number->param == NO_PARAM ? (double)integer : context->call->args[number->param].as.real;
-    *into = is_narrow                  ? (passed){.i32 = (int32_t)integer}
-            : number->type == KILN_B8  ? (passed){.truth = integer != 0}
-            : number->type == KILN_F32 ? (passed){.f32 = (float)real}
-            : number->type == KILN_F64 ? (passed){.f64 = real}
-                                       : (passed){.i64 = integer};
-    return KILN_OK;
-}
+/* One launch, ready to be queued. Each kernel has a module, and so globals, of its own. */
+typedef struct prepared_launch {
+    kiln_launch shape;
+    uint64_t global_mask; /* a bit for each of `globals` that is set */
+    void *globals[MAX_SLOTS];
+    packed_arguments arguments;
+} prepared_launch;
 
-static kiln_status find_globals(const scope *context, void **globals) {
+static kiln_status find_globals(const scope *context, const launch *wanted, prepared_launch *ready) {
     const kiln_call *call = context->call;
-    for (int32_t param = 0; param < context->op->param_count; param++) {
-        const char *name = context->op->details[param].global;
-        const kiln_tensor *tensor = name ? tensor_at(call, param) : NULL;
+    for (int32_t slot = 0; wanted->has_global >> slot; slot++) {
+        const kiln_tensor *tensor = wanted->has_global >> slot & 1 ? tensor_in(context, slot) : NULL;
+        const char *name = context->op->details[slot].global;
         uint64_t size;
         if (!tensor)
             continue;
         const kiln_status status =
-            call->host->global(call, &context->op->kernel, context->constants, name, &globals[param], &size);
+            call->host->global(call, &wanted->kernel, context->constants, name, &ready->globals[slot], &size);
         if (status != KILN_OK)
-            return blame(call, context->op->kernel_origin, status);
-        if (globals[param] && size != bytes_of(tensor))
+            return blame(call, wanted->origin, status);
+        if (ready->globals[slot] && size != bytes_of(tensor))
             return kiln_fail(call, KILN_INVALID, "%s has %" PRIu64 " bytes, but the global %s has %" PRIu64,
-                             context->op->params[param].name, bytes_of(tensor), name, size);
+                             context->op->params[slot].name, bytes_of(tensor), name, size);
+        ready->global_mask |= (uint64_t)(ready->globals[slot] != NULL) << slot;
     }
     return KILN_OK;
 }
 
-static kiln_status copy_globals(const scope *context, void *const *globals, const staging *staged,
-                                bool is_before) {
+/* With an empty grid, a lone kernel's globals are still copied. */
+static kiln_status prepare_launch(const scope *context, launch *wanted, const staging *staged,
+                                  prepared_launch *ready) {
+    ready->global_mask = 0;
+    KILN_TRY(shape_launch(context, wanted, &ready->shape));
+    if (ready->shape.grid[0])
+        KILN_TRY(pack_arguments(context, wanted, staged, &ready->arguments));
+    return ready->shape.grid[0] || context->op->launch_count == 1 ? find_globals(context, wanted, ready)
+                                                                  : KILN_OK;
+}
+
+/* `filled` has a bit for each output that an earlier kernel has given a value. */
+static kiln_status queue_launch(const scope *context, const launch *wanted, const staging *staged,
+                                prepared_launch *ready, uint64_t *filled) {
     const kiln_call *call = context->call;
-    for (int32_t param = 0; param < context->op->param_count; param++) {
-        const uint32_t flags = context->op->params[param].flags;
-        void *tensor = staged->addresses[param];
-        if (globals[param] && (is_before ? !(flags & KILN_OUT) : flags & (KILN_OUT | KILN_INOUT)))
-            KILN_TRY(call->host->copy(call, is_before ? globals[param] : tensor,
-                                      is_before ? tensor : globals[param], bytes_of(tensor_at(call, param))));
-    }
+    const source_op *op = context->op;
+    for (int32_t slot = 0; ready->global_mask >> slot; slot++)
+        if (ready->global_mask >> slot & 1 &&
+            (!(op->params[slot].flags & KILN_OUT) || op->details[slot].is_zeroed || *filled >> slot & 1))
+            KILN_TRY(call->host->copy(call, ready->globals[slot], staged->addresses[slot],
+                                      bytes_of(tensor_in(context, slot))));
+    const kiln_status status = call->host->launch(call, &wanted->kernel, context->constants, &ready->shape,
+                                                  ready->arguments.pointers, wanted->argument_count);
+    if (status != KILN_OK)
+        return blame(call, wanted->origin, status);
+    for (int32_t slot = 0; ready->global_mask >> slot; slot++)
+        if (ready->global_mask >> slot & 1 && op->params[slot].flags & (KILN_OUT | KILN_INOUT))
+            KILN_TRY(call->host->copy(call, staged->addresses[slot], ready->globals[slot],
+                                      bytes_of(tensor_in(context, slot))));
+    *filled |= ready->global_mask;
     return KILN_OK;
 }
 
-/* All that the arguments can get wrong is found before anything is written. */
-kiln_status run_kernel(const kiln_call *call) {
-    const source_op *op = call->user;
-    scope context = {.call = call, .op = op};
-    passed values[MAX_ARGUMENTS];
-    void *arguments[MAX_ARGUMENTS], *globals[KILN_MAX_PARAMS] = {0};
-    kiln_launch shape;
+/* All that the arguments can get wrong is found before anything is written, so several launches are prepared
+ * twice. */
+kiln_status run_kernels(const kiln_call *call) {
+    struct scratch_tensor scratch[MAX_SCRATCH];
+    scope context = {.call = call, .op = call->user, .scratch = scratch};
+    const source_op *op = context.op;
+    prepared_launch ready; /* too large to clear */
+    ready.global_mask = 0;
     staging staged;
+    uint64_t filled = 0;
     KILN_TRY(take_steps(&context));
-    KILN_TRY(shape_launch(&context, &shape));
-    for (int32_t i = 0; i < op->argument_count; i++) {
-        arguments[i] =
-            op->arguments[i].type ? (void *)&values[i] : (void *)&staged.addresses[op->arguments[i].param];
-        if (op->arguments[i].type && shape.grid[0])
-            KILN_TRY(pass_number(&context, &op->arguments[i], &values[i]));
-    }
-    KILN_TRY(find_globals(&context, globals));
+    KILN_TRY(place_tensors(&context, &staged));
+    for (int32_t i = 0; i < op->launch_count; i++)
+        KILN_TRY(prepare_launch(&context, op->launches[i], &staged, &ready));
 
-    KILN_TRY(stage_tensors(call, op, &staged));
-    KILN_TRY(copy_globals(&context, globals, &staged, true));
-    const kiln_status status =
-        call->host->launch(call, &op->kernel, context.constants, &shape, arguments, op->argument_count);
-    if (status != KILN_OK)
-        return blame(call, op->kernel_origin, status);
-    KILN_TRY(copy_globals(&context, globals, &staged, false));
-    return return_tensors(call, op, &staged);
+    KILN_TRY(stage_tensors(&context, &staged));
+    for (int32_t i = 0; i < op->launch_count; i++) {
+        if (op->launch_count > 1)
+            KILN_TRY(prepare_launch(&context, op->launches[i], &staged, &ready));
+        KILN_TRY(queue_launch(&context, op->launches[i], &staged, &ready, &filled));
+    }
+    return return_tensors(&context, &staged);
 }

@@ -58,6 +58,16 @@ static int64_t unless_wrapped(uint64_t result, double estimate, const char **fau
     return (int64_t)result;
 }
 
+static int64_t shift(operation how, int64_t a, int64_t bits, const char **fault) {
+    if (bits < 0 || bits > 63) {
+        *fault = "shifts by a count outside 0 to 63";
+        return 0;
+    }
+    return how == SHIFT_LEFT ? unless_wrapped((uint64_t)a << bits, ldexp((double)a, (int)bits), fault)
+           : a < 0           ? ~(~a >> bits)
+                             : a >> bits;
+}
+
 static int64_t combine(operation how, int64_t a, int64_t b, const char **fault) {
     switch (how) {
     case EQUAL:
@@ -76,6 +86,15 @@ static int64_t combine(operation how, int64_t a, int64_t b, const char **fault) 
         return min64(a, b);
     case MAXIMUM:
         return max64(a, b);
+    case BIT_OR:
+        return a | b;
+    case BIT_XOR:
+        return a ^ b;
+    case BIT_AND:
+        return a & b;
+    case SHIFT_LEFT:
+    case SHIFT_RIGHT:
+        return shift(how, a, b, fault);
     case SUM:
         return unless_wrapped((uint64_t)a + (uint64_t)b, (double)a + (double)b, fault);
     case DIFFERENCE:
@@ -108,6 +127,11 @@ static int64_t value_of(const scope *context, const node *term, const char **fau
         return call->gpu->multiprocessors;
     case SHARED_PER_BLOCK:
         return call->gpu->shared_per_block;
+    case ITEM:
+        if ((uint64_t)first < call->args[position].count)
+            return call->args[position].as.ints[first];
+        *fault = "names an item that the list lacks";
+        return 0;
     case CHOICE:
         return value_of(context, term->operands[first ? 1 : 2], fault);
     case LOGICAL_OR:
@@ -116,7 +140,7 @@ static int64_t value_of(const scope *context, const node *term, const char **fau
         return first && value_of(context, term->operands[1], fault);
     default:
         return term->kind <= STRIDE
-                   ? property_of(tensor_at(call, position), term->kind, first, fault)
+                   ? property_of(tensor_in(context, position), term->kind, first, fault)
                    : combine(term->kind, first, value_of(context, term->operands[1], fault), fault);
     }
 }

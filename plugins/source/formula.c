@@ -16,13 +16,25 @@ typedef struct named_operation {
 } named_operation;
 
 /* A symbol comes before any that starts it. */
-static const named_operation operators[] = {{"||", LOGICAL_OR, 1}, {"&&", LOGICAL_AND, 2},
-                                            {"==", EQUAL, 3},      {"!=", NOT_EQUAL, 3},
-                                            {"<=", LESS_EQUAL, 4}, {">=", GREATER_EQUAL, 4},
-                                            {"<", LESS, 4},        {">", GREATER, 4},
-                                            {"+", SUM, 5},         {"-", DIFFERENCE, 5},
-                                            {"*", PRODUCT, 6},     {"/", QUOTIENT, 6},
-                                            {"%", REMAINDER, 6},   {0}};
+static const named_operation operators[] = {{"||", LOGICAL_OR, 1},
+                                            {"&&", LOGICAL_AND, 2},
+                                            {"|", BIT_OR, 3},
+                                            {"^", BIT_XOR, 4},
+                                            {"&", BIT_AND, 5},
+                                            {"==", EQUAL, 6},
+                                            {"!=", NOT_EQUAL, 6},
+                                            {"<<", SHIFT_LEFT, 8},
+                                            {">>", SHIFT_RIGHT, 8},
+                                            {"<=", LESS_EQUAL, 7},
+                                            {">=", GREATER_EQUAL, 7},
+                                            {"<", LESS, 7},
+                                            {">", GREATER, 7},
+                                            {"+", SUM, 9},
+                                            {"-", DIFFERENCE, 9},
+                                            {"*", PRODUCT, 10},
+                                            {"/", QUOTIENT, 10},
+                                            {"%", REMAINDER, 10},
+                                            {0}};
 
 static const named_operation functions[] = {
     {"given", GIVEN, 0},       {"dtype", DTYPE, 0},   {"itemsize", ITEMSIZE, 0}, {"size", ELEMENTS, 0},
@@ -47,6 +59,11 @@ static bool look_up(const source_op *op, word name, node *found) {
                     kiln_dtype_named(name.start, (size_t)name.length),
                     {0}};
     return property >= 0 || found->value;
+}
+
+bool is_lone_bool(const source_op *op, const formula *written) {
+    const int32_t param = find_param(op, whole(written->text));
+    return param >= 0 && op->params[param].kind == KILN_BOOL;
 }
 
 bool is_known_name(const source_op *op, word name) {
@@ -120,7 +137,7 @@ static kiln_status parse_call(parser *state, word name, const node **parsed) {
 }
 
 static kiln_status parse_name(parser *state, word name, const node **parsed) {
-    const reader *line = state->line;
+    reader *line = state->line;
     node found;
     if (!look_up(line->op, name, &found))
         return refuse_name(line, name, false);
@@ -130,6 +147,14 @@ static kiln_status parse_name(parser *state, word name, const node **parsed) {
                       name.length, name.start);
     if (kind == KILN_FLOAT)
         return REFUSE(line, "%.*s is a float, and formulas take integers", name.length, name.start);
+    if (kind == KILN_INTS) {
+        found.kind = ITEM;
+        if (!accept(line, "["))
+            return REFUSE(line, "%.*s is a list. Did you mean %.*s[0]?", name.length, name.start, name.length,
+                          name.start);
+        KILN_TRY(parse_choice(state, &found.operands[0]));
+        return accept(line, "]") ? make(state, found, parsed) : EXPECTED(line, "]");
+    }
     if (state->use == FOR_SHAPE && found.kind >= TUNING)
         return REFUSE(line, "a shape can depend on the arguments alone, not on %.*s", name.length,
                       name.start);
@@ -137,7 +162,7 @@ static kiln_status parse_name(parser *state, word name, const node **parsed) {
 }
 
 static kiln_status parse_term(parser *state, const node **parsed) {
-    static const node zero = {.kind = NUMBER};
+    static const node zero = {.kind = NUMBER}, ones = {.kind = NUMBER, .value = -1};
     reader *line = state->line;
     node term = {.kind = NUMBER};
     word name;
@@ -151,10 +176,14 @@ static kiln_status parse_term(parser *state, const node **parsed) {
         return accept(line, "(") ? parse_call(state, name, parsed) : parse_name(state, name, parsed);
     if (accept_integer(line, &term.value))
         return make(state, term, parsed);
-    const bool is_negation = accept(line, "-");
-    if (!is_negation && !accept(line, "!"))
+    const bool is_negation = accept(line, "-"), is_complement = !is_negation && accept(line, "~");
+    if (!is_negation && !is_complement && !accept(line, "!"))
         return EXPECTED(line, "a name or an integer below 2^63");
-    term = (node){is_negation ? DIFFERENCE : EQUAL, 0, {&zero}};
+    term = (node){is_negation     ? DIFFERENCE
+                  : is_complement ? BIT_XOR
+                                  : EQUAL,
+                  0,
+                  {is_complement ? &ones : &zero}};
     KILN_TRY(parse_term(state, &term.operands[1]));
     return make(state, term, parsed);
 }
@@ -163,10 +192,11 @@ static kiln_status parse_operators(parser *state, int32_t level, const node **pa
     KILN_TRY(parse_term(state, parsed));
     for (;;) {
         const named_operation *next = operators;
-        while (next->name && (next->level < level || !accept(state->line, next->name)))
+        while (next->name && (is_at_end(state->line) || !starts_with(state->line->at, next->name)))
             next++;
-        if (!next->name)
+        if (!next->name || next->level < level)
             return KILN_OK;
+        accept(state->line, next->name);
         node joined = {next->kind, 0, {*parsed}};
         KILN_TRY(parse_operators(state, next->level + 1, &joined.operands[1]));
         KILN_TRY(make(state, joined, parsed));

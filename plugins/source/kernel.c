@@ -1,86 +1,24 @@
-/* The lines of a manifest that name the kernel, its files and its arguments. */
+/* The `kernel` lines of a manifest: each kernel's name and its arguments. */
 #include "source.h"
 
-#include "formats.h"
+#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
 
-#include <stdlib.h>
+enum { MAX_STRUCT_DEPTH = 8, MAX_NAME_BYTES = 4096 };
 
-#define CHECKED_SOURCE "kiln-checked.cu"
-
-/* ---- Files ---- */
-
-static kiln_status add_source(reader *line, const kiln_source **added) {
-    text cause = TEXT_OF(2 * PATH_BYTES);
-    *added = sources_add(&line->op->files, line->at, &cause);
-    line->at += strlen(line->at);
-    return *added ? KILN_OK : REFUSE(line, "%s", cause.start);
-}
-
-kiln_status read_source(reader *line) {
-    if (line->op->source)
-        return REFUSE(line, "source is given twice. Name further files with link");
-    return add_source(line, &line->op->source);
-}
-
-kiln_status read_search_folder(reader *line) {
-    source_set *files = &line->op->files;
-    reader rest = *line;
-    if (!(accept(&rest, "-I") || accept(&rest, "--include-path")) || (accept(&rest, "="), is_at_end(&rest)) ||
-        os_is_absolute(rest.at))
-        return KILN_OK;
-    if (files->count)
-        return REFUSE(line, "-I must come above source and link");
-    if (files->search_count == MAX_SEARCHED)
-        return REFUSE(line, "an op may have at most %d such folders", MAX_SEARCHED);
-    text folder = TEXT_OF(PATH_BYTES);
-    os_file_info info;
-    text_add(&folder, "%s/", rest.at);
-    if (!os_file_info_of(path_join(line->folder, rest.at).text, &info) || !info.is_folder)
-        return REFUSE(line, "there is no folder %s in %s", rest.at, line->folder);
-    line->at += strlen(line->at);
-    return (files->search[files->search_count++] = arena_copy(line->memory, folder.start)) != NULL
-               ? KILN_OK
-               : OUT_OF_MEMORY(line);
-}
-
-kiln_status read_part(reader *line) {
+static launch *add_launch(const reader *line) {
     source_op *op = line->op;
-    const path file = path_join(line->folder, line->at);
-    text cause = TEXT_OF(256);
-    bytes content;
-    if (op->part_count == MAX_PARTS)
-        return REFUSE(line, "an op may link at most %d files", MAX_PARTS);
-    if (!read_file(file.text, MAX_PART_BYTES, &content, &cause))
-        return REFUSE(line, "cannot read %s: %s", file.text, cause.start);
-    kiln_part *part = &op->parts[op->part_count++];
-    void *copy = arena_take(line->memory, content.size + 1);
-    *part = (kiln_part)KILN_PART(format_of(content.start, content.size), keep_word(line, whole(line->at)),
-                                 copy ? memcpy(copy, content.start, content.size) : NULL, content.size);
-    free(content.start);
-    if (!part->name || !part->data)
-        return OUT_OF_MEMORY(line);
-    if (part->format != KILN_CUDA_SOURCE) {
-        line->at += strlen(line->at);
-        return KILN_OK;
-    }
-    const kiln_source *source;
-    KILN_TRY(add_source(line, &source));
-    part->data = source->text;
-    part->bytes = 0;
-    return KILN_OK;
+    launch *added = arena_take(line->memory, sizeof *added);
+    return added ? op->launches[op->launch_count++] = added : NULL;
+}
+
+launch *current_launch(const reader *line) {
+    return line->op->launch_count ? line->op->launches[line->op->launch_count - 1] : add_launch(line);
 }
 
 /* ---- Arguments ---- */
 
-/* A parameter's name with nothing else before the next comma or bracket. */
-static int32_t accept_lone_param(reader *line) {
-    const char *start = line->at;
-    word name;
-    const int32_t param = accept_name(line, &name) ? find_param(line->op, name) : NO_PARAM;
-    if (param >= 0 && !is_at_end(line) && strchr(",)", *line->at) && line->op->params[param].kind != KILN_INT)
-        return param;
-    line->at = start;
-    return NO_PARAM;
+static bool ends_argument(reader *line) {
+    return !is_at_end(line) && strchr(",)}", *line->at);
 }
 
 static kiln_dtype accept_cast(reader *line) {
@@ -93,130 +31,264 @@ static kiln_dtype accept_cast(reader *line) {
     return 0;
 }
 
-static kiln_status read_argument(reader *line, argument *into) {
-    const kiln_dtype cast = accept_cast(line);
+/* A tensor, a float or nullptr, with nothing else before the next comma or bracket. */
+static bool accept_lone_name(reader *line, argument *into) {
+    word name;
+    if (!accept_name(line, &name) || !ends_argument(line))
+        return false;
+    into->param = find_param(line->op, name);
+    const int32_t kind = into->param >= 0 ? line->op->params[into->param].kind : KILN_NONE;
+    into->kind = kind == KILN_TENSOR ? TENSOR_ARGUMENT : kind == KILN_FLOAT ? FLOAT_ARGUMENT : NULL_POINTER;
+    return into->kind != NULL_POINTER || (word_is(name, "nullptr") && !is_known_name(line->op, name));
+}
+
+/* Such as 0.5, -1e-5 or 2.f. */
+static bool accept_real(reader *line, argument *into) {
+    text digits = TEXT_OF(64);
+    const int length = is_at_end(line) ? 0 : (int)strspn(line->at, "0123456789.eE+-");
+    text_add(&digits, "%.*s", length, line->at);
+    line->at += length;
+    const bool is_single = accept(line, "f");
+    into->kind = REAL_LITERAL;
+    if (digits.cut || !strpbrk(digits.start, ".eE") || !parse_real(digits.start, &into->real))
+        return false;
+    into->real = is_single ? (float)into->real : into->real;
+    return ends_argument(line);
+}
+
+static kiln_status read_value(reader *line, argument *into) {
+    const kiln_dtype cast = into->cast = accept_cast(line);
     const char *start = line->at;
-    into->param = accept_lone_param(line);
-    const int32_t kind = into->param == NO_PARAM ? KILN_INT : line->op->params[into->param].kind;
-    into->type = cast                  ? cast
-                 : kind == KILN_TENSOR ? 0
-                 : kind == KILN_FLOAT  ? KILN_F32
-                 : kind == KILN_BOOL   ? KILN_B8
-                                       : KILN_I64;
-    if (kind == KILN_INT || kind == KILN_BOOL) {
+    if (!accept_lone_name(line, into) && (line->at = start, !accept_real(line, into))) {
         line->at = start;
-        into->param = NO_PARAM;
+        into->kind = INTEGER_ARGUMENT;
         KILN_TRY(parse_formula(line, FOR_LAUNCH, &into->value));
+        text place = TEXT_OF(PATH_BYTES + 1024);
+        text_add(&place, "%s: %s", line->origin, into->title);
+        if ((into->value.origin = keep_word(line, whole(place.start))) == NULL)
+            return OUT_OF_MEMORY(line);
     }
-    if (kind == KILN_TENSOR && line->op->details[into->param].global)
+    if (into->kind == TENSOR_ARGUMENT && line->op->details[into->param].global)
         return REFUSE(line, "%s stands for a global, so it is no argument",
                       line->op->params[into->param].name);
-    const bool is_real = cast == KILN_F32 || cast == KILN_F64;
-    if (cast &&
-        (kind == KILN_TENSOR ||
-         !(is_real || (kind != KILN_FLOAT && (cast == KILN_I32 || cast == KILN_I64 || cast == KILN_B8)))))
+    const bool is_integer_cast = cast == KILN_I32 || cast == KILN_I64 || cast == KILN_B8;
+    const bool is_real_cast = cast == KILN_F32 || cast == KILN_F64;
+    if (cast && (into->kind == TENSOR_ARGUMENT || into->kind == NULL_POINTER ||
+                 !(is_real_cast || (is_integer_cast && into->kind == INTEGER_ARGUMENT))))
         return REFUSE(line,
                       "an integer can be passed as i32, i64, bool, f32 or f64, and a float as f32 or f64");
     return !cast || accept(line, ")") ? KILN_OK : EXPECTED(line, ")");
 }
 
-kiln_status read_kernel(reader *line) {
-    source_op *op = line->op;
-    word entry;
-    if (op->kernel_origin)
-        return REFUSE(line, "kernel is given twice. An op has one");
-    op->kernel_origin = line->origin;
-    if (!accept_name(line, &entry) || !accept(line, "("))
-        return EXPECTED(line, "a call, such as scale(x, out, size(x)),");
-    while (!accept(line, ")")) {
-        if (op->argument_count && !accept(line, ","))
-            return EXPECTED(line, "a comma or )");
-        if (op->argument_count == MAX_ARGUMENTS)
-            return REFUSE(line, "a kernel may have at most %d arguments", MAX_ARGUMENTS);
-        KILN_TRY(read_argument(line, &op->arguments[op->argument_count++]));
+/* The list that is being read: the kernel's parameters, or a struct's members. */
+typedef struct argument_list {
+    launch *launch;
+    const argument *outer; /* NULL for the parameters */
+    int depth;
+} argument_list;
+
+static kiln_status read_list(reader *line, argument_list list, argument **first);
+
+static kiln_status read_argument(reader *line, argument_list list, int32_t number, argument *into) {
+    text title = TEXT_OF(512);
+    word member;
+    const char *start = line->at;
+    if (list.outer && accept(line, ".") && accept_name(line, &member)) {
+        if (!accept(line, "="))
+            return EXPECTED(line, "= and a value");
+        if ((into->member = keep_word(line, member)) == NULL)
+            return OUT_OF_MEMORY(line);
+        text_add(&title, "member %s of %s", into->member, list.outer->title);
+    } else {
+        line->at = start;
+        text_add(&title, "%s %d of %s", list.outer ? "member" : "parameter", number + 1,
+                 list.outer ? list.outer->title : list.launch->kernel.entry);
     }
-    return (op->kernel.entry = keep_word(line, entry)) != NULL ? KILN_OK : OUT_OF_MEMORY(line);
-}
-
-/* ---- The check of the kernel's signature ---- */
-
-/* So that the compiler blames the manifest's line. Without its folder, cache keys stay the same anywhere. */
-static void add_place(text *to, const source_op *op) {
-    const char *colon = strrchr(op->kernel_origin, ':');
-    path file = path_of(op->kernel_origin);
-    file.text[colon - op->kernel_origin] = '\0';
-    text_add(to, "#line %s ", colon + 1);
-    text_add_literal(to, path_name(file.text));
-    text_add(to, "\n");
-}
-
-static const char *type_wanted(kiln_dtype type) {
-    return type == KILN_F32   ? "float"
-           : type == KILN_F64 ? "double"
-           : type == KILN_I32 ? "int"
-           : type == KILN_I64 ? "a 64-bit integer. For an int, pass i32(...)"
-                              : "bool";
-}
-
-static void add_argument_check(text *to, const source_op *op, int32_t index) {
-    const argument *passed = &op->arguments[index];
-    add_place(to, op);
-    text_add(to, "static_assert(kiln_kernel::kiln_count != %d || kiln_is_%s<kiln_kernel::kiln_at<%d>, ",
-             op->argument_count, passed->type ? "number" : "tensor", index);
-    if (passed->type)
-        text_add(to, "%u>, \"parameter %d of %s must be %s\");\n", passed->type, index + 1, op->kernel.entry,
-                 type_wanted(passed->type));
-    else
-        text_add(to,
-                 "K_%s>, \"parameter %d of %s must point to the dtype of %s, as element<K_%s> * does\");\n",
-                 op->details[passed->param].constant, index + 1, op->kernel.entry,
-                 op->params[passed->param].name, op->details[passed->param].constant);
-}
-
-static kiln_status add_checked_source(const reader *line) {
-    source_op *op = line->op;
-    const kiln_source *templates = source_sources;
-    while (strcmp(templates->name, "source/signature.cuh") != 0)
-        templates++;
-    const size_t room =
-        strlen(templates->text) + ((size_t)op->argument_count + 3) * (strlen(op->kernel.entry) + 1024);
-    text made = {arena_take(line->memory, room), room, 0, false};
-    if (!made.start)
+    into->position = list.outer ? list.outer->position : number;
+    if ((into->title = keep_word(line, whole(title.start))) == NULL)
         return OUT_OF_MEMORY(line);
-    text_add(&made, "#include \"%s\"\n%s", op->source->name, templates->text);
-    add_place(&made, op);
-    text_add(&made, "typedef kiln_signature<decltype(%s)> kiln_kernel;\n", op->kernel.entry);
-    add_place(&made, op);
-    text_add(&made,
-             "static_assert(kiln_kernel::kiln_count == %d, \"%s must have the %d parameters that this line "
-             "passes\");\n",
-             op->argument_count, op->kernel.entry, op->argument_count);
-    for (int32_t i = 0; i < op->argument_count; i++)
-        add_argument_check(&made, op, i);
-    op->files.sources[op->files.count] = (kiln_source){CHECKED_SOURCE, made.start};
-    op->kernel.file = CHECKED_SOURCE;
+    if (++list.launch->value_count > MAX_VALUES || list.depth == MAX_STRUCT_DEPTH)
+        return REFUSE(line, "a kernel may have at most %d values, in structs at most %d deep", MAX_VALUES,
+                      MAX_STRUCT_DEPTH);
+    if (!accept(line, "{"))
+        return read_value(line, into);
+    into->kind = STRUCT_ARGUMENT;
+    return read_list(line, (argument_list){list.launch, into, list.depth + 1}, &into->members);
+}
+
+static kiln_status read_list(reader *line, argument_list list, argument **first) {
+    argument **end = first;
+    for (int32_t count = 0; !accept(line, list.outer ? "}" : ")"); count++, end = &(*end)->next) {
+        if (count && !accept(line, ","))
+            return EXPECTED(line, list.outer ? "a comma or }" : "a comma or )");
+        if (!list.outer && list.launch->argument_count++ == MAX_ARGUMENTS)
+            return REFUSE(line, "a kernel may have at most %d arguments", MAX_ARGUMENTS);
+        if ((*end = arena_take(line->memory, sizeof **end)) == NULL)
+            return OUT_OF_MEMORY(line);
+        KILN_TRY(read_argument(line, list, count, *end));
+        for (const argument *earlier = *first; earlier != *end; earlier = earlier->next)
+            if (!earlier->member != !(*end)->member ||
+                (earlier->member && strcmp(earlier->member, (*end)->member) == 0))
+                return REFUSE(line, "name each member of a struct once, or name none");
+    }
     return KILN_OK;
 }
 
-kiln_status finish_kernel(reader *line) {
+static void list_values(const argument *each, launch *into) {
+    for (; each; each = each->next)
+        if (each->kind == STRUCT_ARGUMENT)
+            list_values(each->members, into);
+        else
+            into->values[into->value_count++] = each;
+}
+
+/* ---- The name ---- */
+
+/* The arguments are in the last brackets, since the name may have some too. */
+static const char *start_of_arguments(const char *call) {
+    const char *found = NULL;
+    for (int depth = 0; *call; call++) {
+        found = *call == '(' && !depth ? call : found;
+        depth += (*call == '(') - (*call == ')');
+    }
+    return found;
+}
+
+/* The last word outside angle brackets: "blur" of "ns::blur<float, 3>". */
+static word short_name(const char *name) {
+    word found = whole("");
+    for (int depth = 0, length; *name; name += length + !length) {
+        length = (int)strspn(name, NAME_LETTERS);
+        depth += (*name == '<') - (*name == '>');
+        found = length && depth <= 0 && !(found.length && *name <= '9') ? (word){name, length} : found;
+    }
+    return found;
+}
+
+kiln_status read_kernel(reader *line) {
     source_op *op = line->op;
-    const char *missing = !op->source && !op->part_count ? "source"
-                          : !op->kernel_origin           ? "kernel"
-                          : !op->grid[0].root            ? "grid"
-                          : !op->block[0].root           ? "block"
-                                                         : NULL;
+    launch *into = current_launch(line);
+    if (into->name && op->launch_count == MAX_LAUNCHES)
+        return REFUSE(line, "an op may have at most %d kernels", MAX_LAUNCHES);
+    if (into->name && (into = add_launch(line)) == NULL)
+        return OUT_OF_MEMORY(line);
+    const char *open = start_of_arguments(line->at);
+    word name = {line->at, open ? (int)(open - line->at) : 0};
+    while (name.length && strchr(" \t", name.start[name.length - 1]))
+        name.length--;
+    if ((into->name = keep_word(line, name)) == NULL ||
+        (into->kernel.entry = keep_word(line, short_name(into->name))) == NULL)
+        return OUT_OF_MEMORY(line);
+    if (!open || !into->kernel.entry[0] || name.length > MAX_NAME_BYTES)
+        return EXPECTED(line, "a call, such as scale(x, out, size(x)),");
+    into->origin = line->origin;
+    into->source = op->source;
+    op->unused_source_origin = NULL;
+    line->at = open + 1;
+    KILN_TRY(read_list(line, (argument_list){.launch = into}, &into->arguments));
+    into->values = (const argument **)arena_take(line->memory, (size_t)into->value_count * sizeof(void *));
+    if (!into->values)
+        return OUT_OF_MEMORY(line);
+    into->value_count = 0;
+    list_values(into->arguments, into);
+    return KILN_OK;
+}
+
+/* ---- Completing the launches ---- */
+
+static const device_variable *find_variable(const launch *user, word name) {
+    const device_variable *each = user->variables;
+    while (each && (each->name.length != name.length ||
+                    memcmp(each->name.start, name.start, (size_t)name.length) != 0))
+        each = each->next;
+    return each;
+}
+
+static bool stands_for(const source_op *op, word variable) {
+    for (int32_t slot = next_slot(op, -1); slot >= 0; slot = next_slot(op, slot))
+        if (op->details[slot].global && word_is(variable, op->details[slot].global))
+            return true;
+    return false;
+}
+
+/* Each kernel has its own copy of a variable, so what one writes would silently never reach the next. */
+static kiln_status require_unshared(const reader *line, int32_t index) {
+    const source_op *op = line->op;
+    const launch *later = op->launches[index];
+    for (const device_variable *each = later->variables; each; each = each->next)
+        for (int32_t i = 0; i < index && each->is_writable && !stands_for(op, each->name); i++)
+            if (op->launches[i]->source == later->source && find_variable(op->launches[i], each->name))
+                return REFUSE(line,
+                              "%s and %s both use the variable %.*s. To carry it between them, declare a "
+                              "tensor or scratch with global(%.*s)",
+                              op->launches[i]->kernel.entry, later->kernel.entry, each->name.length,
+                              each->name.start, each->name.length, each->name.start);
+    return KILN_OK;
+}
+
+/* Where several files hold kernels, a global belongs to those that declare it. If none does, the first call
+ * says so. */
+static void assign_globals(source_op *op) {
+    for (int32_t slot = next_slot(op, -1); slot >= 0; slot = next_slot(op, slot)) {
+        const char *name = op->details[slot].global;
+        bool is_declared = false;
+        for (int32_t i = 0; name && !op->part_count && i < op->launch_count; i++)
+            is_declared |= find_variable(op->launches[i], whole(name)) != NULL;
+        for (int32_t i = 0; name && i < op->launch_count; i++)
+            op->launches[i]->has_global |=
+                (uint64_t)(!is_declared || find_variable(op->launches[i], whole(name))) << slot;
+    }
+}
+
+static const char *constant_names(const reader *line) {
+    size_t room = 1;
+    for (int32_t i = 0; i < line->op->constant_count; i++)
+        room += strlen(line->op->constants[i]) + 1;
+    text names = {arena_take(line->memory, room), room, 0, false};
+    for (int32_t i = 0; names.start && i < line->op->constant_count; i++)
+        text_add(&names, "%s ", line->op->constants[i]);
+    return names.start;
+}
+
+static kiln_status finish_launch(reader *line, int32_t index, const char *constants) {
+    source_op *op = line->op;
+    launch *into = op->launches[index];
+    if (index && !into->grid[0].root)
+        memcpy(into->grid, op->launches[index - 1]->grid, sizeof into->grid);
+    if (index && !into->block[0].root)
+        memcpy(into->block, op->launches[index - 1]->block, sizeof into->block);
+    const char *missing = !into->source && !op->part_count ? "source"
+                          : !into->name                    ? "kernel"
+                          : !into->grid[0].root            ? "grid"
+                          : !into->block[0].root           ? "block"
+                                                           : NULL;
     if (missing)
         return REFUSE(line, "[%s] has no %s", op->name, missing);
-    size_t room = 1;
-    for (int32_t i = 0; i < op->constant_count; i++)
-        room += strlen(op->constants[i]) + 1;
-    text constants = {arena_take(line->memory, room), room, 0, false};
-    if (!constants.start)
+    reader own = *line;
+    own.origin = into->origin;
+    bool is_plain = strcmp(into->name, into->kernel.entry) == 0;
+    for (const argument *each = into->arguments; each; each = each->next)
+        is_plain &= each->kind != STRUCT_ARGUMENT;
+    if (!into->source && !is_plain)
+        return REFUSE(&own, "a prebuilt kernel needs a plain name, and takes no struct");
+    into->kernel = (kiln_kernel)KILN_KERNEL(into->kernel.entry, NULL, NULL, constants, op->options,
+                                            op->part_count ? op->parts : NULL, op->link_options);
+    KILN_TRY(write_sources(&own, into));
+    return require_unshared(&own, index);
+}
+
+kiln_status finish_kernels(reader *line) {
+    source_op *op = line->op;
+    const char *constants = constant_names(line);
+    if (!constants || !current_launch(line))
         return OUT_OF_MEMORY(line);
-    for (int32_t i = 0; i < op->constant_count; i++)
-        text_add(&constants, "%s ", op->constants[i]);
-    op->options[op->option_count] = "--no-source-include"; /* or NVRTC would look in the working directory */
-    op->kernel = (kiln_kernel)KILN_KERNEL(op->kernel.entry, NULL, op->files.sources, constants.start,
-                                          op->options, op->part_count ? op->parts : NULL, op->link_options);
-    return op->source ? add_checked_source(line) : KILN_OK;
+    if (op->unused_source_origin && op->launches[0]->name) {
+        line->origin = op->unused_source_origin;
+        return REFUSE(line, "no kernel follows this source. Name further files with link");
+    }
+    op->launches[0]->source = op->launches[0]->name ? op->launches[0]->source : op->source;
+    for (int32_t i = 0; i < op->launch_count; i++)
+        KILN_TRY(finish_launch(line, i, constants));
+    assign_globals(op);
+    return KILN_OK;
 }

@@ -16,6 +16,7 @@ typedef struct source_case {
 /* Each list has the last first. */
 typedef struct manifest {
     reader line;
+    const kiln_source *files; /* in memory */
     char section[64];
     bool is_in_case;
     source_case *cases;
@@ -78,12 +79,14 @@ static kiln_status read_doc(reader *line, word name) {
 static kiln_status read_op_key(reader *line, word key, word name) {
     /* clang-format off */
     enum {
-        INPUT_KEY, OUTPUT_KEY, INOUT_KEY, INT_KEY, FLOAT_KEY, BOOL_KEY, TUNING_KEY, CONSTANT_KEY, DOC_KEY, REQUIRE_KEY,
-        SOURCE_KEY, LINK_KEY, KERNEL_KEY, GRID_KEY, BLOCK_KEY, SHARED_KEY, EARLY_KEY, NVRTC_KEY, NVJITLINK_KEY
+        INPUT_KEY, OUTPUT_KEY, INOUT_KEY, SCRATCH_KEY, INT_KEY, INTS_KEY, FLOAT_KEY, BOOL_KEY, TUNING_KEY, CONSTANT_KEY,
+        DOC_KEY, REQUIRE_KEY, INCLUDE_KEY, SOURCE_KEY, LINK_KEY, NVRTC_KEY, NVJITLINK_KEY,
+        KERNEL_KEY, GRID_KEY, BLOCK_KEY, SHARED_KEY, WHEN_KEY, EARLY_KEY
     };
     static const char *const keys[] = {
-        "input", "output", "inout", "int", "float", "bool", "tuning", "constant", "doc", "require",
-        "source", "link", "kernel", "grid", "block", "shared", "early", "nvrtc", "nvjitlink"};
+        "input", "output", "inout", "scratch", "int", "ints", "float", "bool", "tuning", "constant",
+        "doc", "require", "include", "source", "link", "nvrtc", "nvjitlink",
+        "kernel", "grid", "block", "shared", "when", "early"};
     /* clang-format on */
     source_op *op = line->op;
     const int32_t which = find_name(keys, COUNT_OF(keys), key);
@@ -91,6 +94,9 @@ static kiln_status read_op_key(reader *line, word key, word name) {
         return refuse_key(line, key, keys, COUNT_OF(keys));
     if (which != DOC_KEY && (which < DOC_KEY) != (name.length > 0))
         return REFUSE(line, "expected \"%s%s = ...\"", keys[which], name.length ? "" : " NAME");
+    launch *current = current_launch(line);
+    if (!current)
+        return OUT_OF_MEMORY(line);
     switch (which) {
     case INPUT_KEY:
     case OUTPUT_KEY:
@@ -99,11 +105,15 @@ static kiln_status read_op_key(reader *line, word key, word name) {
                               which == OUTPUT_KEY  ? KILN_OUT
                               : which == INOUT_KEY ? KILN_INOUT
                                                    : 0);
+    case SCRATCH_KEY:
+        return declare_scratch(line, name);
     case INT_KEY:
+    case INTS_KEY:
     case FLOAT_KEY:
     case BOOL_KEY:
         return declare_number(line, name,
                               which == INT_KEY     ? KILN_INT
+                              : which == INTS_KEY  ? KILN_INTS
                               : which == FLOAT_KEY ? KILN_FLOAT
                                                    : KILN_BOOL);
     case TUNING_KEY:
@@ -114,6 +124,8 @@ static kiln_status read_op_key(reader *line, word key, word name) {
         return read_doc(line, name);
     case REQUIRE_KEY:
         return declare_requirement(line);
+    case INCLUDE_KEY:
+        return read_include_folder(line);
     case SOURCE_KEY:
         return read_source(line);
     case LINK_KEY:
@@ -121,15 +133,17 @@ static kiln_status read_op_key(reader *line, word key, word name) {
     case KERNEL_KEY:
         return read_kernel(line);
     case GRID_KEY:
-        return read_formulas(line, op->grid, 3);
+        return read_formulas(line, current->grid, 3);
     case BLOCK_KEY:
-        return read_formulas(line, op->block, 3);
+        return read_formulas(line, current->block, 3);
     case SHARED_KEY:
-        return read_formulas(line, &op->shared, 1);
+        return read_formulas(line, &current->shared, 1);
+    case WHEN_KEY:
+        return read_formulas(line, &current->condition, 1);
     case EARLY_KEY:
-        return read_truth(line, &op->uses_pdl);
+        return read_truth(line, &current->uses_pdl);
     case NVRTC_KEY:
-        KILN_TRY(read_search_folder(line));
+        KILN_TRY(read_search_option(line));
         return is_at_end(line) ? KILN_OK : read_option(line, op->options, &op->option_count);
     default:
         return read_option(line, op->link_options, &op->link_option_count);
@@ -153,6 +167,7 @@ static kiln_status begin_op(manifest *into, word name) {
     added->origin = line->origin;
     added->files.memory = line->memory;
     added->files.folder = line->folder;
+    added->files.in_memory = into->files;
     line->op = added;
     return KILN_OK;
 }
@@ -167,14 +182,14 @@ static kiln_status read_amount(reader *line, double *amount) {
 }
 
 static kiln_status read_case_key(reader *line, word key, source_case *into) {
-    enum { ARGUMENTS, EXPECT, REFERENCE, TOLERANCE, BYTES, FLOPS, BENCHMARK };
+    enum { ARGUMENTS, EXPECT, REFERENCE, TOLERANCE, BYTES, FLOPS, BENCHMARK, ATOMICS };
     static const char *const keys[] = {"arguments", "expect", "reference", "tolerance",
-                                       "bytes",     "flops",  "benchmark"};
+                                       "bytes",     "flops",  "benchmark", "atomics"};
     kiln_case *about = &into->about;
     const char **texts[] = {&about->arguments, &about->expected, &about->reference};
     double *amounts[] = {&about->tolerance, &about->bytes, &about->flops};
     const int32_t which = find_name(keys, COUNT_OF(keys), key);
-    bool is_benchmark;
+    bool is_set;
     if (which < 0)
         return refuse_key(line, key, keys, COUNT_OF(keys));
     if (into->keys_seen >> which & 1)
@@ -183,8 +198,8 @@ static kiln_status read_case_key(reader *line, word key, source_case *into) {
     if (which < BENCHMARK)
         return which < TOLERANCE ? read_text(line, texts[which])
                                  : read_amount(line, amounts[which - TOLERANCE]);
-    KILN_TRY(read_truth(line, &is_benchmark));
-    about->flags = is_benchmark ? KILN_BENCHMARK : 0;
+    KILN_TRY(read_truth(line, &is_set));
+    about->flags |= !is_set ? 0 : which == ATOMICS ? KILN_FLOAT_ATOMICS : KILN_BENCHMARK;
     return KILN_OK;
 }
 
@@ -202,7 +217,7 @@ static kiln_status begin_case(manifest *into, word name) {
         return OUT_OF_MEMORY(line);
     *added = (source_case){into->cases,
                            KILN_CASE(line->op->name, keep_word(line, name), .tolerance = 1e-5,
-                                     .folder = line->folder, .origin = line->origin),
+                                     .folder = line->folder[0] ? line->folder : NULL, .origin = line->origin),
                            0};
     into->cases = added;
     return added->about.name ? KILN_OK : OUT_OF_MEMORY(line);
@@ -216,7 +231,7 @@ static kiln_status end_section(const manifest *read) {
         return KILN_OK;
     first.origin = read->is_in_case ? read->cases->about.origin : first.op->origin;
     if (!read->is_in_case)
-        return finish_kernel(&first);
+        return finish_kernels(&first);
     return read->cases->about.arguments ? KILN_OK : REFUSE(&first, "[%s] has no arguments", read->section);
 }
 
@@ -233,6 +248,15 @@ static kiln_status begin_section(manifest *into, const char *section) {
     return into->is_in_case ? begin_case(into, second) : begin_op(into, has_second ? whole(section) : first);
 }
 
+static kiln_status read_value(manifest *into, word key, word name, const ini_line *given) {
+    reader *line = &into->line;
+    line->at = given->value;
+    if (is_at_end(line))
+        return REFUSE(line, "\"%s\" has no value", given->key);
+    KILN_TRY(into->is_in_case ? read_case_key(line, key, into->cases) : read_op_key(line, key, name));
+    return is_at_end(line) ? KILN_OK : REFUSE(line, "unexpected \"%s\"", line->at);
+}
+
 static kiln_status read_line(void *user, const ini_line *given) {
     manifest *into = user;
     reader *line = &into->line;
@@ -247,16 +271,19 @@ static kiln_status read_line(void *user, const ini_line *given) {
     if (!line->op)
         return REFUSE(line, "\"%s\" must come after a section such as [family.op]", given->key);
     word key = whole(given->key);
-    line->at = given->key;
-    if (!into->is_in_case &&
-        (!accept_name(line, &key) || (!is_at_end(line) && (!accept_name(line, &name) || !is_at_end(line)))))
-        return REFUSE(line, "expected a key, or a key and a name, not \"%s\"", given->key);
-    line->at = given->value;
-    if (is_at_end(line))
-        return REFUSE(line, "\"%s\" has no value", given->key);
+    reader names = *line;
+    names.at = given->key;
+    bool is_sound =
+        into->is_in_case || (accept_name(&names, &key) && (is_at_end(&names) || accept_name(&names, &name)));
     key = lowered(key, &buffer);
-    KILN_TRY(into->is_in_case ? read_case_key(line, key, into->cases) : read_op_key(line, key, name));
-    return is_at_end(line) ? KILN_OK : REFUSE(line, "unexpected \"%s\"", line->at);
+    /* "input a, b = ..." stands for one line for each name. */
+    while (is_sound && (into->is_in_case || is_at_end(&names) || *names.at == ',')) {
+        KILN_TRY(read_value(into, key, name, given));
+        if (into->is_in_case || is_at_end(&names))
+            return KILN_OK;
+        is_sound = accept(&names, ",") && accept_name(&names, &name);
+    }
+    return REFUSE(line, "expected a key, or a key and a name, or names with commas, not \"%s\"", given->key);
 }
 
 /* ---- The plugin ---- */
@@ -278,9 +305,10 @@ static kiln_status describe_plugin(const manifest *read, const char *name, const
         return OUT_OF_MEMORY(line);
     int32_t at = read->op_count;
     for (source_op *op = line->op; op; op = op->next) {
-        ops[--at] = (kiln_schema)KILN_SCHEMA(op->name, op->doc, op->params, NULL, describe_output, op);
+        ops[--at] =
+            (kiln_schema)KILN_SCHEMA(op->name, op->doc, op->params, check_input_axes, describe_output, op);
         providers[at] = (kiln_provider)KILN_PROVIDER(op->name, provider_name(line, op->name), KILN_CUDA,
-                                                     run_kernel, op->tuning, .user = op);
+                                                     run_kernels, op->tuning, .user = op);
         if (!providers[at].name)
             return OUT_OF_MEMORY(line);
     }
@@ -292,8 +320,11 @@ static kiln_status describe_plugin(const manifest *read, const char *name, const
     return KILN_OK;
 }
 
-kiln_status read_manifest(const char *file, arena *memory, const kiln_plugin **plugin, text *why) {
-    manifest read = {.line = {memory, arena_copy(memory, path_parent(file).text), file, .why = why}};
+kiln_status read_manifest_from(const manifest_input *input, arena *memory, const kiln_plugin **plugin,
+                               text *why) {
+    const char *file = input->file;
+    manifest read = {.line = {memory, arena_copy(memory, input->folder), file, .why = why},
+                     .files = input->files};
     const char *base = path_name(file);
     char *name = keep_word(&read.line, (word){base, (int)(strlen(base) - strlen(MANIFEST_SUFFIX))});
     if (!name || !read.line.folder)
@@ -302,9 +333,16 @@ kiln_status read_manifest(const char *file, arena *memory, const kiln_plugin **p
     if (!is_lower_name(whole(name), "_-"))
         return REFUSE(&read.line,
                       "its name must be a letter, then letters, digits, _ and -, before " MANIFEST_SUFFIX);
-    KILN_TRY(ini_file_read(file, read_line, &read, why));
+    KILN_TRY(input->content ? ini_text_read(file, input->content, read_line, &read, why)
+                            : ini_file_read(file, read_line, &read, why));
     if (!read.op_count)
         return REFUSE(&read.line, "it describes no op");
     KILN_TRY(end_section(&read));
     return describe_plugin(&read, name, plugin);
+}
+
+kiln_status read_manifest(const char *file, arena *memory, const kiln_plugin **plugin, text *why) {
+    const path folder = path_parent(file);
+    return read_manifest_from(&(manifest_input){file, NULL, folder.text[0] ? folder.text : ".", NULL}, memory,
+                              plugin, why);
 }

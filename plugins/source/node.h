@@ -10,10 +10,11 @@ typedef enum operation {
     NUMBER, PARAMETER, SYMBOL, TUNING, CONSTANT, ARCHITECTURE, MULTIPROCESSORS, SHARED_PER_BLOCK,
     /* `value` is the tensor's position. The last two have an axis as their operand. */
     GIVEN, DTYPE, ITEMSIZE, ELEMENTS, NDIM, VECTOR, SHAPE, STRIDE,
+    ITEM, /* `value` is the list's position, and the operand the item's */
     /* These may leave an operand unevaluated. */
     CHOICE, LOGICAL_OR, LOGICAL_AND,
     EQUAL, NOT_EQUAL, LESS_EQUAL, GREATER_EQUAL, LESS, GREATER, SUM, DIFFERENCE, PRODUCT, QUOTIENT, REMAINDER,
-    CEIL_DIV, MINIMUM, MAXIMUM
+    BIT_OR, BIT_XOR, BIT_AND, SHIFT_LEFT, SHIFT_RIGHT, CEIL_DIV, MINIMUM, MAXIMUM
 } operation;
 /* clang-format on */
 

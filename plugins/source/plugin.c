@@ -1,4 +1,5 @@
-/* Finds the manifests in each plugin folder, and in the folders directly inside it. */
+/* Finds the manifests in each plugin folder, and in the folders directly inside it. Hosts add more through an
+ * op. */
 #include "source.h"
 
 #include <stdlib.h>
@@ -108,7 +109,57 @@ static void stop(void *state) {
     free(state);
 }
 
+/* ---- From memory: kiln/source.h ---- */
+
+/* The list points into the bytes, which hold each file's name and text with a NUL after each. */
+static kiln_status list_files(const kiln_call *call, const kiln_value *packed, kiln_source **files) {
+    const char *at = packed->as.bytes;
+    size_t count = 0;
+    for (uint32_t i = 0; i < packed->count; i++)
+        count += at[i] == '\0';
+    if (count % 2 || (packed->count && at[packed->count - 1]))
+        return kiln_fail(call, KILN_INVALID,
+                         "files must hold names and texts in turn, each with a NUL after it");
+    if ((*files = calloc(count / 2 + 1, sizeof **files)) == NULL)
+        return kiln_fail(call, KILN_FAILED, "out of memory");
+    for (size_t i = 0; i < count; i++, at += strlen(at) + 1)
+        *(i % 2 ? &(*files)[i / 2].text : &(*files)[i / 2].name) = at;
+    return KILN_OK;
+}
+
+enum { ADD_NAME, ADD_MANIFEST, ADD_FILES, ADD_FOLDER };
+
+static kiln_status add_from_memory(const kiln_call *call) {
+    const kiln_value *args = call->args;
+    const path folder = args[ADD_FOLDER].as.string ? os_absolute(args[ADD_FOLDER].as.string) : path_of("");
+    text file = TEXT_OF(128), why = TEXT_OF(8192);
+    const kiln_plugin *plugin;
+    kiln_source *files = NULL;
+    if (!is_lower_name(whole(args[ADD_NAME].as.string), "_-"))
+        return kiln_fail(call, KILN_INVALID,
+                         "name must be a lower-case letter, then letters, digits, _ and -, 40 at most");
+    text_add(&file, "%s" MANIFEST_SUFFIX, args[ADD_NAME].as.string);
+    KILN_TRY(list_files(call, &args[ADD_FILES], &files));
+    const manifest_input input = {file.start, args[ADD_MANIFEST].as.string, folder.text, files};
+    const kiln_status status = read_manifest_from(&input, call->state, &plugin, &why);
+    free(files);
+    return status ? call->host->fail(call, status, why.start)
+                  : call->host->api->add_plugin(call->runtime, plugin);
+}
+
+static const kiln_param add_params[] = {
+    KILN_PARAM("name", KILN_STRING, .doc = "The plugin's name"),
+    KILN_PARAM("manifest", KILN_STRING, .doc = "The text of its manifest"),
+    KILN_PARAM("files", KILN_BYTES, KILN_OPTIONAL,
+               .doc = "The name and the text of each file, with a NUL after each"),
+    KILN_PARAM("folder", KILN_STRING, KILN_OPTIONAL, .doc = "Where to look on disk for any other file"),
+    {0}};
+static const kiln_schema ops[] = {
+    KILN_SCHEMA("source.add", "Adds a source plugin from text in memory.", add_params), {0}};
+static const kiln_provider providers[] = {
+    KILN_PROVIDER("source.add", "source.cpu", KILN_CPU, add_from_memory), {0}};
+
 KILN_EXPORT const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {
-    static const kiln_plugin plugin = KILN_PLUGIN("source", .start = start, .stop = stop);
+    static const kiln_plugin plugin = KILN_PLUGIN("source", ops, providers, .start = start, .stop = stop);
     return host->size >= sizeof *host ? &plugin : NULL;
 }

@@ -1,7 +1,10 @@
 /* The words of a manifest's line, and its errors. */
 #include "source.h"
 
+#include <stdlib.h>
+
 #define DIGITS "0123456789"
+#define HEX_DIGITS DIGITS "abcdefABCDEF"
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 
 void complain(const reader *line, const char *format, ...) {
@@ -43,6 +46,12 @@ bool accept_integer(reader *line, int64_t *integer) {
     if (is_at_end(line))
         return false;
     const int sign = *line->at == '-' || *line->at == '+';
+    if (starts_with(line->at, "0x") && strspn(line->at + 2, HEX_DIGITS) - 1 < 15) {
+        char *end;
+        *integer = strtoll(line->at, &end, 16);
+        line->at = end;
+        return true;
+    }
     const word digits = {line->at, sign + (int)strspn(line->at + sign, DIGITS)};
     if (!word_to_integer(digits, integer))
         return false;
@@ -69,7 +78,10 @@ int32_t find_name(const char *const *names, int32_t count, word name) {
 }
 
 int32_t find_param(const source_op *op, word name) {
-    return kiln_param_named(&(kiln_schema){.params = op->params}, name.start, (size_t)name.length);
+    int32_t slot = next_slot(op, -1);
+    while (slot >= 0 && !word_is(name, op->params[slot].name))
+        slot = next_slot(op, slot);
+    return slot;
 }
 
 int32_t find_tuning(const source_op *op, word name) {

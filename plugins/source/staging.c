@@ -8,11 +8,7 @@
 enum { PROMISED_ALIGNMENT = 16 };
 
 static bool is_as_promised(const kiln_tensor *tensor) {
-    int64_t stride = 1;
-    for (int32_t axis = tensor->ndim - 1; axis >= 0 && tensor->strides; stride *= tensor->shape[axis--])
-        if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride)
-            return false;
-    return (uintptr_t)kiln_data(tensor) % PROMISED_ALIGNMENT == 0;
+    return is_row_major(tensor) && (uintptr_t)kiln_data(tensor) % PROMISED_ALIGNMENT == 0;
 }
 
 static void merge_axes(const kiln_tensor *tensor, copy_arguments *into) {
@@ -50,37 +46,50 @@ static kiln_status copy(const kiln_call *call, const kiln_tensor *tensor, void *
     return kiln_launch_with(call, &kernel, &unit_bytes, &shape, &arguments);
 }
 
-kiln_status stage_tensors(const kiln_call *call, const source_op *op, staging *staged) {
-    uint64_t offsets[KILN_MAX_PARAMS], total = 0;
+static const kiln_tensor *tensor_or_null(const scope *context, int32_t slot) {
+    return context->op->params[slot].kind == KILN_TENSOR ? tensor_in(context, slot) : NULL;
+}
+
+kiln_status place_tensors(const scope *context, staging *staged) {
+    const source_op *op = context->op;
+    uint64_t offsets[MAX_SLOTS], total = 0;
     void *scratch = NULL;
-    for (int32_t param = 0; param < op->param_count; param++) {
-        const kiln_tensor *tensor = op->params[param].kind == KILN_TENSOR ? tensor_at(call, param) : NULL;
-        staged->addresses[param] = data_or_null(tensor);
-        staged->is_copy[param] =
-            tensor && !op->details[param].is_strided && kiln_elements(tensor) && !is_as_promised(tensor);
-        offsets[param] = total;
-        if (tensor && staged->is_copy[param])
+    for (int32_t slot = next_slot(op, -1); slot >= 0; slot = next_slot(op, slot)) {
+        const kiln_tensor *tensor = tensor_or_null(context, slot);
+        staged->addresses[slot] = data_or_null(tensor);
+        staged->is_copy[slot] = tensor && !op->details[slot].is_strided && kiln_elements(tensor) &&
+                                (slot >= FIRST_SCRATCH || !is_as_promised(tensor));
+        offsets[slot] = total;
+        if (tensor && staged->is_copy[slot])
             total += (uint64_t)round_up((int64_t)bytes_of(tensor), SCRATCH_ALIGNMENT);
         if (total >> 60)
-            return kiln_fail(call, KILN_UNSUPPORTED, "a row-major copy of %s would be too large",
-                             op->params[param].name);
+            return kiln_fail(context->call, KILN_UNSUPPORTED, "a row-major copy of %s would be too large",
+                             op->params[slot].name);
     }
     if (total)
-        KILN_TRY(call->host->scratch(call, total, &scratch));
-    for (int32_t param = 0; param < op->param_count; param++) {
-        if (staged->is_copy[param])
-            staged->addresses[param] = (void *)((uintptr_t)scratch + (uintptr_t)offsets[param]);
-        if (staged->is_copy[param] && !(op->params[param].flags & KILN_OUT))
-            KILN_TRY(copy(call, tensor_at(call, param), staged->addresses[param], true));
-        if (op->details[param].is_zeroed && tensor_at(call, param))
-            KILN_TRY(call->host->zero(call, staged->addresses[param], bytes_of(tensor_at(call, param))));
+        KILN_TRY(context->call->host->scratch(context->call, total, &scratch));
+    for (int32_t slot = next_slot(op, -1); total && slot >= 0; slot = next_slot(op, slot))
+        if (staged->is_copy[slot])
+            staged->addresses[slot] = (void *)((uintptr_t)scratch + (uintptr_t)offsets[slot]);
+    return KILN_OK;
+}
+
+kiln_status stage_tensors(const scope *context, const staging *staged) {
+    const source_op *op = context->op;
+    const kiln_call *call = context->call;
+    for (int32_t slot = next_slot(op, -1); slot >= 0; slot = next_slot(op, slot)) {
+        const kiln_tensor *tensor = tensor_or_null(context, slot);
+        if (tensor && staged->is_copy[slot] && !(op->params[slot].flags & KILN_OUT))
+            KILN_TRY(copy(call, tensor, staged->addresses[slot], true));
+        if (tensor && op->details[slot].is_zeroed)
+            KILN_TRY(call->host->zero(call, staged->addresses[slot], bytes_of(tensor)));
     }
     return KILN_OK;
 }
 
-kiln_status return_tensors(const kiln_call *call, const source_op *op, const staging *staged) {
-    for (int32_t param = 0; param < op->param_count; param++)
-        if (staged->is_copy[param] && op->params[param].flags & (KILN_OUT | KILN_INOUT))
-            KILN_TRY(copy(call, tensor_at(call, param), staged->addresses[param], false));
+kiln_status return_tensors(const scope *context, const staging *staged) {
+    for (int32_t param = 0; param < context->op->param_count; param++)
+        if (staged->is_copy[param] && context->op->params[param].flags & (KILN_OUT | KILN_INOUT))
+            KILN_TRY(copy(context->call, tensor_in(context, param), staged->addresses[param], false));
     return KILN_OK;
 }

@@ -43,7 +43,10 @@ class Kiln:
             check=False,
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},
         )
-        assert done.returncode == status, (done.stdout, done.stderr)
+        assert done.returncode == status or (status is None and done.returncode in (0, 1)), (
+            done.stdout,
+            done.stderr,
+        )
         return done
 
     def emulated(self, architecture="sm_120", seed=1):

@@ -36,13 +36,15 @@ FAULTS = [
     ("input = f32 []", 4, 'expected "input NAME = ..."'),
     ("grid x = 1", 4, 'expected "grid = ..."'),
     ("input a b = f32 []", 4, "expected a key, or a key and a name"),
+    ("input a, = f32 []", 4, "or names with commas"),
+    ("input a, b, a = f32 []", 4, "the name a is taken"),
     ("input y =", 4, "has no value"),
     ("nonsense", 4, "expected [section] or key = value"),
     ("input Y = f32 []", 4, "must be a lower-case letter"),
     ("input x = f32 []", 4, "the name x is taken"),
     ("float rows = 1", 4, "the name rows is taken"),
     ("constant X = 1", 4, "the name X is taken by the constant that holds the dtype of x"),
-    ("input k = f32 [M, K]", 4, "the constant that holds the dtype of k needs it"),
+    ("constant K = 1\ninput k = f32 []", 5, "the constant that holds the dtype of k needs it"),
     (BODY + "nvrtc = -I.", 8, "-I must come above source"),
     ("nvrtc = -Iabsent", 4, "there is no folder absent"),
     (BODY + "[case empty]", 8, "[case empty] has no arguments"),
@@ -50,8 +52,8 @@ FAULTS = [
     ("input y = float [rows]", 4, '"float" is neither an earlier tensor nor one of f32'),
     ("input y = [rows]", 4, "expected dtypes"),
     ("input y = f32", 4, "expected a shape"),
-    ("input y = f32 [rows width]", 4, "expected an axis"),
-    ("input y = f32 [rows * 2]", 4, "expected an axis"),
+    ("input y = f32 [rows width]", 4, "expected a comma or ]"),
+    ("input y = f32 [depth * 2]", 4, '"depth" is not declared above'),
     ("input y = f32 [rows", 4, "expected a comma or ]"),
     ("input y = f32 [x]", 4, "the name x is taken"),
     ("input y = f32 [" + "1," * 16 + "1]", 4, "at most 16 axes"),
@@ -79,6 +81,20 @@ FAULTS = [
     ("kernel = work", 4, "expected a call"),
     ("kernel = work(f16(rows))", 4, "an integer can be passed as"),
     ("input g = f32 [] global(g)\nkernel = work(g)", 5, "stands for a global"),
+    ("kernel = work({.a = 1, 2})", 4, "name each member of a struct once, or name none"),
+    ("kernel = work({.a = 1, .a = 2})", 4, "name each member of a struct once"),
+    ("kernel = work({1, 2)", 4, "expected a comma or }"),
+    ("kernel = work(" + "{" * 100000, 4, "at most 8 deep"),
+    ("kernel = work(i32(0.5))", 4, "a float as f32 or f64"),
+    (BODY + "kernel = work()\n" * 16, 23, "at most 16 kernels"),
+    (BODY + "source = work.cu", 8, "no kernel follows this source"),
+    ("source = work.cu\nsource = work.cu", 5, "given twice with no kernel between"),
+    ("scratch s = f32 f16 [1]", 4, "expected one dtype"),
+    ("scratch s = f32 [1] optional", 4, "neither strided nor optional"),
+    ("scratch s = f32 [1]\noutput y = f32 [size(s)]", 5, "cannot depend on the output s"),
+    ("ints n = 3", 4, "a list has no default"),
+    ("ints n = required\ngrid = n", 5, "Did you mean n[0]?"),
+    ("include = absent", 4, "there is no folder absent"),
     ("source = absent.cu", 4, "cannot read"),
     ("link = absent.ptx", 4, "cannot read"),
     ("".join(f"int n{i} = 0\n" for i in range(31)), 34, "at most 32 parameters"),
@@ -137,12 +153,14 @@ def test_a_damaged_manifest_loads_or_is_refused(mine):
 
 def test_calls_are_validated(mine, nvrtc):
     more = "input y = x [..., width - 1] optional\noutput z = f32 [..., width / 2] optional\nint rows = 3\n"
-    mine.write("mine.plugin.ini", HEAD + more + "require = width <= 8\n" + BODY + CASE)
+    halved = "input w = f32 [rows, width / 2] optional\n"
+    mine.write("mine.plugin.ini", HEAD + more + "require = width <= 8\n" + halved + BODY + CASE)
     for arguments, complaint in [
         ("x=f64[3,5]", "x is f64, but must be f32 or f16"),
         ("x=f32[4,5]", "rows gives rows = 3"),
         ("x=f32[3,5] y=f32[7,5]", "x gives width = 5"),
         ("x=f32[3,5] y=f32[7,4] z=f32[7,3]", "z has shape (7, 3), but must have shape (7, 2)"),
+        ("x=f32[3,5] w=f32[3,3]", "axis 1 of w has 3 elements, but must have width / 2 = 2"),
         ("x=f32[3,9]", "mine.plugin.ini:7 requires width <= 8, but this call has rows = 3, width = 9"),
     ]:
         assert (
@@ -153,12 +171,17 @@ def test_calls_are_validated(mine, nvrtc):
 def random_formula(draw, depth):
     """Its text, which uses no more brackets than C needs, its value, and how tightly it binds."""
     if not depth:
-        return (*draw.choice([("rows", 3), ("size(x)", 15), ("-4", -4), ("0", 0), ("7", 7), ("!rows", 0)]), 9)
+        return (
+            *draw.choice(
+                [("rows", 3), ("size(x)", 15), ("-4", -4), ("0", 0), ("7", 7), ("~0x1a", -27), ("!rows", 0)]
+            ),
+            9,
+        )
     symbol, level, work = draw.choice(OPERATORS)
     (left, a, left_level), (right, b, right_level) = (
         random_formula(draw, draw.randrange(depth)) for _ in "ab"
     )
-    if symbol in ("/", "%", "ceil_div") and not b:
+    if (symbol in ("/", "%", "ceil_div") and not b) or (symbol in ("<<", ">>") and not 0 <= b < 4):
         return left, a, left_level
     if level == 9:
         return f"{symbol}({left}, {right})", work(a, b), 9
@@ -169,8 +192,10 @@ def random_formula(draw, depth):
 OPERATORS = [
     ("||", 1, lambda a, b: bool(a or b)),
     ("&&", 2, lambda a, b: bool(a and b)),
+    *zip("|^&", [2.2, 2.4, 2.6], [int.__or__, int.__xor__, int.__and__]),
     ("==", 3, int.__eq__),
     ("!=", 3, int.__ne__),
+    *zip(["<<", ">>"], [4.5] * 2, [int.__lshift__, int.__rshift__]),
     *zip(["<", "<=", ">", ">="], [4] * 4, [int.__lt__, int.__le__, int.__gt__, int.__ge__]),
     *[("+", 5, int.__add__), ("-", 5, int.__sub__), ("*", 6, int.__mul__)] * 3,
     ("/", 6, lambda a, b: int(a / b)),
@@ -223,6 +248,8 @@ def test_formulas_have_the_values_that_c_gives_them(mine, nvrtc):
         ("grid = 1", "grid = 9223372036854775807 + rows", "overflows"),
         ("grid = 1", "grid = 1, -rows", "-rows is -3, but must be at least 0"),
         ("grid = 1", "grid = shape(x, 2)", "an axis that the tensor lacks"),
+        ("grid = 1", "grid = rows << 62", "overflows"),
+        ("grid = 1", "grid = 1 >> -rows", "shifts by a count outside 0 to 63"),
         ("block = 32", "block = 0", "ini:7: 0 is 0, but must be at least 1"),
         ("size(x))", "i32(rows * 1000000000))", "must be at most 2147483647"),
         ("size(x))", "size(x), 1)", "work must have the 4 parameters"),
@@ -237,12 +264,11 @@ def test_a_launch_that_cannot_be_right_is_refused(mine, nvrtc, old, new, complai
     assert complaint in mine.failure()
 
 
-def test_plain_cuda_needs_no_prelude_but_must_be_extern_c(mine, nvrtc):
+@pytest.mark.parametrize("linkage", ["", 'extern "C" '])
+def test_plain_cuda_needs_no_prelude(mine, nvrtc, linkage):
     source = "__global__ void work(const float *__restrict__ x, void *out, unsigned long long count) {}"
-    mine.write("work.cu", source)
-    assert 'no extern "C" kernel named work' in mine.failure()
-    mine.write("work.cu", 'extern "C" ' + source)
-    assert mine.compile()["kernels"]
+    mine.write("work.cu", linkage + source)
+    assert mine.compile()["kernels"][0]["registers"] > 0
 
 
 def test_an_edit_to_any_file_takes_effect_and_a_move_keeps_the_cache(mine, nvrtc):
@@ -289,12 +315,12 @@ def test_the_users_macros_do_not_reach_the_check_of_the_signature(mine, nvrtc):
 
 
 def test_includes_have_a_limit(mine):
-    for number in range(200):
+    for number in range(1000):
         mine.write(f"{number}.h", f'#include "{number + 1}.h"')
     mine.write("work.cu", '#include "1.h"')
     assert mine.json("list", "mine")["ops"]
     mine.write("work.cu", '#include "0.h"')
-    assert "with 199.h, there are more than 200 source files" in mine("list").stderr
+    assert "with 999.h, there are more than 1000 source files" in mine("list").stderr
 
 
 def test_nothing_is_included_from_the_working_directory(mine, nvrtc):

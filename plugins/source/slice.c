@@ -1,0 +1,244 @@
+#include "slice.h"
+
+#include "outline.h"
+
+#include <stdlib.h>
+
+#define IMPLICIT_NAMES                                                                                       \
+    "std int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t intptr_t uintptr_t uint ushort "  \
+    "INFINITY NAN HUGE_VAL HUGE_VALF M_PI M_E M_SQRT2 M_SQRT1_2 M_2_SQRTPI M_LOG2E M_LN2 INT_MAX INT_MIN "   \
+    "UINT_MAX NULL"
+
+enum { MAX_MACRO_DEPTH = 64 };
+
+typedef struct slicer {
+    outline all;
+    declaration *to_follow; /* kept, but its uses have not been read yet */
+    bool has_changed;
+} slicer;
+
+static void keep(slicer *state, declaration *wanted) {
+    if (wanted->is_kept || wanted->retention == NEVER)
+        return;
+    wanted->is_kept = state->has_changed = true;
+    wanted->next_to_follow = state->to_follow;
+    state->to_follow = wanted;
+}
+
+/* The macros that a reached name stands for wait in the same list as declarations do. */
+static void reach(slicer *state, symbol *name) {
+    if (name->is_reached)
+        return;
+    name->is_reached = true;
+    for (const declared *each = name->declarations; each; each = each->next)
+        if (each->by->retention != IF_LINKED && each->by->retention != IF_ALL_REACHED &&
+            (each->by->retention != IF_DEVICE_MEMBER || name->is_device_member))
+            keep(state, each->by);
+    for (const macro *each = name->macros; each; each = each->next) {
+        declaration *body = workspace_take(&state->all.room, sizeof *body);
+        if (!body)
+            return;
+        *body = (declaration){.first = each->body, .end = each->end};
+        keep(state, body);
+    }
+}
+
+/* ---- Names that ## makes. Each starts with a name that was pasted, so all that start so count as reached.
+ * ---- */
+
+static void note_pasted(const token *name, int depth) {
+    if (!name->symbol || name->is_parameter || name->symbol->is_pasted || depth == MAX_MACRO_DEPTH)
+        return;
+    name->symbol->is_pasted = true;
+    for (const macro *each = name->symbol->macros; each; each = each->next)
+        for (const token *at = each->body; at < each->end; at++)
+            note_pasted(at, depth + 1);
+}
+
+static void note_pasted_arguments(const token *open, const token *end) {
+    for (int depth = 0; open < end && (depth += token_is(open, "(") - token_is(open, ")")) > 0; open++)
+        note_pasted(open, 0);
+}
+
+static void reach_pasted(slicer *state) {
+    for (int32_t bucket = 0; bucket < SYMBOL_BUCKETS; bucket++) {
+        for (symbol *each = state->all.room.buckets[bucket]; each; each = each->next) {
+            for (int length = 1;
+                 !each->is_reached && (each->declarations || each->macros) && length < each->name.length;
+                 length++) {
+                const symbol *start = find_symbol(&state->all.room, (word){each->name.start, length});
+                if (start && start->is_pasted)
+                    reach(state, each);
+            }
+        }
+    }
+}
+
+/* ---- Following uses ---- */
+
+/* Inline PTX can name a function or a variable. */
+static void reach_in_string(slicer *state, word literal) {
+    const char *at = literal.start, *end = at + literal.length;
+    for (size_t length; at < end; at += length + 1) {
+        length = strspn(at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+        symbol *name = find_symbol(&state->all.room, (word){at, (int)length});
+        if (name)
+            reach(state, name);
+    }
+}
+
+static void follow(slicer *state, const declaration *user) {
+    bool is_in_asm = false;
+    for (const token *at = user->first; at < user->end; at++) {
+        if (at->owner ? at->owner != user : at->is_in_directive && user->first->owner == user)
+            continue;
+        is_in_asm = token_is_among(at, "asm __asm__") || (is_in_asm && !token_is(at, ";"));
+        if (is_in_asm && at->kind == LITERAL)
+            reach_in_string(state, at->text);
+        if (!at->symbol || at->is_parameter)
+            continue;
+        reach(state, at->symbol);
+        if (token_is(at + 1, "##"))
+            note_pasted(at, 0);
+        else if (token_is(at + 1, "(") && studied(at->symbol)->pastes)
+            note_pasted_arguments(at + 1, user->end);
+    }
+}
+
+/* An assertion about another kernel's types or constants is dropped with them. */
+static bool has_all_it_needs(const declaration *assertion) {
+    for (const token *at = assertion->first + 1; at < assertion->end; at++) {
+        const symbol *name = at->symbol;
+        bool is_known =
+            !name || name->macros || (!name->declarations && !starts_with(name->name.start, "K_"));
+        for (const declared *each = name ? name->declarations : NULL; each; each = each->next)
+            is_known |= each->by->is_kept || each->by == assertion;
+        if (!is_known)
+            return false;
+    }
+    return true;
+}
+
+static bool is_root(const slice_request *request, const outline *all, const declaration *each) {
+    /* With headers that we cannot see and no launch, this is source for NVRTC as it stands. */
+    if (request->has_unread_headers && !all->has_launch && each->mark != IS_KERNEL)
+        return true;
+    if (request->is_linked && each->mark == ON_DEVICE)
+        return true;
+    return each->retention == ALWAYS || (each->retention == IF_NO_PRIMARY && !each->name->has_primary) ||
+           (each->retention == IF_ALL_REACHED && has_all_it_needs(each));
+}
+
+static void find_needed(slicer *state, const slice_request *request, token *roots) {
+    declaration wanted = {.first = roots, .end = roots};
+    while (wanted.end->kind != END)
+        wanted.end++;
+    keep(state, &wanted);
+    while (state->has_changed) {
+        for (const declaration *next; (next = state->to_follow) != NULL;) {
+            state->to_follow = next->next_to_follow;
+            follow(state, next);
+        }
+        state->has_changed = false;
+        reach_pasted(state);
+        for (declaration *each = state->all.declarations; each; each = each->next)
+            if (!each->is_kept && is_root(request, &state->all, each))
+                keep(state, each);
+    }
+}
+
+/* ---- The result ---- */
+
+static char *blanked(const char *source, const token *tokens, arena *memory) {
+    char *copy = arena_copy(memory, source);
+    for (const token *at = tokens; copy && at->kind != END; at++) {
+        char *letter = copy + (at->text.start - source);
+        for (int i = 0; at->owner && !at->owner->is_kept && i < at->text.length; i++)
+            if (letter[i] != '\n' && !(letter[i] == '\\' && letter[i + 1] == '\n'))
+                letter[i] = ' ';
+    }
+    return copy;
+}
+
+/* Source that declares one of these names itself was written to do without the header. */
+static bool needs_implicit_header(const workspace *room) {
+    const char *names = IMPLICIT_NAMES;
+    bool is_used = false;
+    for (word name; next_word(&names, &name);) {
+        const symbol *found = find_symbol(room, name);
+        if (found && found->is_reached && found->has_primary)
+            return false;
+        is_used |= found && found->is_reached && !found->macros;
+    }
+    return is_used;
+}
+
+static bool list_variables(const workspace *room, arena *memory, device_variable **first) {
+    for (int32_t bucket = 0; bucket < SYMBOL_BUCKETS; bucket++) {
+        for (const symbol *name = room->buckets[bucket]; name; name = name->next) {
+            for (const declared *each = name->is_reached ? name->declarations : NULL; each;
+                 each = each->next) {
+                if (!each->by->is_kept || !each->by->is_device_variable)
+                    continue;
+                device_variable *added = arena_take(memory, sizeof *added);
+                if (!added)
+                    return false;
+                *added = (device_variable){*first, name->name, each->by->is_writable};
+                *first = added;
+            }
+        }
+    }
+    return true;
+}
+
+typedef struct file_choice {
+    const source_set *files;
+    kiln_source *chosen;
+} file_choice;
+
+static bool choose_file(void *user, word name) {
+    const file_choice *choice = user;
+    const int32_t index = sources_index(name);
+    if (index >= 0 && index < choice->files->count && !choice->chosen[index].text[0]) {
+        choice->chosen[index].text = choice->files->sources[index].text;
+        visit_includes(choice->chosen[index].text, choose_file, user);
+    }
+    return true;
+}
+
+/* The files of the op's other kernels are left empty. */
+static void choose_files(const slice_request *request, kiln_source *chosen) {
+    const source_set *files = request->files;
+    for (int32_t i = 0; i < files->count; i++)
+        chosen[i] = (kiln_source){files->sources[i].name, request->is_linked ? files->sources[i].text : ""};
+    if (request->main)
+        choose_file(&(file_choice){files, chosen}, whole(request->main->name));
+}
+
+static bool fill_in(slicer *state, const slice_request *request, arena *memory, slice *made) {
+    const int32_t count = request->files->count;
+    token *roots = tokenize(&state->all.room, request->roots);
+    *made = (slice){.sources = arena_take(memory, ((size_t)count + 2) * sizeof *made->sources)};
+    if (!roots || !made->sources)
+        return false;
+    choose_files(request, made->sources);
+    state->all.has_device_default = request->has_device_default;
+    if (!outline_files(&state->all, made->sources, count, request->definitions))
+        return false;
+    find_needed(state, request, roots);
+    made->needs_implicit_header = needs_implicit_header(&state->all.room);
+    for (int32_t i = 0; i < count; i++)
+        if ((made->sources[i].text = blanked(made->sources[i].text, state->all.files[i].tokens, memory)) ==
+            NULL)
+            return false;
+    return list_variables(&state->all.room, memory, &made->variables) && !state->all.room.lacks_memory;
+}
+
+bool make_slice(const slice_request *request, arena *memory, slice *made) {
+    slicer *state = calloc(1, sizeof *state);
+    const bool is_made = state && fill_in(state, request, memory, made);
+    if (state)
+        arena_free(&state->all.room.memory);
+    free(state);
+    return is_made;
+}
