@@ -3,6 +3,7 @@
 from kiln import link
 from kiln._call import call
 from kiln._errors import FailedError, InvalidError, KilnError, MissingError, UnsupportedError
+from kiln._kernel import Kernel, add_source
 from kiln._native import NEW
 from kiln._runtime import configure, report, trace
 from kiln._runtime import open as open  # not in __all__, where it would hide the builtin
@@ -14,11 +15,13 @@ __all__ = [
     "NEW",
     "FailedError",
     "InvalidError",
+    "Kernel",
     "KilnError",
     "MissingError",
     "Param",
     "Schema",
     "UnsupportedError",
+    "add_source",
     "call",
     "configure",
     "link",

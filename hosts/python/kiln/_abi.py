@@ -34,6 +34,11 @@ DTYPES = {
     "float64": 0x14002,
     "bfloat16": 0x11004,
     "bool": 0x10806,
+    "uint32": 0x12001,
+    "float8_e4m3fn": 0x1080A,
+    "float8_e5m2": 0x1080C,
+    "complex64": 0x14005,
+    "complex128": 0x18005,
 }
 
 
@@ -56,6 +61,7 @@ class Param(Structure):
         ("doc", c_char_p),
         ("order", c_char_p),
         ("fallback", c_char_p),
+        ("axes", c_char_p),
     )
 
 

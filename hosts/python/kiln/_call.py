@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from kiln import _binding, _frameworks
@@ -28,6 +28,12 @@ def _bind(op: str, libraries: frozenset[str | None]) -> Callable[..., Any]:
         return function
     kind = _frameworks.NumPy if "" not in libraries else _frameworks.Framework
     return _binding.bind(op, _frameworks.instance(_frameworks.CuPy if "cupy" in libraries else kind))
+
+
+def bound(op: str, values: Iterable[object]) -> Callable[..., Any]:
+    """The function that `call` would choose for arguments of these types."""
+    kinds: set[type] = {type(value) for value in values}
+    return _bind(op, frozenset(map(_library_of, kinds)))
 
 
 def call(op: str, /, *args: object, **named: object) -> Any:

@@ -85,8 +85,10 @@ class NumPy(Framework):
         return allocate if gpu < 0 else super().allocator(gpu)
 
     def dtype(self, name: str) -> Any:
-        if name == "bfloat16":
-            raise UnsupportedError("an output is bf16, which NumPy lacks; pass it in")
+        if name == "bfloat16" or name.startswith("float8"):
+            raise UnsupportedError(
+                f"an output is {'bf16' if name == 'bfloat16' else 'fp8'}, which NumPy lacks; pass it in"
+            )
         return self.numpy.dtype(name)
 
 

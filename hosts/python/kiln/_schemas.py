@@ -26,6 +26,7 @@ class Param:
     doc: str
     order: str = field(default="", compare=False)  # an output's axes, outermost first, or "=NAME"
     on_host: bool = field(default=False, compare=False)
+    axes: str = field(default="", compare=False)  # as a source plugin's formulas
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def _params_at(address: int) -> Iterator[Param]:
             doc=decode(raw.doc),
             order=decode(raw.order),
             on_host=bool(raw.flags & _abi.ON_HOST),
+            axes=decode(raw.axes),
         )
         address += raw.size
 

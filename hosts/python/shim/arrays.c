@@ -67,10 +67,18 @@ static bool has_true_sign(object *array, const kiln_tensor *tensor) {
     return negated == 0 || (negated > 0 && reject("it is a negated view; call resolve_neg() on it"));
 }
 
+/* It conjugates lazily too. */
+static bool is_unconjugated(object *array, const kiln_tensor *tensor) {
+    const bool is_complex = tensor->dtype == KILN_C64 || tensor->dtype == KILN_C128;
+    const int conjugated = is_complex ? take_truth(call_method(array, py.is_conj)) : 0;
+    return conjugated == 0 ||
+           (conjugated > 0 && reject("it is a conjugated view; call resolve_conj() on it"));
+}
+
 static bool read_tensor(const array_framework *framework, holdings *all, object *array, kiln_tensor *tensor) {
     return (framework->exchange ? framework->exchange->view(array, tensor) == 0
                                 : read_attributes(framework, all, array, tensor)) &&
-           has_true_sign(array, tensor);
+           has_true_sign(array, tensor) && is_unconjugated(array, tensor);
 }
 
 /* The capsule is only borrowed from, so its own destructor frees the tensor. */

@@ -69,6 +69,7 @@ enum { POSITIONAL = 0x80, WITH_KEYWORDS = 0x82 };
     N(is_cpu)                                                                                                \
     N(is_cuda)                                                                                               \
     N(is_meta)                                                                                               \
+    N(is_conj)                                                                                               \
     N(is_neg)                                                                                                \
     N(requires_grad)                                                                                         \
     N(shape)                                                                                                 \

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from kiln import InvalidError, Param, UnsupportedError
+from kiln import InvalidError, Param, UnsupportedError, _abi
+from kiln.torch._formulas import shape_from_formulas
 from kiln.torch._signature import Args, Signature
 from torch import Tensor
 
@@ -23,7 +24,12 @@ _DTYPES = {
     "i32": torch.int32,
     "i64": torch.int64,
     "u8": torch.uint8,
+    "u32": torch.uint32,
     "bool": torch.bool,
+    "f8e4m3": torch.float8_e4m3fn,
+    "f8e5m2": torch.float8_e5m2,
+    "c64": torch.complex64,
+    "c128": torch.complex128,
 }
 _AXIS = re.compile(r"([A-Za-z_]\w*)?([+-]?\d+)?")
 
@@ -135,11 +141,20 @@ class Match:
         order = [] if rule.startswith("=") else [int(word) for word in rule.split()]
         return [axis for axis in order if axis < ndim] if len(order) >= ndim else list(range(ndim))
 
+    def _term(self, name: str) -> Any:
+        """What a name means in a source plugin's formula. The symbols of an omitted tensor are 0."""
+        if name in self.signature.inputs:
+            return self.args[self.signature.inputs[name]]
+        return self.sizes.get(name, _abi.DTYPES[str(_DTYPES[name])[6:]] if name in _DTYPES else 0)
+
     def _new_output(self, param: Param) -> Tensor:
         rule, chosen = self._shape_rule(param), self.signature.dtypes.get(param.name)
         dtypes = (
             [self.args[chosen]] if chosen is not None and self.args[chosen] else self._allowed_dtypes(param)
         )
+        if param.axes and not rule and dtypes:
+            self.shapes[param.name] = shape = shape_from_formulas(param.axes, self._term, self.leading or ())
+            return torch.empty(shape, dtype=dtypes[0], device=self.device)
         if not (rule and dtypes) or any(symbol and symbol not in self.sizes for symbol, _ in _axes(rule)):
             raise UnsupportedError(
                 f"{self.signature.schema.name}: the schema does not give the shape and dtype of "
