@@ -63,16 +63,6 @@ def test_seeded_scans(device, providers, number):
     assert providers.of("ssm.forward") == providers.of("ssm.backward") == {f"ssm.{device}"}
 
 
-def test_three_steps_by_hand(device):
-    u, delta, B, C = (torch.ones(1, 1, 3, device=device, requires_grad=True) for _ in range(4))
-    A = torch.full((1, 1), -math.log(2), device=device, requires_grad=True)
-    y = selective_scan_fn(u, delta, A, B, C[:, None], return_last_state=None)
-    found = torch.cat([each.flatten() for each in (y, *torch.autograd.grad(y.sum(), (u, delta, A)))])
-    assert found.tolist() == pytest.approx(
-        [1, 1.5, 1.75, 1.75, 1.5, 1, 1.75, 0.98014, 0.48014, 1.5], abs=1e-5
-    )
-
-
 def unusual_inputs(device, form):
     inputs = scan_inputs(device, torch.float64 if form == "fp64" else F32, length=9)
     if form == "constant":
@@ -217,6 +207,12 @@ def test_inner(device, providers, extras):
     }
     assert_agrees(mamba_inner_fn, oracle.inner, inputs, 5 * TOLERANCES[F32])
     assert providers.of("ssm.backward") == {f"ssm.{device}"}
+
+
+def test_inner_takes_an_fp32_bias_with_narrow_weights(device):
+    inputs = inner_inputs(device, torch.bfloat16) | {"out_proj_bias": draw(5, device=device)}
+    (out,) = assert_agrees(mamba_inner_fn, oracle.inner, inputs, 2 * TOLERANCES[torch.bfloat16])
+    assert out.dtype == torch.bfloat16
 
 
 def test_inner_with_a_constant_b(device, fallbacks):

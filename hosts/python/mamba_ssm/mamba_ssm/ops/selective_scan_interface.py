@@ -100,6 +100,8 @@ def mamba_inner_fn(
     follow. With a checkpoint_lvl of 1, the backward pass computes u and delta again.
     """
     conv = _checked_taps(xz, conv1d_weight, x_proj_weight, delta_proj_weight, A, B, C), conv1d_bias
+    if out_proj_bias is not None:  # which transformers passes in fp32, whatever the model's dtype
+        out_proj_bias = out_proj_bias.to(out_proj_weight.dtype)
     projections = x_proj_weight, delta_proj_weight, out_proj_weight, out_proj_bias
     extras = B, C, B_proj_bias, C_proj_bias, b_rms_weight, c_rms_weight, dt_rms_weight
     steps, softplus = _inner.KERNELS, bool(delta_softplus)
