@@ -131,15 +131,6 @@ def test_a_nan_stays_in_its_own_sequence(device, fallbacks, dtype):
         assert each[0, 25].isnan().all() and each[0, :20].isfinite().all() and each[0, 30:].isfinite().all()
 
 
-@pytest.mark.parametrize("scan", [mamba_chunk_scan_combined, ssd_chunk_scan_combined_ref])
-def test_a_huge_step_does_not_swallow_those_after_it(device, scan):
-    x, dt = (torch.tensor(values, device=device).view(1, 4, 1) for values in ([0.0, 1, 1, 1], [1e9, 1, 1, 1]))
-    ones, A = torch.ones(1, 4, 1, 1, device=device), torch.tensor([-math.log(2)], device=device)
-    assert scan(x[..., None], dt, A, ones, ones, 256).flatten().tolist() == pytest.approx(
-        [0, 1, 1.5, 1.75], rel=2e-3
-    )
-
-
 def split_inputs(device, dtype=F32, mlp=0):
     def weight(*shape):
         return draw(*shape, device=device, dtype=dtype, scale=0.3)

@@ -1,12 +1,10 @@
 """transformers' Mamba models take the drop-ins, and give what their plain PyTorch path gives."""
 
-import importlib
-import inspect
-
 import pytest
 
 import torch
 from mamba_oracle import TF32, assert_near
+from transformers_models import take_the_plain_path
 
 transformers = pytest.importorskip("transformers")
 
@@ -19,6 +17,13 @@ HEADS = {
     "mamba_n_groups": 1,
     "mamba_chunk_size": 8,
 }
+GRANITE = {"layer_types": ["mamba", "attention"], "num_local_experts": 0, "shared_intermediate_size": 32}
+NEMOTRON = {
+    "layers_block_type": ["mamba", "attention"],
+    "head_dim": 16,
+    "mamba_num_heads": 4,
+    "mamba_head_dim": 16,
+}
 MODELS = {  # the plugin, and the settings
     "Mamba": ("ssm", SIZES | {"use_bias": True}),
     "FalconMamba": ("ssm", SIZES),
@@ -29,17 +34,8 @@ MODELS = {  # the plugin, and the settings
     ),
     "Bamba": ("ssd", HYBRID | HEADS | {"attn_layer_indices": [1]}),
     "FalconH1": ("ssd", HYBRID | HEADS | {"mamba_d_ssm": 64, "head_dim": 16}),
-    "NemotronH": (
-        "ssd",
-        HYBRID
-        | {
-            "layers_block_type": ["mamba", "attention"],
-            "head_dim": 16,
-            "mamba_num_heads": 4,
-            "mamba_head_dim": 16,
-        }
-        | {"n_groups": 2, "ssm_state_size": 16, "chunk_size": 8},
-    ),
+    "GraniteMoeHybrid": ("ssd", HYBRID | HEADS | GRANITE),
+    "NemotronH": ("ssd", HYBRID | NEMOTRON | {"n_groups": 2, "ssm_state_size": 16, "chunk_size": 8}),
 }
 
 
@@ -73,11 +69,7 @@ def test_models_match_their_plain_path(device, providers, monkeypatch, name):
         assert providers.of(op) == {f"{op.partition('.')[0]}.{device}"}
 
     providers.rows.clear()
-    module = importlib.import_module(type(model).__module__)
-    for function in [
-        each for each in vars(module) if each.startswith(("causal_conv1d_", "mamba_", "mamba2_"))
-    ]:
-        monkeypatch.setattr(module, function, inspect.unwrap(getattr(module, function)))
+    take_the_plain_path(model, monkeypatch)
     with torch.backends.cudnn.flags(enabled=False):  # which would use TF32
         plain = run(model, tokens)
     assert not providers.rows

@@ -35,7 +35,7 @@ def decode(model, tokens, prompt=6):
 def take_the_plain_path(model, monkeypatch):
     module = importlib.import_module(type(model).__module__)
     for name, value in vars(module).items():
-        if inspect.isfunction(value) and name.startswith(("causal_conv1d_", "torch_")):
+        if inspect.isfunction(value) and name.startswith(("causal_conv1d_", "mamba", "torch_")):
             monkeypatch.setattr(module, name, inspect.unwrap(value))
     for layer in model.modules():
         if hasattr(layer, "chunk_gated_delta_rule"):  # transformers 4.57 chooses as it builds the layer
