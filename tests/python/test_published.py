@@ -7,6 +7,7 @@ import ast
 import enum
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import torch
@@ -31,7 +32,7 @@ def is_public(name):
 def arguments(function):
     signature = inspect.signature(function)
     plain = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
-    return str(inspect.Signature(plain))
+    return re.sub(r" at 0x\w+", "", str(inspect.Signature(plain)))  # a default that is a function
 
 
 def members(kind):
