@@ -45,6 +45,18 @@ static inline bool append_sum_job(sum_arguments *a, const partial_sum *sum) {
     return true;
 }
 
+/* Threads for each column: enough to load all of its parts at once, if the grid then fits in one wave. */
+static inline int64_t splits_for(const kiln_gpu *gpu, const sum_arguments *a) {
+    int64_t parts = 0, columns = 0;
+    for (int32_t i = 0; i < a->job_count; i++) {
+        parts = max64(parts, a->jobs[i].parts);
+        columns += a->jobs[i].columns;
+    }
+    const int64_t warps = gpu->threads_per_multiprocessor / WARP;
+    const int64_t blocks = divide_up(columns, (int64_t)WARP * gpu->multiprocessors); /* on each */
+    return clamped(divide_up(parts, SUM_LOADS_IN_FLIGHT), 1, clamped(warps / blocks, 4, SUM_MAX_SPLITS));
+}
+
 /* `dtype` is that of the partial sums: KILN_F32 or KILN_F64. */
 static inline kiln_status add_partial_sums(const kiln_call *call, kiln_dtype dtype, const partial_sum *sums,
                                            int32_t count) {
@@ -56,9 +68,7 @@ static inline kiln_status add_partial_sums(const kiln_call *call, kiln_dtype dty
     if (!a.job_count)
         return KILN_OK;
 
-    int64_t splits = 1;
-    for (int32_t i = 0; i < a.job_count; i++)
-        splits = clamped(divide_up(a.jobs[i].parts, SUM_LOADS_IN_FLIGHT), splits, SUM_MAX_SPLITS);
+    const int64_t splits = splits_for(call->gpu, &a);
     const int64_t block_columns = divide_up(4, splits) * WARP; /* so that a block has at least four warps */
     kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {0}, {(int32_t)block_columns, (int32_t)splits});
     for (int32_t i = 0; i < a.job_count; i++) {
