@@ -60,7 +60,7 @@ DEVICE void rotate(const rope_arguments &a, bool by_column, int64_t position, in
         }
         UNROLL
         for (int i = 0; i < VECTOR; i++) {
-            cosine[side][i] = is_past_table ? __uint_as_float(0x7fffffff) : item(first, i);
+            cosine[side][i] = is_past_table ? __uint_as_float(0x7fc00000) : item(first, i);
             sine[side][i] = item(second, i);
             if constexpr (K_ANGLES)
                 sine_and_cosine(cosine[side][i], &sine[side][i], &cosine[side][i]);
