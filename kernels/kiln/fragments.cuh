@@ -10,6 +10,12 @@ DEVICE int lane_id() {
     return threadIdx.x % WARP;
 }
 
+/* The shuffle tells the compiler that all lanes agree. It then keeps what follows from the result in uniform
+ * registers, and knows that a branch on it does not split the warp. Call it once. */
+DEVICE int uniform_warp_id() {
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+}
+
 /* Where a lane's element i, from 0 to 7, lies in an accumulator or a fragment. */
 DEVICE int row_of(int i) {
     return lane_id() / 4 + 8 * (i / 2 % 2);

@@ -3,15 +3,15 @@
 #define KILN_SSD_ARGUMENTS_H
 
 enum {
-    CHUNK = 32,         /* the steps that a sweep takes at a time */
-    SPAN = 256,         /* the steps from one checkpoint to the next */
-    HALF_SPAN = 128,    /* the steps of a tile of products */
-    QUARTER_SPAN = 64,  /* the steps of a block of scores, or of db or dc */
-    TEAM_THREADS = 128, /* a team sweeps TEAM_WIDTH channels of one head */
-    TEAM_WIDTH = 64,
-    CHUNK_SCORES = 3, /* the 16 x 16 fragments in the lower triangle of a chunk */
-    PAIR_TILES = 3,   /* the tiles in the lower triangle of a span */
-    DD_PARTS = 4,     /* the partial sums of each element of a dd of two axes, for each span */
+    CHUNK = 32,        /* the steps that a sweep takes at a time */
+    SPAN = 256,        /* the steps from one checkpoint to the next */
+    HALF_SPAN = 128,   /* the steps of a tile of products */
+    QUARTER_SPAN = 64, /* the steps of a block of scores, or of db or dc */
+    WARPGROUP = 128,   /* threads */
+    TILE_WIDTH = 64,   /* the channels that a warpgroup sweeps */
+    CHUNK_SCORES = 3,  /* the 16 x 16 fragments in the lower triangle of a chunk */
+    PAIR_TILES = 3,    /* the tiles in the lower triangle of a span */
+    DD_PARTS = 4,      /* the partial sums of each element of a dd of two axes, for each span */
     COPY_TILE = 32,
     MAX_STEP_STRIDE = (1 << 30) - 1 /* so that a row's bytes fit in 32 bits */
 };
@@ -75,8 +75,10 @@ typedef struct sweep_arguments {
     view inputs[3], keys, queries, d, out, dz, cu_seqlens;
     view initial, final; /* fp32 (entry, head, channel, state) */
     void *checkpoints;
-    float *carry; /* y from earlier slices of the states: (batch, heads, width, pitch) */
-    int32_t sequences, first_state, is_last_slice, head_teams, group_blocks;
+    float *carry;     /* y from earlier slices of the states: (batch, heads, pitch, width) */
+    float *summaries; /* of the segments: see sweep_state.cuh */
+    int32_t segments, segment_steps;
+    int32_t sequences, first_state, is_last_slice, head_tiles, group_blocks;
 } sweep_arguments;
 
 /* What the products kernel leaves for the two after it. */

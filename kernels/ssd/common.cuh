@@ -116,13 +116,21 @@ DEVICE int own_column(int i) {
     return i % 2 + i / 4 * 2;
 }
 
+/* The fragment's column that is the lane's own column i. */
+DEVICE int column_at(int i) {
+    return column_of(i % 2 + i / 2 * 4);
+}
+
+DEVICE step load_step(const step *from) {
+    const float2 both = *(const float2 *)from;
+    return {both.x, both.y};
+}
+
 /* The steps of a lane's rows and columns, where the fragment starts at `first`. */
 DEVICE void load_row_steps(step (&to)[2], const step *first) {
     UNROLL
-    for (int i = 0; i < 2; i++) {
-        const float2 both = *(const float2 *)&first[row_of(2 * i)];
-        to[i] = {both.x, both.y};
-    }
+    for (int i = 0; i < 2; i++)
+        to[i] = load_step(first + row_of(2 * i));
 }
 DEVICE void load_column_steps(step (&to)[4], const step *first) {
     UNROLL

@@ -6,13 +6,13 @@
 template <typename Move> DEVICE void for_each_element(const view &tensor, Move move) {
     const bool is_transposed = tensor.strides[1] && abs(tensor.strides[1]) < abs(tensor.strides[3]);
     UNROLL
-    for (int first = 0; first < COPY_TILE; first += TEAM_THREADS / WARP) {
+    for (int first = 0; first < COPY_TILE; first += WARPGROUP / WARP) {
         const int slow = first + threadIdx.x / WARP, fast = lane_id();
         move(is_transposed ? fast : slow, is_transposed ? slow : fast);
     }
 }
 
-KERNEL(TEAM_THREADS) ssd_copy(const __grid_constant__ copy_arguments a) {
+KERNEL(WARPGROUP) ssd_copy(const __grid_constant__ copy_arguments a) {
     __shared__ float tile[COPY_TILE][COPY_TILE + 1];
     uint32_t block = blockIdx.x;
     const int l = take_index(block, (a.columns + COPY_TILE - 1) / COPY_TILE) * COPY_TILE,

@@ -113,7 +113,7 @@ static kiln_status launch_sweeps(const backward_job *job) {
     forward.dz = job->dz;
     forward.checkpoints = job->states;
     if (job->recomputes)
-        KILN_TRY(launch_sweep(&job->scan, &forward, job->args.z ? GATE_GRADIENTS : NO_OUTPUT, false));
+        KILN_TRY(launch_sweep(&job->scan, forward, job->args.z ? GATE_GRADIENTS : NO_OUTPUT, false));
 
     reverse.inputs[X] = job->dy;
     reverse.keys = job->scan.c;
@@ -122,7 +122,7 @@ static kiln_status launch_sweeps(const backward_job *job) {
     reverse.out = job->dx;
     reverse.final = job->dinitial;
     reverse.checkpoints = job->dstates;
-    return launch_sweep(&job->scan, &reverse, PLAIN_OUTPUT, true);
+    return launch_sweep(&job->scan, reverse, PLAIN_OUTPUT, true);
 }
 
 static kiln_status launch_products(const backward_job *job) {

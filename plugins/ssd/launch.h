@@ -6,12 +6,14 @@
 
 #include "common/gpu.h"
 
-enum { TEAMS, STAGES, WAVES, PRODUCT_STAGES };
+enum { CONSUMERS, STAGES, SEGMENTS, WAVES, PRODUCT_STAGES };
 
 #define SWEEP_TUNING                                                                                         \
-    KILN_TUNING("teams", 0, "0 1 2 3", "Heads of 64 channels that share a block; 0 fits them to the GPU"),   \
-        KILN_TUNING("stages", 0, "0 2 3",                                                                    \
-                    "Chunks that a sweep keeps in shared memory; 0 fits them to the GPU")
+    KILN_TUNING("consumers", 0, "0 1 2 3",                                                                   \
+                "Tiles of 64 channels that share a block; 0 fits them to the GPU"),                          \
+        KILN_TUNING("stages", 3, "2 3", "The most chunks that a sweep keeps in shared memory"),              \
+        KILN_TUNING("segments", 0, "0 1 2 4",                                                                \
+                    "Parts of a row that are swept side by side; 0 fits them to the GPU")
 
 /* Every kernel keeps within what a GeForce gives a block. */
 static inline int64_t shared_limit(const kiln_call *call) {
@@ -25,12 +27,15 @@ typedef struct scan_job {
     scan_inputs in;
     const kiln_tensor *cu_seqlens;
     scan_sizes n;
-    int64_t element_bytes, slices;
+    int64_t element_bytes;
+    int32_t sequences; /* of cu_seqlens */
     bool is_packed;
     scan_plan plan;
     view x, b, c, z, initial;
-    float *carry;
     workspace space;
+    /* A sweep takes the states in slices, one after another, and the steps in segments, side by side. */
+    int64_t slices, slice_states, segments, segment_spans;
+    float *carry, *summaries;
 } scan_job;
 
 /* Plans the job, and reserves what both directions need. */
@@ -40,9 +45,11 @@ kiln_status prepare_job(scan_job *job);
 
 step_inputs step_inputs_of(const scan_inputs *in);
 
+/* Chooses the slices and segments, and reserves their memory. */
+void plan_sweeps(scan_job *job);
 /* A forward sweep's arguments, without its outputs. */
 sweep_arguments sweep_of(const scan_job *job);
 /* `output` is NO_OUTPUT or one of its kin. */
-kiln_status launch_sweep(const scan_job *job, sweep_arguments *arguments, int32_t output, bool is_reverse);
+kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output, bool is_reverse);
 
 #endif

@@ -55,10 +55,9 @@ static kiln_status copy_pieces(const workspace *space, bool outputs) {
                                           outputs ? original : *rows,
                                           {(int32_t)n[0], (int32_t)n[1], (int32_t)n[2], (int32_t)n[3]},
                                           (int32_t)piece->columns};
-        const kiln_launch shape =
-            KILN_LAUNCH(KILN_LAUNCH_EARLY,
-                        {n[0] * divide_up(n[1], COPY_TILE) * n[2] * divide_up(piece->columns, COPY_TILE)},
-                        {TEAM_THREADS});
+        const kiln_launch shape = KILN_LAUNCH(
+            KILN_LAUNCH_EARLY,
+            {n[0] * divide_up(n[1], COPY_TILE) * n[2] * divide_up(piece->columns, COPY_TILE)}, {WARPGROUP});
         KILN_TRY(kiln_launch_with(space->call, &kernel, NULL, &shape, &arguments));
     }
     return KILN_OK;

@@ -1,0 +1,246 @@
+/* A sweep's producer. While the consumers multiply one piece, it stores the results of the last, starts to
+ * load a later one, and weighs the next. */
+#pragma once
+
+#include "ssd/sweep.cuh"
+
+DEVICE uint32_t producer_thread() {
+    return threadIdx.x % WARPGROUP;
+}
+
+DEVICE piece empty_piece(const place &at) {
+    const int edge = K_REVERSE ? at.end : at.begin;
+    return {edge, edge, edge, edge};
+}
+
+DEVICE piece next_piece(const scan_plan &plan, const place &at, piece last) {
+    const int t = K_REVERSE ? last.begin - 1 : last.end, chunk_start = t & ~(CHUNK - 1),
+              span_start = t & ~(SPAN - 1);
+    piece next = {K_REVERSE ? max(chunk_start, at.begin) : t,
+                  K_REVERSE ? t + 1 : min(chunk_start + CHUNK, at.end), last.first, last.limit};
+    if (K_PACKED && next.exists()) {
+        if (K_REVERSE ? t < last.first || t % SPAN == SPAN - 1 : t >= last.limit) {
+            const extent own = extent_of(plan, at.row, t);
+            next.first = span_start + own.first;
+            next.limit = span_start + own.end;
+        }
+        next.begin = max(next.begin, next.first);
+        next.end = min(next.end, next.limit);
+    }
+    return next;
+}
+
+/* Where the block's group and each consumer's tile start in the tensors and tables. */
+struct offsets {
+    int64_t keys, queries, scores;
+    struct {
+        int64_t inputs[INPUTS], out, dz, steps;
+        int channels;
+    } tiles[K_CONSUMERS];
+};
+
+DEVICE offsets find_offsets(const sweep_arguments &a, const place &at) {
+    const auto of_group = [&](const view &tensor) {
+        return offset_in(tensor, at.row, 0, at.group) + a.first_state;
+    };
+    offsets to = {of_group(a.keys), of_group(a.queries), scores_offset(a.plan, at.row, at.group, 0)};
+    UNROLL
+    for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
+        const head_tile tile = tile_of(a, at, consumer);
+        const auto of_tile = [&](const view &tensor) {
+            return offset_in(tensor, at.row, 0, tile.head) + tile.first_channel;
+        };
+        to.tiles[consumer] = {
+            {}, of_tile(a.out), of_tile(a.dz), first_step(a.plan, at.row, tile.head), tile.channels};
+        UNROLL
+        for (int i = 0; i < INPUTS; i++)
+            to.tiles[consumer].inputs[i] = of_tile(a.inputs[i]);
+    }
+    return to;
+}
+
+template <typename Element>
+DEVICE global_tile<Element> rows_of(const view &tensor, int64_t offset, piece steps, int columns) {
+    auto tile = steps_of<Element>(tensor, offset, steps.chunk_start(), steps.end, columns);
+    tile.first_row = K_PACKED ? steps.begin % CHUNK : 0;
+    return tile;
+}
+
+template <typename Tile>
+DEVICE void load_rows(Tile &to, const view &tensor, int64_t offset, piece steps, int columns) {
+    load_tile_async<WARPGROUP>(to, rows_of<const T>(tensor, offset, steps, columns), producer_thread());
+}
+
+DEVICE void load_piece(const sweep_arguments &a, const offsets &from, piece steps, stage &to) {
+    if (steps.exists()) {
+        UNROLL
+        for (int i = 0; i < K_CONSUMERS * INPUTS; i++) {
+            const auto &tile = from.tiles[i / INPUTS];
+            load_rows(to.channels[i / INPUTS][i % INPUTS], a.inputs[i % INPUTS], tile.inputs[i % INPUTS],
+                      steps, tile.channels);
+        }
+        load_rows(to.keys, a.keys, from.keys, steps, a.plan.row_states - a.first_state);
+        if constexpr (K_OUTPUT != NO_OUTPUT)
+            load_rows(to.queries, a.queries, from.queries, steps, a.plan.row_states - a.first_state);
+    }
+    cp_async_commit_group();
+}
+
+/* Each thread stores the very vectors that it loads next, so no barrier stands between the two. */
+DEVICE void store_piece(const sweep_arguments &a, const offsets &to, piece steps, const stage &from) {
+    if (!steps.exists() || K_OUTPUT == NO_OUTPUT || (K_SLICED && !a.is_last_slice))
+        return;
+    UNROLL
+    for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
+        const auto &tile = to.tiles[consumer];
+        store_tile<WARPGROUP>(rows_of<T>(a.out, tile.out, steps, tile.channels), from.channels[consumer][X],
+                              producer_thread());
+        if constexpr (K_OUTPUT == GATE_GRADIENTS)
+            store_tile<WARPGROUP>(rows_of<T>(a.dz, tile.dz, steps, a.dz.data ? tile.channels : 0),
+                                  from.channels[consumer][Z], producer_thread());
+    }
+}
+
+/* ---- The weights. Each of the first warps makes one fragment of M, and the last makes the rest. ---- */
+
+/* A lane's step of each head, and the warp's fragment of the scores. */
+struct chunk_tables {
+    step steps[K_CONSUMERS];
+    accumulator scores;
+};
+
+DEVICE void load_tables(const scan_plan &plan, int warp, const offsets &from, piece steps, chunk_tables &to) {
+    if (!steps.exists())
+        return;
+    const uint32_t first = steps.chunk_start();
+    UNROLL
+    for (int consumer = 0; consumer < K_CONSUMERS; consumer++)
+        to.steps[consumer] = load_step(plan.chunk_steps + from.tiles[consumer].steps + first + lane_id());
+    if (K_OUTPUT != NO_OUTPUT && warp < CHUNK_SCORES)
+        to.scores = load_sums(plan.scores + from.scores + (uint64_t)first * (CHUNK_SCORES * SUMS / CHUNK) +
+                              warp * SUMS);
+}
+
+DEVICE void weigh_scores(int warp, piece steps, const chunk_tables &from, piece_weights (&to)[K_CONSUMERS]) {
+    const int first_row = warp > 0 ? 16 : 0, first_column = warp > 1 ? 16 : 0;
+    UNROLL
+    for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
+        const step own = from.steps[consumer];
+        float rows[2];
+        step columns[4];
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            rows[i] = __shfl_sync(ALL_LANES, own.log_decay, first_row + row_of(2 * i));
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const int lane = first_column + column_at(i);
+            columns[i] = {__shfl_sync(ALL_LANES, own.log_decay, lane),
+                          __shfl_sync(ALL_LANES, own.delta, lane)};
+        }
+        accumulator m;
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            const int row = first_row + row_of(i), column = first_column + column_of(i);
+            const step earlier = columns[own_column(i)];
+            const float weighted =
+                from.scores[i] * earlier.delta * fast_exp2(rows[own_row(i)] - earlier.log_decay);
+            m[i] = column <= row && steps.holds(row) && steps.holds(column) ? weighted : 0;
+        }
+        const fragment<T> rounded = to_fragment<T>(m);
+        store(to[consumer].m[warp][lane_id()], K_REVERSE ? transposed(rounded) : rounded);
+    }
+}
+
+DEVICE void weigh_state(piece steps, const chunk_tables &from, piece_weights (&to)[K_CONSUMERS]) {
+    const int lane = lane_id();
+    UNROLL
+    for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
+        const step own = from.steps[consumer];
+        const float last = __shfl_sync(ALL_LANES, own.log_decay, (steps.end - 1) & (CHUNK - 1));
+        const float from_start = fast_exp2(own.log_decay),
+                    to_end = own.delta * fast_exp2(last - own.log_decay);
+        to[consumer].into_state[column_order(lane)] = !steps.holds(lane) ? 0
+                                                      : K_REVERSE        ? from_start
+                                                                         : to_end;
+        to[consumer].from_state[row_order(lane)] = K_REVERSE ? to_end : from_start;
+        if (lane == 0)
+            to[consumer].decay = fast_exp2(last);
+    }
+}
+
+/* Where a consumer's tile of the state starts among the first span's checkpoints and the final states. */
+struct destinations {
+    int64_t checkpoint, final;
+    int channels;
+};
+
+DEVICE destinations destinations_of(const sweep_arguments &a, const place &at, int consumer) {
+    const head_tile tile = tile_of(a, at, consumer);
+    const bool has_final = a.final.data && at.entry >= 0 && at.segment == a.segments - 1;
+    return {checkpoint_offset(a.plan, at.row, 0, tile.head) +
+                (int64_t)tile.first_channel * a.plan.padded_states,
+            has_final ? offset_in(a.final, at.entry, tile.head, tile.first_channel) : NOWHERE,
+            tile.channels ? a.plan.width - tile.first_channel : 0};
+}
+
+DEVICE void describe_piece(const sweep_arguments &a, const place &at, const destinations &own, piece steps,
+                           piece_weights &to) {
+    const bool meets_checkpoint =
+        K_REVERSE ? steps.end % SPAN == 0 || steps.end == at.end : steps.begin % SPAN == 0;
+    to.destination = !steps.exists() ? own.final
+                     : a.checkpoints && meets_checkpoint
+                         ? own.checkpoint + checkpoint_offset(a.plan, 0, steps.begin / SPAN, 0)
+                         : NOWHERE;
+    to.begin = steps.begin;
+    to.end = steps.end;
+    to.channels = own.channels;
+    to.restarts = K_PACKED && steps.begin == steps.first && !(a.cu_seqlens.data && steps.begin == at.begin);
+}
+
+DEVICE void produce(const sweep_arguments &a, const place &at, int warp, sweep_buffers &buffers) {
+    const scan_plan &plan = a.plan;
+    const offsets to = find_offsets(a, at);
+    /* The last piece, the consumers' piece, and the two after it. */
+    piece pieces[4] = {empty_piece(at)};
+    UNROLL
+    for (int i = 1; i < 4; i++)
+        pieces[i] = next_piece(plan, at, pieces[i - 1]);
+    UNROLL
+    for (int i = 1; i < K_STAGES; i++)
+        load_piece(a, to, pieces[i], buffers.stages[i - 1]);
+    chunk_tables tables = {};
+    const int lane = lane_id();
+    const destinations own = destinations_of(a, at, lane);
+    const auto weigh = [&](piece steps, piece_weights(&weights)[K_CONSUMERS]) {
+        if (warp == CHUNK_SCORES) {
+            weigh_state(steps, tables, weights);
+            if (lane < K_CONSUMERS)
+                describe_piece(a, at, own, steps, weights[lane]);
+        } else if (K_OUTPUT != NO_OUTPUT) {
+            weigh_scores(warp, steps, tables, weights);
+        }
+    };
+    load_tables(plan, warp, to, pieces[1], tables);
+    weigh(pieces[1], buffers.weights[0]);
+    load_tables(plan, warp, to, pieces[2], tables);
+
+    ROLLED
+    for (int spare = K_STAGES - 1, parity = 1;; spare = spare + 1 < K_STAGES ? spare + 1 : 0, parity ^= 1) {
+        if constexpr (K_STAGES > 1)
+            cp_async_wait_group<K_STAGES - 2>();
+        sync_block();
+        store_piece(a, to, pieces[0], buffers.stages[spare]);
+        if (!pieces[1].exists())
+            return;
+        load_piece(a, to, pieces[K_STAGES], buffers.stages[spare]);
+        if constexpr (K_STAGES == 1) {
+            cp_async_wait_group<0>();
+            sync_block();
+        }
+        weigh(pieces[2], buffers.weights[parity]);
+        load_tables(plan, warp, to, pieces[3], tables);
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            pieces[i] = i < 3 ? pieces[i + 1] : next_piece(plan, at, pieces[i]);
+    }
+}

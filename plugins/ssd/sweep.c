@@ -1,0 +1,140 @@
+/* Fits kernels/ssd/sweep.cu to the problem and the GPU, and launches it. */
+#include "launch.h"
+
+#define SWEEP_CONSTANTS(K)                                                                                   \
+    K(DTYPE)                                                                                                 \
+    K(STATES)                                                                                                \
+    K(SLICED)                                                                                                \
+    K(OUTPUT)                                                                                                \
+    K(REVERSE)                                                                                               \
+    K(PACKED)                                                                                                \
+    K(STAGES)                                                                                                \
+    K(CONSUMERS)
+typedef CONSTANTS_OF(SWEEP_CONSTANTS) sweep_constants;
+
+static const kiln_kernel sweep_kernel =
+    KILN_KERNEL("ssd_sweep", "ssd/sweep.cu", ssd_sources, NAMES_OF(SWEEP_CONSTANTS));
+
+enum { MAX_SEGMENTS = 16, MIN_SEGMENT_SPANS = 2 };
+
+/* The sets of b and c: one for each group of each row, or of each sequence and the two margins. */
+static int64_t group_count(const scan_job *job) {
+    return job->n.groups * (job->cu_seqlens ? job->sequences + 2 : job->n.batch);
+}
+
+static int64_t group_tiles(const scan_job *job) {
+    return job->plan.group_heads * divide_up(job->n.width, TILE_WIDTH);
+}
+
+void plan_sweeps(scan_job *job) {
+    const kiln_call *call = job->call;
+    const scan_sizes n = job->n;
+    /* The most states that fit a warp's registers, beside all else that it holds. */
+    const int64_t max_states = job->element_bytes == 2 && call->gpu->architecture >= 80 ? 256 : 128;
+    job->slices = max64(divide_up(n.states, max_states), 1);
+    job->slice_states = max64(round_up(divide_up(n.states, job->slices), 16), 16);
+    if (job->slices > 1)
+        reserve(&job->space, (void *)&job->carry,
+                n.batch * job->plan.pitch * n.heads * n.width * (int64_t)sizeof(float));
+
+    /* Segments cost half as much work again, so they only go to multiprocessors that would be idle. */
+    const int64_t tiles = group_count(job) * group_tiles(job);
+    const int64_t wanted = call->tuning[SEGMENTS] ? call->tuning[SEGMENTS]
+                                                  : min64(call->gpu->multiprocessors / max64(tiles, 1),
+                                                          n.spans / MIN_SEGMENT_SPANS);
+    job->segment_spans = max64(divide_up(n.spans, job->cu_seqlens ? 1 : clamped(wanted, 1, MAX_SEGMENTS)), 1);
+    job->segments = max64(divide_up(n.spans, job->segment_spans), 1);
+    const int64_t warp_bytes = job->slice_states / 16 * ACCUMULATOR_BYTES + WARP * (int64_t)sizeof(float);
+    reserve(&job->space, (void *)&job->summaries,
+            (job->segments - 1) * tiles * (WARPGROUP / WARP) * warp_bytes);
+}
+
+sweep_arguments sweep_of(const scan_job *job) {
+    return (sweep_arguments){.plan = job->plan,
+                             .inputs = {[X] = job->x, [Z] = job->z},
+                             .keys = job->b,
+                             .queries = job->c,
+                             .d = view_of(job->in.d),
+                             .cu_seqlens = view_of(job->cu_seqlens),
+                             .initial = job->initial,
+                             .carry = job->carry,
+                             .summaries = job->summaries,
+                             .segments = (int32_t)job->segments,
+                             .segment_steps = (int32_t)job->segment_spans * SPAN,
+                             .sequences = job->sequences,
+                             .head_tiles = (int32_t)divide_up(job->n.width, TILE_WIDTH)};
+}
+
+/* The size of sweep_buffers. */
+static int64_t shared_bytes(const scan_job *job, int32_t output, int64_t stages, int64_t consumers) {
+    const int64_t inputs = output == GATE_GRADIENTS ? 3 : output == GATED_OUTPUT ? 2 : 1;
+    const int64_t stage =
+                      CHUNK * (2 * job->slice_states + consumers * inputs * TILE_WIDTH) * job->element_bytes,
+                  weights =
+                      job->element_bytes * CHUNK_SCORES * 16 * 16 + (2 * CHUNK + 8) * (int64_t)sizeof(float);
+    return stages * stage + 2 * consumers * weights;
+}
+
+/* A block lasts for the whole sweep, so the busiest multiprocessor sets the time. Consumers that share a
+ * block load b and c once, which is worth a little imbalance. */
+static int64_t choose_consumers(const scan_job *job, int32_t output) {
+    const kiln_call *call = job->call;
+    if (job->segments > 1)
+        return 1;
+    /* Two consumers leave a thread 168 registers, and three 128. */
+    const bool is_light = job->element_bytes == 2 && job->slices == 1 && call->gpu->architecture >= 80;
+    int64_t max_consumers = !is_light || job->slice_states > 128 ? 1 : output == GATE_GRADIENTS ? 2 : 3;
+    while (max_consumers > 1 && shared_bytes(job, output, 2, max_consumers) > shared_limit(call))
+        max_consumers--;
+    if (call->tuning[CONSUMERS])
+        return min64(call->tuning[CONSUMERS], max_consumers);
+    int64_t best = 1, min_cost = INT64_MAX;
+    for (int64_t consumers = 1; consumers <= min64(max_consumers, group_tiles(job)); consumers++) {
+        const int64_t blocks = group_count(job) * divide_up(group_tiles(job), consumers),
+                      cost = divide_up(blocks, call->gpu->multiprocessors) * (4 * consumers + 1);
+        if (cost < min_cost) {
+            best = consumers;
+            min_cost = cost;
+        }
+    }
+    return best;
+}
+
+static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, int32_t output,
+                                bool is_reverse, int64_t segments) {
+    const kiln_call *call = job->call;
+    const int64_t consumers = choose_consumers(job, output);
+    int64_t stages = call->gpu->architecture < 80 ? 2 : call->tuning[STAGES];
+    while (stages > 1 && shared_bytes(job, output, stages, consumers) > shared_limit(call))
+        stages--;
+    arguments.group_blocks = (int32_t)divide_up(group_tiles(job), consumers);
+    const sweep_constants constants = {.K_DTYPE = (int32_t)job->in.x->dtype,
+                                       .K_STATES = (int32_t)job->slice_states,
+                                       .K_SLICED = job->slices > 1,
+                                       .K_OUTPUT = output,
+                                       .K_REVERSE = is_reverse,
+                                       .K_PACKED = job->is_packed,
+                                       .K_STAGES = (int32_t)stages,
+                                       .K_CONSUMERS = (int32_t)consumers};
+    /* No programmatic dependent launch: the blocks would crowd onto the multiprocessors that fall free first.
+     */
+    const kiln_launch shape = KILN_LAUNCH(0, {group_count(job) * arguments.group_blocks, segments},
+                                          {(int32_t)(consumers + 1) * WARPGROUP},
+                                          (int32_t)shared_bytes(job, output, stages, consumers));
+    return kiln_launch_with(call, &sweep_kernel, constants.values, &shape, &arguments);
+}
+
+kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output, bool is_reverse) {
+    for (int64_t slice = 0; slice < job->slices; slice++) {
+        arguments.first_state = (int32_t)(slice * job->slice_states);
+        arguments.is_last_slice = slice == job->slices - 1;
+        if (job->segments > 1) {
+            /* A sweep with neither output nor checkpoints leaves summaries. */
+            sweep_arguments summarizing = arguments;
+            summarizing.checkpoints = NULL;
+            KILN_TRY(launch_slice(job, summarizing, NO_OUTPUT, is_reverse, job->segments - 1));
+        }
+        KILN_TRY(launch_slice(job, arguments, output, is_reverse, job->segments));
+    }
+    return KILN_OK;
+}
