@@ -33,7 +33,7 @@ venv: $(VENV)/ready
 $(CUDA_HEADERS): | $(TOOLS)/ready
 	@rm -rf $@.partial && UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv pip install -q --python $(TOOLS)/bin/python --no-deps \
 	    --target $@.partial nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-nvrtc==13.0.88 \
-	    nvidia-nvjitlink==13.0.88 nvidia-cublas==13.1.0.3 && mv $@.partial $@
+	    nvidia-cuda-cccl==13.0.85 nvidia-nvjitlink==13.0.88 nvidia-cublas==13.1.0.3 && mv $@.partial $@
 
 test-python: all venv
 	@PYTHONPATH="$(CURDIR)/tests/harness" $(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile \
