@@ -24,6 +24,12 @@ static void add_shared(text *to, const program *shared) {
     text_add(to, "%s\n\n", shared->key.text.text);
 }
 
+static bool names_std(const program *code) {
+    const char *source = code->key.text.text;
+    return strstr(source, "std::") || strstr(source, "std ::") || strstr(source, "namespace std") ||
+           (code->key.shared && names_std(code->key.shared));
+}
+
 /* The module of a shared text exists for its globals. */
 static void write_globals(text *to, const program *shared) {
     text_add(to, "#include \"grid/globals.cuh\"\n");
@@ -118,6 +124,9 @@ kiln_status write_program(const kiln_call *call, program *into) {
     if ((source.start = into->source = calloc(1, source.capacity)) == NULL)
         return kiln_fail(call, KILN_FAILED, "out of memory");
     snprintf(into->entry, sizeof into->entry, "loop_%s", into->key.name);
+    /* Only then, so that other loops neither read these headers nor depend on NVIDIA's for their cache. */
+    if (names_std(into))
+        text_add(&source, "#include <algorithm>\n#include <cmath>\n#include <limits>\n");
     (into->key.shared ? write_loop : write_globals)(&source, into);
     for (; grid_sources[count].name && count < MAX_SOURCES - 2; count++)
         into->sources[count] = grid_sources[count];

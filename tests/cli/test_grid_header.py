@@ -12,6 +12,9 @@ INCLUDE, FROZEN = ROOT / "core/include", ROOT / "tests/abi/v1"
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
 
 HEADER = """
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #define small char
 #include <kiln/grid.h>
 #include <kiln/load.h>
@@ -20,14 +23,14 @@ HEADER = """
 KILN_SHARE(powers, KILN_GLOBAL(int, zero); template <typename T, int N> T power(T x) {
     T result = 1;
     for (int n = 0; n < N; n++) result *= x;
-    return result;
+    return std::min(result, std::numeric_limits<T>::infinity());
 });
 """
 PROGRAM = """
 #include "powers.h"
 
 KILN_LOOP(cube, powers, (out, real, y)(value, int, first)(sum, real, total),
-          y(i) = power<real, 3>(real(i + first + zero));
+          y(i) = power<real, 3>(std::sqrt(real(std::pow(std::abs(-i - first - zero), 2))));
           KILN_REDUCE(total, y(i)););
 
 static kiln_status run(const kiln_api *kiln, double *total) {
@@ -75,7 +78,7 @@ def test_a_loop_in_cxx(kiln, posix, command):
     options += [*WARNINGS, f"-I{INCLUDE}"]
     subprocess.run([compiler, *options, "cube.cpp", "other.cpp", "-o", "cube", "-ldl"], check=True)
     core, kiln.program = kiln.program.parent / "libkiln.so", Path("cube").resolve()
-    assert kiln(core).stdout == str(55**2)
+    assert kiln(core).stdout == kiln.emulated()(core).stdout == str(55**2)
 
 
 def variadic_macros():
