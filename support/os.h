@@ -65,6 +65,9 @@ bool os_is_absolute(const char *file);
 path os_absolute(const char *file);
 /* With links followed. Empty if there is no such file. */
 path os_real_path(const char *file);
+/* The name to give a library that cannot read UTF-8. On Windows, one that is not ASCII becomes the file's
+ * short name, in the system's code page. */
+path os_narrow_path(const char *file);
 /* Where this user's programs keep their caches, and their settings. */
 path os_cache_home(void);
 path os_config_home(void);

@@ -60,6 +60,10 @@ void os_library_close(void *library) {
     dlclose(library);
 }
 
+path os_narrow_path(const char *file) {
+    return path_of(file);
+}
+
 path os_real_path(const char *file) {
     path result;
     return realpath(file, result.text) ? result : path_of("");

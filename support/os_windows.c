@@ -324,6 +324,17 @@ path os_real_path(const char *file) {
     return real.text[0] ? without_long_prefix(real) : os_absolute(file); /* some RAM disks cannot say */
 }
 
+path os_narrow_path(const char *file) {
+    wide name = widened(file), brief;
+    path narrow;
+    const DWORD length =
+        wcslen(name.text) == strlen(file) ? 0 : GetShortPathNameW(name.text, brief.text, PATH_BYTES);
+    return length > 0 && length < PATH_BYTES &&
+                   WideCharToMultiByte(CP_ACP, 0, brief.text, -1, narrow.text, PATH_BYTES, NULL, NULL)
+               ? narrow
+               : path_of(file);
+}
+
 static path home_folder(const char *variable, const char *usual) {
     path folder = os_environment(variable);
     if (!os_is_absolute(folder.text))

@@ -74,6 +74,9 @@ $(DEPS)/nvrtc-linux-%:
 $(DEPS)/nvrtc-windows-%:
 	@$(call pip_into,$@,$(for_windows) $(wheels_$*))
 
+$(DEPS)/headers-windows:
+	@$(call pip_into,$@,$(for_windows) $(foreach name,runtime cccl nvcc,'nvidia-cuda-$(name)-cu12==12.8.*'))
+
 $(DEPS)/nvjitlink-windows:
 	@$(call pip_into,$@,$(for_windows) nvidia-nvjitlink-cu12==12.8.93)
 
@@ -105,7 +108,7 @@ platform_checks = tools/need $(WINE_PACKAGES) cmake:cmake pkg-config:pkg-config 
     python3 -m pytest -q -p xdist.plugin -n $(JOBS) --dist loadfile $(1:%=tests/platforms/check_%.py) $(PYTEST_ARGS)
 
 FOR_CHECKS := all windows $(DEPS)/pytest
-FOR_WHEEL_CHECKS := wheel-windows $(DEPS)/python-windows/python.exe $(DEPS)/frameworks-windows
+FOR_WHEEL_CHECKS := wheel-windows $(DEPS)/headers-windows $(DEPS)/python-windows/python.exe $(DEPS)/frameworks-windows
 FOR_LINK_CHECKS := $(addprefix $(DEPS)/,nvjitlink-windows nvrtc-windows-12.8 nvrtc-linux-12.1 python-windows/python.exe)
 
 test-linking: $(FOR_CHECKS) $(FOR_LINK_CHECKS)

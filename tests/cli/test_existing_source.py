@@ -306,11 +306,12 @@ def test_nvidias_headers_count_for_the_cache_wherever_they_lie(mine, headers):
     assert compiles("窑 second")
 
 
-def test_an_absolute_folder_comes_before_the_stand_ins(mine):
+def test_an_absolute_folder_comes_before_the_stand_ins(mine, kiln):
     Path("own").mkdir()
     Path("own/cstdint").write_text("#define MY_FUNCTION __device__\n#define OWN 1")
     source = "#include <cstdint>\n#define marked MY_FUNCTION\nmarked int f() { return OWN; }"
-    assert not mine(source + KERNEL.replace("BODY", "f()"), more=f"nvrtc = -I{Path('own').resolve()}\n")
+    folder = ("Z:" if kiln.launcher else "") + str(Path("own").resolve())  # as Wine names it
+    assert not mine(source + KERNEL.replace("BODY", "f()"), more=f"nvrtc = -I{folder}\n")
 
 
 def test_kiln_link_has_the_same_headers(kiln, headers, nvjitlink):

@@ -258,7 +258,54 @@ def test_doctor_advises_against_ptx_and_matches_nvjitlink_to_nvrtc(windows):
         'pip install "nvidia-cuda-nvrtc==13.*"',
         'pip install "nvidia-nvjitlink-cu12>=12.8"',
         'pip install "nvidia-cublas==13.*"',
+        "pip install "
+        + " ".join(f'"nvidia-cuda-{name}-cu12==12.4.*"' for name in ("runtime", "cccl", "nvcc")),
     ]
+
+
+MARKERS = {"runtime headers": "cuda_fp16.hpp", "cccl headers": "cub/version.cuh", "crt headers": "crt/mma.h"}
+
+
+def install_headers(root, version, folders):
+    for marker, folder in zip(MARKERS.values(), folders):
+        (root / folder / marker).parent.mkdir(parents=True, exist_ok=True)
+        (root / folder / marker).touch()
+    (root / folders[0] / "cuda_runtime_api.h").write_text(f"#define CUDART_VERSION  {version}\n")
+
+
+@pytest.mark.parametrize(
+    "kind, version, folders",
+    [
+        (Linux, 12080, [f"SITE/nvidia/cuda_{name}/include" for name in ("runtime", "cccl", "nvcc")]),
+        (Windows, 13000, [f"SITE/nvidia/cu13/include{inner}" for inner in ("", "/cccl", "")]),
+        (Linux, 13000, [f"targets/x86_64-linux/include{inner}" for inner in ("", "/cccl", "")]),
+        (Windows, 12080, [f"Library/include{inner}" for inner in ("", "/targets/x64", "")]),
+    ],
+    ids=["wheels of 12", "wheels of 13", "toolkit", "conda"],
+)
+def test_headers_of_nvrtcs_major_version_beat_nearer_ones(tmp_path, kind, version, folders):
+    system = kind(tmp_path)
+    folders = [folder.replace("SITE", system.site_packages) for folder in folders]
+    install_headers(system.folder / "far", version, folders)
+    install_headers(system.folder / "near", 12080 + 13000 - version, ["include"] * 3)
+    nvrtc = system.install_stand_in("nvrtc", f"{version // 1000}.{version % 1000 // 10}", "nvrtc")
+    system.settings["libraries.nvrtc"] = system.path(nvrtc)
+    system.set(VIRTUAL_ENV=system.folder / "near", CONDA_PREFIX=system.folder / "far")
+    chosen = {row["library"]: row["path"] for row in system.json("doctor")["libraries"] if row["chosen"]}
+    assert [chosen[name] for name in MARKERS] == [
+        system.path(system.folder / "far" / each) for each in folders
+    ]
+
+
+def test_a_missing_headers_error_names_its_wheel(windows):
+    windows.set(VIRTUAL_ENV=windows.install_real_nvrtc("13.0", "nvrtc"))
+    (windows.folder / "k.cu").write_text("#include <cuda_fp16.h>\n__global__ void k(half *) {}")
+    (windows.folder / "k.plugin.ini").write_text(
+        "[k.op]\noutput out = f16 [1]\nsource = k.cu\nkernel = k(out)\ngrid = 1\nblock = 1"
+    )
+    windows.settings["plugins.path"] = "."
+    [failure] = windows.json("compile", "--arch", "sm_120", "--case", "k.op out=f16[1]", status=1)["failures"]
+    assert 'pip install "nvidia-cuda-runtime==13.0.*"' in failure["reason"]
 
 
 def test_doctors_command_sets_a_broken_plugin_aside(system):

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 
-from systems import ROOT, run
+from systems import DEPS, ROOT, run
 
 OBJDUMP = os.environ.get("MINGW", "x86_64-w64-mingw32") + "-objdump"
 SYSTEM_DLLS = {"kernel32.dll", "advapi32.dll", "msvcrt.dll"}
@@ -35,7 +35,7 @@ def test_the_c_suite_passes(windows):
 
 
 def test_the_commands_own_tests_pass(windows):
-    windows.set(VIRTUAL_ENV=windows.real_nvrtc("12.8"))
+    windows.set(VIRTUAL_ENV=windows.real_nvrtc("12.8"), CONDA_PREFIX=DEPS / "headers-windows")
     environment = {**windows.environment, "KILN_CLI": f"'{windows.launcher[0]}' '{windows.program}'"}
     print(run(sys.executable, "-m", "pytest", "-q", ROOT / "tests/cli", env=environment))
 

@@ -79,7 +79,7 @@ static uint32_t identity_of(const library_candidate *folder) {
 
 static bool add_option(arena *memory, const char *folder, header_set *set) {
     text option = TEXT_OF(PATH_BYTES + 2);
-    text_add(&option, "-I%s", folder);
+    text_add(&option, "-I%s", os_narrow_path(folder).text);
     for (int32_t i = 0; i < set->option_count; i++)
         if (strcmp(set->options[i], option.start) == 0)
             return true;
