@@ -108,9 +108,10 @@ template <typename kiln_T, int kiln_OFFSET = 0> struct kiln_place {
 #else /* the emulator */
 #define KILN_OFFSET(kiln_T, kiln_member) ((int)__builtin_offsetof(kiln_T, kiln_member))
 #endif
+/* The body of a place. NVRTC 12.1 cannot read __INTADDR__ in a template argument. */
 #define KILN_MEMBER(kiln_P, kiln_member)                                                                     \
-    kiln_place<decltype(((kiln_P::kiln_type *)0)->kiln_member),                                              \
-               kiln_P::kiln_offset + KILN_OFFSET(kiln_P::kiln_type, kiln_member)>
+    typedef kiln_plain_t<decltype(((kiln_P::kiln_type *)0)->kiln_member)> kiln_type;                         \
+    static constexpr int kiln_offset = kiln_P::kiln_offset + KILN_OFFSET(kiln_P::kiln_type, kiln_member)
 
 /* The parameters of a kernel, or the members of a struct that is given without their names. The language
  * cannot tell such members' offsets, so they are laid out by its usual rule, and the total is compared with

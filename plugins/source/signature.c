@@ -27,13 +27,14 @@ PRINTF_FORMAT(2) static void put(writer *to, const char *format, ...) {
     va_end(values);
 }
 
-/* So that the compiler blames the manifest's line. Without its folder, cache keys stay the same anywhere. */
+/* So that the compiler blames the manifest's line. Cache keys must not depend on its folder, nor on the name
+ * that a host gives one in memory. */
 static void put_origin(writer *to) {
     const char *origin = to->launch->origin, *colon = strrchr(origin, ':');
     text name = TEXT_OF(PATH_BYTES);
     path file = path_of(origin);
     file.text[colon - origin < PATH_BYTES ? colon - origin : 0] = '\0';
-    text_add_literal(&name, path_name(file.text));
+    text_add_literal(&name, to->op->files.in_memory ? "manifest" : path_name(file.text));
     put(to, "\n#line %s %s\n", colon + 1, name.start);
 }
 
@@ -95,7 +96,7 @@ static void put_places(writer *to, const argument *list, int32_t outer) {
         if (outer < 0)
             put(to, "typedef kiln_parameters::kiln_parameter<%d> kiln_place%d; ", i, place);
         else if (list->member)
-            put(to, "typedef KILN_MEMBER(kiln_place%d, %s) kiln_place%d; ", outer, list->member, place);
+            put(to, "struct kiln_place%d { KILN_MEMBER(kiln_place%d, %s); }; ", place, outer, list->member);
         else
             put(to, "typedef kiln_members%d::kiln_member<kiln_place%d, %d> kiln_place%d; ", outer, outer, i,
                 place);

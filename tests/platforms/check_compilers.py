@@ -61,6 +61,13 @@ def test_every_kernel_compiles(tmp_path, kind, version, architecture):
     assert f"{len(WITHOUT_A_CASE)} passed, 0 failed, 0 skipped" in system.run(tests, *WITHOUT_A_CASE.values())
 
 
+def test_existing_source_compiles_with_the_oldest_nvrtc(linux):
+    linux.settings = {"libraries.headers": "none", "plugins.path": ROOT / "tests/cli/existing"}
+    linux.set(VIRTUAL_ENV=linux.real_nvrtc("12.1"))
+    assert linux.winner()["version"] == "12.1"
+    assert len(linux.json("compile", "existing", "--arch", "sm_75")["kernels"]) == 10
+
+
 def test_the_cases_reach_every_kernel_file_even_without_cublas(windows):
     windows.settings = {"kiln.cache": "none"}
     add_source_plugin(windows)

@@ -174,6 +174,10 @@ for count, array in (5, x), (1, x), (256, x), (1, x.astype("f8")):
     except kiln.KilnError as error:
         print(error)
 print(y.tolist())
+with kiln.trace() as rows:
+    for _ in range(2):
+        kiln.Kernel("k", source="__global__ void k(float *) {}")(1, 1, OnGpu(x))
+print(rows[-1]["origin"])
 """
 
 
@@ -194,6 +198,7 @@ def test_a_raw_launch_on_the_emulator(axpy_files):
         "maths::axpy<2>: member data of parameter 1 of axpy must point to the dtype of its array, "
         "which is f64, but it is a pointer to f32",
         str([24.0, 24.0, 36.0, 48.0, 60.0, 0.0]),
+        "disk",
     ]
 
 

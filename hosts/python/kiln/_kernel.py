@@ -168,5 +168,6 @@ def _in_callers_words(message: str, name: str) -> str:
     message = re.sub(r": n\[\d+\] is", " is", message)
     message = re.sub(r"to take n\[\d+\]", "to take an integer", re.sub(r"\barray\d+\b", "its array", message))
     message = message.replace("no CPU provider takes this call", "its arrays must be on a GPU")
+    message = re.sub(r"(?m)^manifest\(\d+\): ", "", message)
     message = re.sub(r"raw\d+\.plugin\.ini:\d+: ", "", message)
     return re.sub(r"^(raw\d+\.launch|source\.add):", lambda _: f"{name}:", message)
