@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = ["plugins", "source-plugins", "linking"]
+PAGES = ["plugins", "source-plugins", "existing-source", "linking"]
 NEEDS_GPU = "# With a GPU"
 COMMANDS = """
 python() { "$PYTHON" "$@"; }
@@ -39,9 +39,12 @@ def follow(kiln, page, has_gpu):
         for language, code in blocks
         if has_gpu or not code.startswith(NEEDS_GPU)
     ]
-    assert len(steps) >= 3
+    assert steps
     install(kiln, kiln.folder / "home")
     Path("work").mkdir()
+    for code in blocks_of(page, "cpp|ini"):
+        if name := re.match(r"(?://|;) (\S+)\n", code):
+            Path("work", name[1]).write_text(code)
     script = COMMANDS + "".join(steps)
     done = subprocess.run(
         ["sh", "-exc", script],
@@ -63,3 +66,40 @@ def test_the_steps_that_need_no_gpu(kiln, posix, nvjitlink, page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_step(kiln, posix, gpu, nvjitlink, page):
     follow(kiln, page, has_gpu=True)
+
+
+def blocks_of(page, languages):
+    return re.findall(rf"^```(?:{languages})\n(.*?)^```", (ROOT / f"docs/{page}.md").read_text(), re.M | re.S)
+
+
+def test_the_raw_launch(kiln, posix, gpu):
+    install(kiln, kiln.folder / "home")
+    subprocess.run(
+        [sys.executable, "-c", *blocks_of("raw-launch", "python")], env=kiln.environment, check=True
+    )
+
+
+@pytest.fixture
+def host_with_a_stream(cc, posix):
+    """The hosting page's program, built with NVIDIA's runtime as the wheel or a Toolkit has it."""
+    roots = [ROOT / "build/deps/cuda-headers/nvidia/cu13", Path("/usr/local/cuda")]
+    runtime = next((file for root in roots for file in root.glob("lib*/libcudart.so.*")), None)
+    if runtime is None:
+        pytest.skip("no CUDA runtime")
+    Path("host.c").write_text(*blocks_of("hosting", "c"))
+    folders = [
+        f"-I{ROOT}/core/include",
+        "-isystem",
+        runtime.parents[1] / "include",
+        f"-Wl,-rpath,{runtime.parent}",
+    ]
+    cc("-std=c11", "-Wall", "-Werror", *folders, "host.c", runtime, "-ldl", "-o", "host")
+    return Path("host").resolve()
+
+
+def test_the_host_with_its_own_stream(kiln, machine, host_with_a_stream):
+    kiln.program = host_with_a_stream
+    if machine["devices"]:
+        assert kiln(machine["core"]).stdout == "10 30\n"
+    else:
+        kiln(machine["core"], status=2)
