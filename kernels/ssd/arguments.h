@@ -2,16 +2,19 @@
 #ifndef KILN_SSD_ARGUMENTS_H
 #define KILN_SSD_ARGUMENTS_H
 
+#include "kiln/divisor.h"
+
 enum {
-    CHUNK = 32,        /* the steps that a sweep takes at a time */
-    SPAN = 256,        /* the steps from one checkpoint to the next */
-    HALF_SPAN = 128,   /* the steps of a tile of products */
-    QUARTER_SPAN = 64, /* the steps of a block of scores, or of db or dc */
-    WARPGROUP = 128,   /* threads */
-    TILE_WIDTH = 64,   /* the channels that a warpgroup sweeps */
-    CHUNK_SCORES = 3,  /* the 16 x 16 fragments in the lower triangle of a chunk */
-    PAIR_TILES = 3,    /* the tiles in the lower triangle of a span */
-    DD_PARTS = 4,      /* the partial sums of each element of a dd of two axes, for each span */
+    CHUNK = 32,           /* the steps that a sweep takes at a time */
+    SPAN = 256,           /* the steps from one checkpoint to the next */
+    HALF_SPAN = 128,      /* the steps of a tile of products */
+    QUARTER_SPAN = 64,    /* the steps of a block of db or dc */
+    WARPGROUP = 128,      /* threads */
+    TILE_WIDTH = 64,      /* the channels that a warpgroup sweeps */
+    CHUNK_SCORES = 3,     /* the 16 x 16 fragments in the lower triangle of a chunk */
+    PAIR_TILES = 3,       /* the tiles in the lower triangle of a span */
+    STEP_WARPS = 4,       /* the heads in a block that works on time steps */
+    OVERLAP_SHARES = 128, /* the parts of the sum of S dS, for each head, span and tile of states */
     COPY_TILE = 32,
     MAX_STEP_STRIDE = (1 << 30) - 1 /* so that a row's bytes fit in 32 bits */
 };
@@ -78,7 +81,8 @@ typedef struct sweep_arguments {
     float *carry;     /* y from earlier slices of the states: (batch, heads, pitch, width) */
     float *summaries; /* of the segments: see sweep_state.cuh */
     int32_t segments, segment_steps;
-    int32_t sequences, first_state, is_last_slice, head_tiles, group_blocks;
+    int32_t sequences, first_state, is_last_slice;
+    divisor head_tiles, group_blocks, groups;
 } sweep_arguments;
 
 /* What the products kernel leaves for the two after it. */
@@ -86,9 +90,10 @@ typedef struct product_sums {
     int32_t splits, state_tiles;
     int32_t span_fragments; /* SPAN / 16, or fewer if the length is less */
     int32_t split_fragments;
-    float *partials; /* (batch, spans, groups, splits, split_fragments) accumulators */
-    float *dots;     /* (batch, heads, STATE_DOTS + 2 state_tiles, pitch) */
-    float *overlaps; /* parts of the sum of S dS: (batch, spans, heads, state_tiles, 2 sides) */
+    float *partials;   /* (batch, spans, groups, splits, split_fragments) accumulators */
+    float *dots;       /* (batch, heads, STATE_DOTS + 2 state_tiles, pitch) */
+    int64_t head_dots; /* the stride of their heads */
+    float *overlaps;   /* (batch, spans, heads, state_tiles, OVERLAP_SHARES) */
 } product_sums;
 
 typedef struct products_arguments {
@@ -96,6 +101,7 @@ typedef struct products_arguments {
     product_sums sums;
     view x, dy, b, c;
     const void *states, *dstates;
+    divisor tiles, splits, groups, spans; /* the grid, innermost first */
 } products_arguments;
 
 typedef struct bc_gradient_arguments {
@@ -108,10 +114,16 @@ typedef struct dt_gradient_arguments {
     scan_plan plan;
     product_sums sums;
     step_inputs steps;
-    view ddt, x, dout, z;   /* x is given only if dd is to be summed from the elements */
-    float *da, *dbias, *dd; /* partial sums, for each row of the batch and span */
-    int32_t dd_has_width;
+    view ddt;
+    float *da, *dbias, *dd; /* partial sums: (batch, spans, heads) */
 } dt_gradient_arguments;
+
+typedef struct d_gradient_arguments {
+    scan_plan plan;
+    view x, dout, z;
+    float *dd; /* partial sums: (batch, spans, heads), or with has_width (batch, spans, heads, width) */
+    int32_t has_width;
+} d_gradient_arguments;
 
 typedef struct copy_arguments {
     view from, to;

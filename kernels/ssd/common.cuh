@@ -15,6 +15,13 @@ DEVICE int take_index(uint32_t &flat, uint32_t count) {
     return index;
 }
 
+/* This form lets the compiler keep the results in uniform registers. */
+DEVICE int take_index(uint32_t &flat, divisor count) {
+    const uint32_t quotient = divide(flat, count), index = flat - quotient * count.value;
+    flat = quotient;
+    return index;
+}
+
 DEVICE int64_t offset_in(const view &tensor, int i, int j = 0, int k = 0, int l = 0) {
     return i * tensor.strides[0] + j * tensor.strides[1] + k * tensor.strides[2] + l * tensor.strides[3];
 }
@@ -42,14 +49,6 @@ DEVICE int64_t read_integer(const view &from, int i, int j = 0) {
     const int64_t offset = offset_in(from, i, j);
     return from.dtype == I64_DTYPE ? ((const int64_t *)from.data)[offset]
                                    : ((const int32_t *)from.data)[offset];
-}
-
-/* Keeps an offset in registers. The compiler would rather multiply it out again on each turn of a loop. */
-DEVICE int64_t computed_once(int64_t offset) {
-    uint32_t low = offset, high = offset >> 32;
-    forget_derived(low);
-    forget_derived(high);
-    return (int64_t)((uint64_t)high << 32 | low);
 }
 
 /* Steps `first` to `end` of a tensor, and `columns` columns of them, from the element at `offset`. */

@@ -5,102 +5,110 @@
  *     from an earlier step to dS                            (a sum over the earlier steps)
  *     from S to dS
  *
- * K_DTYPE is that of x.
- *
- * A block owns one span of one head, and a thread one step. */
+ * A warp owns one span of one head. */
 #include "ssd/steps.cuh"
 #include "ssd/sums.cuh"
 
-typedef element<K_DTYPE> T;
-
-/* The sum of dy x from the elements, where SELF_DOTS do not give it, or not to the precision of fp32. Each of
- * DD_PARTS groups of threads takes some steps. Returns a thread's sum over its channels. */
-DEVICE float sum_dd(const dt_gradient_arguments &a, int row, int head, int start, int64_t part) {
-    constexpr int CHANNELS = SPAN / DD_PARTS;
-    const int own = threadIdx.x / CHANNELS, end = min(start + SPAN, a.plan.length);
-    float total = 0;
-    for (int channel = threadIdx.x % CHANNELS; channel < a.plan.width; channel += CHANNELS) {
-        const auto first = [&](const view &of) {
-            return (const T *)of.data + offset_in(of, row, start + own, head) + channel;
-        };
-        const T *x = first(a.x), *dout = first(a.dout), *z = first(a.z);
-        float sum = 0;
-#pragma unroll 4
-        for (int i = 0; i < end - start - own; i += DD_PARTS) {
-            const float gate = a.z.data ? widen(z[i * a.z.strides[1]]) : 0;
-            sum += widen(x[i * a.x.strides[1]]) * widen(dout[i * a.dout.strides[1]]) *
-                   (a.z.data ? gate * sigmoid(gate) : 1);
-        }
-        if (a.dd_has_width)
-            a.dd[((part * DD_PARTS + own) * a.plan.heads + head) * a.plan.width + channel] = sum;
-        total += sum;
-    }
-    return total;
-}
-
 /* c[t] . b[t], which lies on the diagonal of the scores. */
-DEVICE float own_score(const scan_plan &plan, int row, int group, int t) {
+DEVICE float own_score(const float *chunk_scores, int t) {
     const int fragment = t % CHUNK / 16, lane = t % 8 * 4 + t % 8 / 2, is_low = t % 16 / 8;
-    return plan.scores[scores_offset(plan, row, group, t / CHUNK) + in_triangle(fragment, fragment) * SUMS +
-                       (is_low * WARP + lane) * 4 + 2 * is_low + t % 2];
+    return chunk_scores[in_triangle(fragment, fragment) * SUMS + (is_low * WARP + lane) * 4 + 2 * is_low +
+                        t % 2];
 }
 
-KERNEL(SPAN, 4) ssd_dt_gradient(const __grid_constant__ dt_gradient_arguments a) {
+/* The sum of S dS. */
+DEVICE float sum_overlaps(const dt_gradient_arguments &a, const head_span &at) {
+    const float *shares = overlaps_of(a.plan, a.sums, at.row, at.span, at.head);
+    float total = 0;
+    ROLLED
+    for (int i = 4 * lane_id(); i < a.sums.state_tiles * OVERLAP_SHARES; i += 4 * WARP) {
+        const auto own = load<4>(shares + i);
+        total += item(own, 0) + item(own, 1) + item(own, 2) + item(own, 3);
+    }
+    return warp_reduce(total);
+}
+
+KERNEL(STEP_WARPS *WARP) ssd_dt_gradient(const __grid_constant__ dt_gradient_arguments a) {
     const scan_plan &plan = a.plan;
-    uint32_t block = blockIdx.x;
-    const int head = take_index(block, plan.heads);
-    const int64_t part = block;
-    const int span = take_index(block, plan.spans), row = block;
-    const int start = span * SPAN, end = min(start + SPAN, plan.length), t = start + threadIdx.x;
-    const bool has_halves = end - start > HALF_SPAN, is_late = threadIdx.x >= HALF_SPAN;
+    const head_span at = head_span_of(plan, blockIdx.x);
+    const int start = at.span * SPAN, end = min(start + SPAN, plan.length);
     await_earlier_kernels();
     admit_later_kernels();
+    if (at.head >= plan.heads)
+        return;
 
-    const extent own = extent_of(plan, row, t);
-    const bool meets_state = own.first < 0, meets_dstate = own.end == SPAN;
-    time_step now = {};
-    float arriving = 0, to_dstate = 0, ddelta = 0, through = 0, self = 0;
-    if (t < end) {
-        const float *dots = a.sums.dots + dots_offset(plan, a.sums, row, head, 0) + t;
-        const auto dot = [&](int64_t kind) { return dots[kind * plan.pitch]; };
-        const step *steps = plan.span_steps + first_step(plan, row, head);
-        const float log_decay = steps[t].log_decay, last = steps[end - 1].log_decay,
-                    far = has_halves ? dot(FAR_DOTS) : 0;
-        const float rows = dot(ROW_DOTS) + (is_late ? far : 0),
-                    columns = dot(COLUMN_DOTS) + (is_late ? 0 : far);
-        const float score = own_score(plan, row, head / plan.group_heads, t);
-        self = dot(SELF_DOTS);
-        now = time_step_at(a.steps, row, t, head);
-        float from_state = 0;
-        ROLLED
-        for (int tile = 0; tile < a.sums.state_tiles; tile++) {
-            const float2 parts =
-                ((const float2 *)a.sums.overlaps)[(part * plan.heads + head) * a.sums.state_tiles + tile];
-            from_state += dot(STATE_DOTS + 2 * tile + SIDE_C);
-            to_dstate += dot(STATE_DOTS + 2 * tile + SIDE_B);
-            through += parts.x + parts.y;
+    /* Lanes past the end read the span's first steps, and drop them. */
+    const int first = at.first < end ? at.first : start;
+    const auto dots = [&](int kind) {
+        return load<RUN>(a.sums.dots + dots_offset(plan, a.sums, at.row, at.head, kind) + first);
+    };
+    const bool has_halves = end - start > HALF_SPAN, is_late = first - start >= HALF_SPAN;
+    const auto rows = dots(ROW_DOTS), columns = dots(COLUMN_DOTS), self = dots(SELF_DOTS),
+               far = has_halves ? dots(FAR_DOTS) : packed<float, RUN>{};
+    const step *steps = plan.span_steps + first_step(plan, at.row, at.head);
+    const auto own_steps = load<2 * RUN>(&steps[first].log_decay);
+    const float last = steps[end - 1].log_decay, rate = read_float(a.steps.a, at.head);
+    const float *scores =
+        plan.scores + scores_offset(plan, at.row, at.head / plan.group_heads, first / CHUNK);
+
+    run from_state = {}, to_dstate = {};
+    ROLLED
+    for (int tile = 0; tile < a.sums.state_tiles; tile++) {
+        const auto of_c = dots(STATE_DOTS + 2 * tile + SIDE_C), of_b = dots(STATE_DOTS + 2 * tile + SIDE_B);
+        UNROLL
+        for (int i = 0; i < RUN; i++) {
+            from_state[i] += item(of_c, i);
+            to_dstate[i] += item(of_b, i);
         }
-        to_dstate = meets_dstate ? to_dstate * fast_exp2(last - log_decay) : 0;
-        through = meets_state && meets_dstate ? through * fast_exp2(last) : 0;
-        arriving = (meets_state ? from_state * fast_exp2(log_decay) : 0) + (rows - now.delta * columns);
-        ddelta = to_dstate + columns + self * score;
     }
-    const float leaving = __fmul_rn(now.delta, to_dstate);
-    const float crossing = sum_in_sequence<true>(arriving, own).in_span +
-                           (sum_in_sequence<false>(leaving, own).in_span - leaving) + through;
-    /* Nothing crosses these steps, whatever rounding has left. */
-    const bool is_cut = t >= end || (int)threadIdx.x == own.first || now.log_decay == MIN_LOG_DECAY;
-    const float dexponent = is_cut ? 0 : crossing,
-                ddt = now.slope == 0 ? 0 : (ddelta + now.rate * dexponent) * now.slope;
-    if (t < end)
-        write_float(a.ddt, offset_in(a.ddt, row, t, head), ddt);
+    const float overlap = sum_overlaps(a, at);
 
-    const float da = block_reduce<SPAN>(now.delta * dexponent), dbias = block_reduce<SPAN>(ddt),
-                dd = block_reduce<SPAN>(a.x.data ? sum_dd(a, row, head, start, part) : self);
-    if (threadIdx.x == 0) {
-        a.da[blockIdx.x] = da;
-        a.dbias[blockIdx.x] = dbias;
-        if (!a.dd_has_width)
-            a.dd[blockIdx.x] = dd;
+    run arriving, leaving, ddelta;
+    uint32_t starts = 0, ends = 0;
+    float dd = 0;
+    UNROLL
+    for (int i = 0; i < RUN; i++) {
+        const bool exists = at.first + i < end;
+        const extent own = extent_of(plan, at.row, at.first + i);
+        starts |= (own.first == at.first - start + i) << i;
+        ends |= (own.end == at.first - start + i + 1) << i;
+        const float log_decay = item(own_steps, 2 * i), delta = item(own_steps, 2 * i + 1);
+        const float from_earlier = item(rows, i) + (is_late ? item(far, i) : 0),
+                    to_later = item(columns, i) + (is_late ? 0 : item(far, i)),
+                    from_start = own.first < 0 ? from_state[i] * fast_exp2(log_decay) : 0,
+                    to_end = own.end == SPAN ? to_dstate[i] * fast_exp2(last - log_decay) : 0;
+        arriving[i] = exists ? from_start + (from_earlier - delta * to_later) : 0;
+        leaving[i] = exists ? delta * to_end : 0;
+        ddelta[i] = to_end + to_later + item(self, i) * own_score(scores, first % CHUNK / RUN * RUN + i);
+        dd += exists ? item(self, i) : 0;
+    }
+    const float through = __any_sync(ALL_LANES, starts != 0) ? 0 : overlap * fast_exp2(last);
+    sum_in_sequence<SPAN, true>(arriving, ends);
+    sum_in_sequence<SPAN>(leaving, starts);
+    const float left_before = __shfl_up_sync(ALL_LANES, leaving[RUN - 1], 1);
+
+    time_step now[RUN];
+    load_time_steps(now, plan, a.steps, at);
+    float da = 0, dbias = 0;
+    UNROLL
+    for (int i = 0; i < RUN; i++) {
+        /* Nothing crosses these steps, whatever rounding has left. */
+        const bool is_cut = at.first + i >= end || starts >> i & 1 || now[i].log_decay == MIN_LOG_DECAY;
+        const float left = i           ? leaving[i - 1]
+                           : lane_id() ? left_before
+                                       : 0,
+                    dexponent = is_cut ? 0 : arriving[i] + left + through,
+                    ddt = now[i].slope == 0 ? 0 : (ddelta[i] + rate * dexponent) * now[i].slope;
+        if (at.first + i < end)
+            write_float(a.ddt, offset_in(a.ddt, at.row, at.first + i, at.head), ddt);
+        da += now[i].delta * dexponent;
+        dbias += ddt;
+    }
+    const int64_t part = ((int64_t)at.row * plan.spans + at.span) * plan.heads + at.head;
+    da = warp_reduce(da), dbias = warp_reduce(dbias), dd = warp_reduce(dd);
+    if (lane_id() == 0) {
+        a.da[part] = da;
+        a.dbias[part] = dbias;
+        a.dd[part] = dd;
     }
 }

@@ -2,38 +2,36 @@
  *
  * K_DTYPE is that of b and c.
  *
- * The first blocks each give the scores c b^T of two chunks of one group. Each of the others gives the steps
- * of one span of one head. */
+ * The first blocks each give the scores c b^T of one chunk of one group. In the others, each warp gives the
+ * steps of one span of one head. */
 #include "ssd/steps.cuh"
 
 typedef element<K_DTYPE> T;
-constexpr int DEPTH = 128 / sizeof(T);
+constexpr int THREADS = STEP_WARPS * WARP, DEPTH = 256 / sizeof(T);
 
 DEVICE void find_scores(const prepare_arguments &a, uint32_t block) {
-    __shared__ shared_tile<T, QUARTER_SPAN, DEPTH> b, c;
+    __shared__ shared_tile<T, CHUNK, DEPTH> b, c;
     const scan_plan &plan = a.plan;
     const int group = take_index(block, plan.groups),
-              first = take_index(block, (plan.length + QUARTER_SPAN - 1) / QUARTER_SPAN) * QUARTER_SPAN,
-              row = block;
-    const int warp = threadIdx.x / WARP, chunk = warp / 4, i = warp / 2 % 2, j = warp % 2;
+              first = take_index(block, (plan.length + CHUNK - 1) / CHUNK) * CHUNK, row = block;
+    const int warp = threadIdx.x / WARP, i = warp / 2, j = warp % 2;
     accumulator scores = {};
     ROLLED
     for (int state = 0; state < plan.row_states; state += DEPTH) {
-        load_tile_async<SPAN>(b,
-                              steps_of<const T>(a.b, row, first, plan.length, group, state, plan.row_states));
-        load_tile_async<SPAN>(c,
-                              steps_of<const T>(a.c, row, first, plan.length, group, state, plan.row_states));
+        load_tile_async<THREADS>(
+            b, steps_of<const T>(a.b, row, first, plan.length, group, state, plan.row_states));
+        load_tile_async<THREADS>(
+            c, steps_of<const T>(a.c, row, first, plan.length, group, state, plan.row_states));
         cp_async_commit_group();
         cp_async_wait_group<0>();
         __syncthreads();
         UNROLL
         for (int k = 0; k < DEPTH && j <= i; k += 16)
-            mma(scores, load_a(c, CHUNK * chunk + 16 * i, k), load_b(b, CHUNK * chunk + 16 * j, k));
+            mma(scores, load_a(c, 16 * i, k), load_b(b, 16 * j, k));
         __syncthreads();
     }
     if (j <= i)
-        store_sums(plan.scores + scores_offset(plan, row, group, first / CHUNK + chunk) +
-                       in_triangle(i, j) * SUMS,
+        store_sums(plan.scores + scores_offset(plan, row, group, first / CHUNK) + in_triangle(i, j) * SUMS,
                    scores);
 }
 
@@ -53,49 +51,68 @@ DEVICE bool starts_sequence(const prepare_arguments &a, int row, int t) {
     return read_integer(a.cu_seqlens, low) == t;
 }
 
-DEVICE extent find_extent(bool is_start) {
-    __shared__ uint32_t starts[SPAN / WARP];
-    const int warp = threadIdx.x / WARP;
-    const uint32_t votes = __ballot_sync(ALL_LANES, is_start),
-                   up_to_own = ALL_LANES >> (WARP - 1 - lane_id());
-    if (lane_id() == 0)
-        starts[warp] = votes;
-    __syncthreads();
-    int first = -1, end = SPAN;
+/* Bit i of `starts` is set if the lane's step i starts a sequence. */
+DEVICE void store_extents(const scan_plan &plan, const head_span &at, uint32_t starts) {
+    const int lane = lane_id(), base = lane * RUN;
+    const uint32_t votes = __ballot_sync(ALL_LANES, starts != 0), earlier = votes & ((1u << lane) - 1),
+                   later = votes & (~1u << lane);
+    const int last_before = __shfl_sync(ALL_LANES, base + WARP - 1 - __clz(starts),
+                                        earlier ? WARP - 1 - __clz(earlier) : 0),
+              first_after = __shfl_sync(ALL_LANES, base + __ffs(starts) - 1, later ? __ffs(later) - 1 : 0);
     ROLLED
-    for (int w = 0; w < SPAN / WARP; w++) {
-        const uint32_t earlier = starts[w] & (w < warp    ? ALL_LANES
-                                              : w == warp ? up_to_own
-                                                          : 0),
-                       later = starts[w] ^ earlier;
-        first = earlier ? w * WARP + WARP - 1 - __clz(earlier) : first;
-        end = later ? min(end, w * WARP + __ffs(later) - 1) : end;
+    for (int i = 0; i < RUN && at.first < plan.pitch; i++) {
+        const uint32_t up_to_own = starts & ((2u << i) - 1), after = starts ^ up_to_own;
+        const int first = up_to_own ? base + WARP - 1 - __clz(up_to_own)
+                          : earlier ? last_before
+                                    : -1,
+                  end = after   ? base + __ffs(after) - 1
+                        : later ? first_after
+                                : SPAN;
+        plan.extents[(int64_t)at.row * plan.pitch + at.first + i] = {(int16_t)first, (int16_t)end};
     }
-    return {(int16_t)first, (int16_t)end};
+}
+
+template <int STEPS>
+DEVICE void store_steps(step *table, const scan_plan &plan, const head_span &at, const time_step (&now)[RUN],
+                        uint32_t starts) {
+    /* A delta that is not finite spoils its sequence through the decays. As a factor it would spoil others
+     * too. */
+    run log_decays;
+    UNROLL
+    for (int i = 0; i < RUN; i++)
+        log_decays[i] = is_finite(now[i].delta) ? now[i].log_decay : now[i].delta * 0;
+    sum_in_sequence<STEPS>(log_decays, starts);
+    packed<float, 2 * RUN> steps;
+    UNROLL
+    for (int i = 0; i < RUN; i++) {
+        steps.words[2 * i] = log_decays[i];
+        steps.words[2 * i + 1] = is_finite(now[i].delta) ? now[i].delta : 0;
+    }
+    if (at.first < plan.pitch)
+        store(&table[first_step(plan, at.row, at.head) + at.first].log_decay, steps);
 }
 
 DEVICE void find_steps(const prepare_arguments &a, uint32_t block) {
     const scan_plan &plan = a.plan;
-    const int head = take_index(block, plan.heads), t = take_index(block, plan.spans) * SPAN + threadIdx.x,
-              row = block;
-    const time_step now = t < plan.length ? time_step_at(a.steps, row, t, head) : time_step{};
-    const extent own =
-        plan.extents ? find_extent(t < plan.length && starts_sequence(a, row, t)) : extent{-1, SPAN};
-    /* A delta that is not finite spoils its sequence through the decays. As a factor it would spoil others
-     * too. */
-    const bool is_sound = is_finite(now.delta);
-    const running_sum log_decay = sum_in_sequence<false>(is_sound ? now.log_decay : now.delta * 0, own);
-    if (t >= plan.pitch)
+    const head_span at = head_span_of(plan, block);
+    if (at.head >= plan.heads)
         return;
-    const int64_t at = first_step(plan, row, head) + t;
-    *(float2 *)&plan.chunk_steps[at] = {log_decay.in_chunk, is_sound ? now.delta : 0};
+    time_step now[RUN];
+    load_time_steps(now, plan, a.steps, at);
+    uint32_t starts = 0;
+    if (plan.extents) {
+        ROLLED
+        for (int i = 0; i < RUN && at.first + i < plan.length; i++)
+            starts |= starts_sequence(a, at.row, at.first + i) << i;
+        if (at.head == 0)
+            store_extents(plan, at, starts);
+    }
+    store_steps<CHUNK>(plan.chunk_steps, plan, at, now, starts);
     if (plan.span_steps)
-        *(float2 *)&plan.span_steps[at] = {log_decay.in_span, is_sound ? now.delta : 0};
-    if (plan.extents && head == 0)
-        plan.extents[(int64_t)row * plan.pitch + t] = own;
+        store_steps<SPAN>(plan.span_steps, plan, at, now, starts);
 }
 
-KERNEL(SPAN) ssd_prepare(const __grid_constant__ prepare_arguments a) {
+KERNEL(THREADS) ssd_prepare(const __grid_constant__ prepare_arguments a) {
     await_earlier_kernels();
     if (blockIdx.x < a.score_blocks)
         find_scores(a, blockIdx.x);

@@ -1,51 +1,87 @@
-/* The time steps, for kernels whose block has a thread for each step of a span. */
+/* The time steps, for kernels in which a warp takes one span of one head, and a lane RUN steps in a row. */
 #pragma once
 
 #include "ssd/common.cuh"
+
+constexpr int RUN = SPAN / WARP;
+typedef float run[RUN];
 
 /* A step that decays more than this, in powers of two, leaves nothing in fp32. It counts as this much, so
  * that it does not swallow the small steps that are added to it. */
 constexpr float MIN_LOG_DECAY = -128;
 
-struct time_step {
-    float delta, slope; /* slope is d delta / d dt */
-    float rate, log_decay;
+/* What a warp works on. Neighbouring heads share a block, since they share the sectors of dt. */
+struct head_span {
+    int row, span, head;
+    int first; /* the lane's first step */
 };
 
-DEVICE time_step time_step_at(const step_inputs &in, int row, int t, int head) {
-    const float dt = read_float(in.dt, row, t, head) + read_float(in.dt_bias, head),
-                rate = read_float(in.a, head);
-    const bool is_curved = in.has_softplus && dt <= 20;
-    const float soft = is_curved ? log1pf(expf(dt)) : dt;
-    const float delta = least_or_nan(greatest_or_nan(soft, in.dt_min), in.dt_max);
-    return {delta,
-            soft < in.dt_min || soft > in.dt_max ? 0
-            : is_curved                          ? sigmoid(dt)
-                                                 : 1,
-            rate, greatest_or_nan(delta * rate * 1.4426950408889634f, MIN_LOG_DECAY)};
+DEVICE head_span head_span_of(const scan_plan &plan, uint32_t block) {
+    const int head = take_index(block, (plan.heads + STEP_WARPS - 1) / STEP_WARPS) * STEP_WARPS +
+                     uniform_warp_id(),
+              span = take_index(block, plan.spans);
+    return {(int)block, span, head, span * SPAN + lane_id() * RUN};
 }
 
-struct running_sum {
-    float in_chunk, in_span;
+struct time_step {
+    float delta, slope; /* slope is d delta / d dt */
+    float log_decay;
 };
 
-/* The sums of `value` over this step and the earlier ones of its sequence, or the later ones. The block calls
- * it, once for each direction. */
-template <bool LATER> DEVICE running_sum sum_in_sequence(float value, extent own) {
-    __shared__ float totals[SPAN / CHUNK];
-    const int place = LATER ? SPAN - 1 - threadIdx.x : threadIdx.x,
-              first = LATER ? SPAN - own.end : own.first;
+/* Steps past the end of the row are zeros. */
+DEVICE void load_time_steps(time_step (&to)[RUN], const scan_plan &plan, const step_inputs &in,
+                            const head_span &at) {
+    run raw;
     UNROLL
-    for (int distance = 1; distance < CHUNK; distance *= 2) {
-        const float other =
-            LATER ? __shfl_down_sync(ALL_LANES, value, distance) : __shfl_up_sync(ALL_LANES, value, distance);
-        value += place % CHUNK >= distance && place - distance >= first ? other : 0;
+    for (int i = 0; i < RUN; i++)
+        raw[i] = read_float(in.dt, at.row, min(at.first + i, plan.length - 1), at.head);
+    const float bias = read_float(in.dt_bias, at.head), rate = read_float(in.a, at.head);
+    UNROLL
+    for (int i = 0; i < RUN; i++) {
+        const float dt = raw[i] + bias;
+        const bool is_curved = in.has_softplus && dt <= 20;
+        const float soft = is_curved ? log1pf(expf(dt)) : dt;
+        const float delta = least_or_nan(greatest_or_nan(soft, in.dt_min), in.dt_max),
+                    slope = soft < in.dt_min || soft > in.dt_max ? 0
+                            : is_curved                          ? sigmoid(dt)
+                                                                 : 1;
+        to[i] =
+            at.first + i < plan.length
+                ? time_step{delta, slope, greatest_or_nan(delta * rate * 1.4426950408889634f, MIN_LOG_DECAY)}
+                : time_step{};
     }
-    if (place % CHUNK == CHUNK - 1)
-        totals[place / CHUNK] = value;
-    __syncthreads();
-    float before = 0;
-    for (int chunk = max(first, 0) / CHUNK; chunk < place / CHUNK; chunk++)
-        before += totals[chunk];
-    return {value, before + value};
+}
+
+/* Replaces each value by its sum with the earlier ones of its sequence, or the later ones, within aligned
+ * groups of STEPS steps. Bit i of `cuts` is set if the lane's step i is the first of a sequence, or the last.
+ */
+template <int STEPS, bool LATER = false> DEVICE void sum_in_sequence(run &values, uint32_t cuts) {
+    const auto ordered = [](int i) { return LATER ? RUN - 1 - i : i; };
+    const auto from_before = [](float value, int distance) {
+        return LATER ? __shfl_down_sync(ALL_LANES, value, distance)
+                     : __shfl_up_sync(ALL_LANES, value, distance);
+    };
+    UNROLL
+    for (int i = 1; i < RUN; i++)
+        values[ordered(i)] += cuts >> ordered(i) & 1 ? 0 : values[ordered(i - 1)];
+
+    /* A lane adds up the totals of those before it, as far as the nearest that has a cut. */
+    const uint32_t votes = __ballot_sync(ALL_LANES, cuts != 0), lane = lane_id();
+    const int in_group = (LATER ? WARP - 1 - lane : lane) % (STEPS / RUN),
+              to_cut =
+                  LATER ? __ffs((votes | 1u << (WARP - 1)) >> lane) - 1 : __clz(votes << (WARP - 1 - lane)),
+              reach = min(in_group, to_cut);
+    float total = values[ordered(RUN - 1)];
+    UNROLL
+    for (int distance = 1; distance < STEPS / RUN; distance *= 2) {
+        const float other = from_before(total, distance);
+        total += distance <= reach ? other : 0;
+    }
+    const float carried = from_before(total, 1);
+    bool is_open = in_group > 0;
+    UNROLL
+    for (int i = 0; i < RUN; i++) {
+        is_open = is_open && !(cuts >> ordered(i) & 1);
+        values[ordered(i)] += is_open ? carried : 0;
+    }
 }

@@ -18,5 +18,10 @@ DEVICE int state_fragment(const product_sums &sums, int side, int i, int tile, i
 }
 
 DEVICE int64_t dots_offset(const scan_plan &plan, const product_sums &sums, int row, int head, int kind) {
-    return first_step(plan, row, head) * (STATE_DOTS + 2 * sums.state_tiles) + (int64_t)kind * plan.pitch;
+    return ((int64_t)row * plan.heads + head) * sums.head_dots + (int64_t)kind * plan.pitch;
+}
+
+DEVICE float *overlaps_of(const scan_plan &plan, const product_sums &sums, int row, int span, int head) {
+    return sums.overlaps +
+           (((int64_t)row * plan.spans + span) * plan.heads + head) * sums.state_tiles * OVERLAP_SHARES;
 }

@@ -59,6 +59,7 @@ DEVICE int column_order(int step) {
 struct sweep_buffers {
     stage stages[K_STAGES];
     piece_weights weights[2][K_CONSUMERS];
+    float d[K_CONSUMERS * TILE_WIDTH]; /* in column_order */
 };
 
 DEVICE void sync_block() {
@@ -77,7 +78,7 @@ DEVICE place find_place(const sweep_arguments &a) {
     const scan_plan &plan = a.plan;
     uint32_t block = blockIdx.x;
     const int first_tile = take_index(block, a.group_blocks) * K_CONSUMERS,
-              group = take_index(block, plan.groups), segment = blockIdx.y;
+              group = take_index(block, a.groups), segment = blockIdx.y;
     if (K_PACKED && a.cu_seqlens.data) {
         const auto bound = [&](int i) {
             return (int)max(0ll, min(read_integer(a.cu_seqlens, i), (int64_t)plan.length));

@@ -63,13 +63,14 @@ DEVICE void read_state(warp_output &y, const warp_state &state, const stage &loa
 }
 
 /* y += d x */
-DEVICE void add_skip(warp_output &y, const float (&d)[4], const channel_tiles &tiles, int column) {
+DEVICE void add_skip(warp_output &y, const float *d, const channel_tiles &tiles, int column) {
+    const auto columns = load<4>(d + 2 * column_of(0));
     UNROLL
     for (int half = 0; half < 2; half++) {
         const fragment<T> x = load_a(tiles[X], 16 * half, column);
         UNROLL
         for (int i = 0; i < 8; i++)
-            y[half][i] += d[own_column(i)] * item(x, i);
+            y[half][i] += item(columns, own_column(i)) * item(x, i);
     }
 }
 
@@ -105,7 +106,7 @@ DEVICE void update_state(warp_state &state, const fragment<T> (&x_transposed)[2]
     }
 }
 
-DEVICE void run_piece(const sweep_arguments &a, const place &at, const strip &own, const float (&d)[4],
+DEVICE void run_piece(const sweep_arguments &a, const place &at, const strip &own, const float *d,
                       warp_state &state, stage &loaded, const piece_weights &weights) {
     channel_tiles &tiles = loaded.channels[own.consumer];
     warp_output y = {};
@@ -127,12 +128,10 @@ DEVICE void run_piece(const sweep_arguments &a, const place &at, const strip &ow
 DEVICE void consume(const sweep_arguments &a, const place &at, int warp, sweep_buffers &buffers) {
     const strip own = strip_of(a, at, warp);
     const bool summarizes = K_OUTPUT == NO_OUTPUT && !a.checkpoints;
-    float d[4];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        const int channel = own.first_channel + column_at(i);
-        d[i] = channel < a.plan.width ? read_float(a.d, own.head, channel) : 0;
-    }
+    float *d = buffers.d + 16 * warp;
+    const int lane = lane_id(), channel = own.first_channel + lane;
+    if (lane < 16)
+        d[column_order(lane)] = channel < a.plan.width ? read_float(a.d, own.head, channel) : 0;
     warp_state state = {};
     if (!summarizes) {
         load_initial(a, at, own, state);

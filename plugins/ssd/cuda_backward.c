@@ -8,13 +8,13 @@ const kiln_tuning backward_tuning[] = {
     SWEEP_TUNING,
     KILN_TUNING("waves", 2, "1 2 4 8",
                 "Split a group's heads until the products fill the GPU this many times"),
-    KILN_TUNING("product_stages", 2, "2 3 4", "experiment"),
+
     {0}};
 
 #define PRODUCTS_CONSTANTS(K)                                                                                \
     K(DTYPE)                                                                                                 \
     K(DEPTH)                                                                                                 \
-    K(SLABS)                                                                                                 \
+    K(TILES)                                                                                                 \
     K(COLUMNS)                                                                                               \
     K(PACKED)                                                                                                \
     K(STAGES)
@@ -29,8 +29,8 @@ static const kiln_kernel products_kernel =
     KILN_KERNEL("ssd_products", "ssd/products.cu", ssd_sources, NAMES_OF(PRODUCTS_CONSTANTS));
 static const kiln_kernel bc_kernel =
     KILN_KERNEL("ssd_bc_gradient", "ssd/bc_gradient.cu", ssd_sources, NAMES_OF(BC_CONSTANTS));
-static const kiln_kernel dt_kernel =
-    KILN_KERNEL("ssd_dt_gradient", "ssd/dt_gradient.cu", ssd_sources, "DTYPE");
+static const kiln_kernel dt_kernel = KILN_KERNEL("ssd_dt_gradient", "ssd/dt_gradient.cu", ssd_sources);
+static const kiln_kernel d_kernel = KILN_KERNEL("ssd_d_gradient", "ssd/d_gradient.cu", ssd_sources, "DTYPE");
 
 enum { MAX_SPLITS = 8, MIN_SPLIT_HEADS = 4 };
 
@@ -45,9 +45,13 @@ typedef struct backward_job {
     float *da, *dbias, *dd;
 } backward_job;
 
+static int64_t span_tiles(const backward_job *job) {
+    return PAIR_TILES + (int64_t)4 * job->sums.state_tiles;
+}
+
 static int64_t product_blocks(const backward_job *job) {
     const scan_sizes n = job->scan.n;
-    return n.batch * n.spans * n.groups * (PAIR_TILES + (int64_t)4 * job->sums.state_tiles);
+    return n.batch * n.spans * n.groups * span_tiles(job);
 }
 
 static void plan_sums(backward_job *job) {
@@ -68,15 +72,16 @@ static void plan_sums(backward_job *job) {
         (int32_t)clamped(min64(wanted, job->scan.plan.group_heads / MIN_SPLIT_HEADS), 1, MAX_SPLITS);
 
     const int64_t spans = n.batch * n.spans, steps = n.batch * n.heads * job->scan.plan.pitch,
-                  span_floats = spans * n.heads * 4;
+                  span_bytes = spans * n.heads * (int64_t)sizeof(float);
     reserve(space, (void *)&job->scan.plan.span_steps, steps * (int64_t)sizeof(step));
     reserve(space, (void *)&sums->partials,
             spans * n.groups * sums->splits * sums->split_fragments * ACCUMULATOR_BYTES);
-    reserve(space, (void *)&sums->dots, steps * (STATE_DOTS + 2 * tiles) * 4);
-    reserve(space, (void *)&sums->overlaps, span_floats * tiles * 2);
-    reserve(space, (void *)&job->da, span_floats);
-    reserve(space, (void *)&job->dbias, span_floats);
-    reserve(space, (void *)&job->dd, span_floats * (job->dd_has_width ? DD_PARTS * n.width : 1));
+    sums->head_dots = (STATE_DOTS + 2 * tiles) * job->scan.plan.pitch;
+    reserve(space, (void *)&sums->dots, n.batch * n.heads * sums->head_dots * (int64_t)sizeof(float));
+    reserve(space, (void *)&sums->overlaps, span_bytes * tiles * OVERLAP_SHARES);
+    reserve(space, (void *)&job->da, span_bytes);
+    reserve(space, (void *)&job->dbias, span_bytes);
+    reserve(space, (void *)&job->dd, span_bytes * (job->dd_has_width ? max64(n.width, 1) : 1));
 }
 
 static void start_backward(backward_job *job, const kiln_call *call) {
@@ -129,24 +134,36 @@ static kiln_status launch_products(const backward_job *job) {
     const scan_job *scan = &job->scan;
     const bool is_turing = scan->call->gpu->architecture < 80;
     const int64_t max_depth = (is_turing ? 64 : 128) / scan->element_bytes,
-                  slabs = max64(divide_up(scan->n.width, max_depth), 1);
-    const int64_t depth = max64(round_up(divide_up(scan->n.width, slabs), 16), 16),
-                  stages = is_turing ? 1 : scan->call->tuning[PRODUCT_STAGES];
-    /* As kernels/ssd/products.cu lays them out. */
-    const int64_t slab_bytes = (depth * scan->element_bytes + (int64_t)sizeof(step)) * 2 * HALF_SPAN,
-                  dot_bytes = (int64_t)7 * HALF_SPAN * 4;
-    const products_arguments arguments = {scan->plan, job->sums, scan->x,     job->dy,
-                                          scan->b,    scan->c,   job->states, job->dstates};
+                  k_tiles = max64(divide_up(scan->n.width, max_depth), 1);
+    const int64_t depth = max64(round_up(divide_up(scan->n.width, k_tiles), 16), 16),
+                  stages = is_turing ? 1 : 2;
+    /* The size of product_buffers. */
+    const int64_t stage_bytes =
+                      (depth * 2 * HALF_SPAN + round_up(depth / 2, 16) * job->columns) * scan->element_bytes +
+                      SPAN * (int64_t)sizeof(step),
+                  factor_bytes = job->columns * scan->element_bytes * HALF_SPAN / 2,
+                  shared =
+                      max64(stages * stage_bytes, factor_bytes) + (int64_t)sizeof(float) * 2 * 7 * HALF_SPAN;
+    const products_arguments arguments = {scan->plan,
+                                          job->sums,
+                                          scan->x,
+                                          job->dy,
+                                          scan->b,
+                                          scan->c,
+                                          job->states,
+                                          job->dstates,
+                                          divisor_of(span_tiles(job)),
+                                          divisor_of(job->sums.splits),
+                                          divisor_of(scan->n.groups),
+                                          divisor_of(scan->n.spans)};
     const products_constants constants = {.K_DTYPE = (int32_t)job->args.x->dtype,
                                           .K_DEPTH = (int32_t)depth,
-                                          .K_SLABS = (int32_t)slabs,
+                                          .K_TILES = (int32_t)k_tiles,
                                           .K_COLUMNS = job->columns,
                                           .K_PACKED = scan->is_packed,
                                           .K_STAGES = (int32_t)stages};
-    const kiln_launch shape =
-        KILN_LAUNCH(KILN_LAUNCH_EARLY, {product_blocks(job) * job->sums.splits}, {2 * HALF_SPAN},
-                    (int32_t)max64(stages * slab_bytes + 2 * dot_bytes,
-                                   job->columns * scan->element_bytes * HALF_SPAN / 2));
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {product_blocks(job) * job->sums.splits},
+                                          {2 * HALF_SPAN}, (int32_t)shared);
     return kiln_launch_with(scan->call, &products_kernel, constants.values, &shape, &arguments);
 }
 
@@ -163,27 +180,34 @@ static kiln_status launch_bc_gradient(const backward_job *job) {
 
 static kiln_status launch_dt_gradient(const backward_job *job) {
     const scan_job *scan = &job->scan;
+    const dt_gradient_arguments arguments = {
+        scan->plan, job->sums, step_inputs_of(&scan->in), view_of(job->args.ddt), job->da,
+        job->dbias, job->dd};
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {step_blocks(scan)}, {STEP_WARPS * WARP});
+    return kiln_launch_with(scan->call, &dt_kernel, NULL, &shape, &arguments);
+}
+
+/* The sums of dd that come with ddt are over a head's channels, and of products of the tensor cores: they
+ * lose precision where dy or an fp32 operand was rounded. Then a kernel of its own replaces them. */
+static kiln_status launch_d_gradient(const backward_job *job) {
+    const scan_job *scan = &job->scan;
     const backward_args *args = &job->args;
-    const bool dd_needs_elements = args->dd && (job->dd_has_width || args->z || args->x->dtype == KILN_F32);
-    const dt_gradient_arguments arguments = {scan->plan,
-                                             job->sums,
-                                             step_inputs_of(&scan->in),
-                                             view_of(args->ddt),
-                                             dd_needs_elements ? scan->x : view_of(NULL),
-                                             job->dout,
-                                             scan->z,
-                                             job->da,
-                                             job->dbias,
-                                             job->dd,
-                                             job->dd_has_width};
     const int32_t dtype = (int32_t)args->x->dtype;
-    const int64_t parts = scan->n.batch * scan->n.spans;
-    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {parts * scan->n.heads}, {SPAN});
-    KILN_TRY(kiln_launch_with(scan->call, &dt_kernel, &dtype, &shape, &arguments));
-    const partial_sum sums[] = {{args->da, job->da, parts, 0},
-                                {args->ddt_bias, job->dbias, parts, 0},
-                                {args->dd, job->dd, parts * (job->dd_has_width ? DD_PARTS : 1), 0}};
-    return add_partial_sums(scan->call, KILN_F32, sums, 3);
+    if (!args->dd || !(job->dd_has_width || args->z || dtype == KILN_F32))
+        return KILN_OK;
+    const d_gradient_arguments arguments = {scan->plan, scan->x, job->dout,
+                                            scan->z,    job->dd, job->dd_has_width};
+    const kiln_launch shape =
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {scan->n.batch * scan->n.spans * scan->n.heads}, {WARPGROUP});
+    return kiln_launch_with(scan->call, &d_kernel, &dtype, &shape, &arguments);
+}
+
+static kiln_status add_up_spans(const backward_job *job) {
+    const backward_args *args = &job->args;
+    const int64_t parts = job->scan.n.batch * job->scan.n.spans;
+    const partial_sum sums[] = {
+        {args->da, job->da, parts, 0}, {args->ddt_bias, job->dbias, parts, 0}, {args->dd, job->dd, parts, 0}};
+    return add_partial_sums(job->scan.call, KILN_F32, sums, 3);
 }
 
 kiln_status cuda_backward(const kiln_call *call) {
@@ -196,5 +220,7 @@ kiln_status cuda_backward(const kiln_call *call) {
     KILN_TRY(launch_products(&job));
     KILN_TRY(launch_bc_gradient(&job));
     KILN_TRY(launch_dt_gradient(&job));
+    KILN_TRY(launch_d_gradient(&job));
+    KILN_TRY(add_up_spans(&job));
     return close_workspace(&job.scan.space);
 }

@@ -48,12 +48,12 @@ step_inputs step_inputs_of(const scan_inputs *in) {
 kiln_status prepare_job(scan_job *job) {
     KILN_TRY(open_workspace(&job->space));
     const scan_sizes n = job->n;
-    const int64_t score_blocks = n.batch * divide_up(n.length, QUARTER_SPAN) * n.groups;
+    const int64_t score_blocks = n.batch * divide_up(n.length, CHUNK) * n.groups;
     const prepare_arguments arguments = {job->plan,      step_inputs_of(&job->in), job->b,
                                          job->c,         view_of(job->in.seq_idx), view_of(job->cu_seqlens),
                                          job->sequences, (uint32_t)score_blocks};
     const int32_t dtype = (int32_t)job->in.x->dtype;
     const kiln_launch shape =
-        KILN_LAUNCH(KILN_LAUNCH_EARLY, {score_blocks + n.batch * n.spans * n.heads}, {SPAN});
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {score_blocks + step_blocks(job)}, {STEP_WARPS * WARP});
     return kiln_launch_with(job->call, &prepare_kernel, &dtype, &shape, &arguments);
 }

@@ -6,7 +6,7 @@
 
 #include "common/gpu.h"
 
-enum { CONSUMERS, STAGES, SEGMENTS, WAVES, PRODUCT_STAGES };
+enum { CONSUMERS, STAGES, SEGMENTS, WAVES };
 
 #define SWEEP_TUNING                                                                                         \
     KILN_TUNING("consumers", 0, "0 1 2 3",                                                                   \
@@ -37,6 +37,11 @@ typedef struct scan_job {
     int64_t slices, slice_states, segments, segment_spans;
     float *carry, *summaries;
 } scan_job;
+
+/* The grid of a kernel in which a warp takes one span of one head. */
+static inline int64_t step_blocks(const scan_job *job) {
+    return job->n.batch * job->n.spans * divide_up(job->n.heads, STEP_WARPS);
+}
 
 /* Plans the job, and reserves what both directions need. */
 void start_job(scan_job *job, const kiln_call *call, const kiln_tensor *cu_seqlens);

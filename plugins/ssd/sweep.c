@@ -62,7 +62,8 @@ sweep_arguments sweep_of(const scan_job *job) {
                              .segments = (int32_t)job->segments,
                              .segment_steps = (int32_t)job->segment_spans * SPAN,
                              .sequences = job->sequences,
-                             .head_tiles = (int32_t)divide_up(job->n.width, TILE_WIDTH)};
+                             .head_tiles = divisor_of(divide_up(job->n.width, TILE_WIDTH)),
+                             .groups = divisor_of(job->n.groups)};
 }
 
 /* The size of sweep_buffers. */
@@ -72,7 +73,7 @@ static int64_t shared_bytes(const scan_job *job, int32_t output, int64_t stages,
                       CHUNK * (2 * job->slice_states + consumers * inputs * TILE_WIDTH) * job->element_bytes,
                   weights =
                       job->element_bytes * CHUNK_SCORES * 16 * 16 + (2 * CHUNK + 8) * (int64_t)sizeof(float);
-    return stages * stage + 2 * consumers * weights;
+    return stages * stage + consumers * (2 * weights + TILE_WIDTH * (int64_t)sizeof(float));
 }
 
 /* A block lasts for the whole sweep, so the busiest multiprocessor sets the time. Consumers that share a
@@ -107,7 +108,8 @@ static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, 
     int64_t stages = call->gpu->architecture < 80 ? 2 : call->tuning[STAGES];
     while (stages > 1 && shared_bytes(job, output, stages, consumers) > shared_limit(call))
         stages--;
-    arguments.group_blocks = (int32_t)divide_up(group_tiles(job), consumers);
+    const int64_t group_blocks = divide_up(group_tiles(job), consumers);
+    arguments.group_blocks = divisor_of(group_blocks);
     const sweep_constants constants = {.K_DTYPE = (int32_t)job->in.x->dtype,
                                        .K_STATES = (int32_t)job->slice_states,
                                        .K_SLICED = job->slices > 1,
@@ -118,9 +120,9 @@ static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, 
                                        .K_CONSUMERS = (int32_t)consumers};
     /* No programmatic dependent launch: the blocks would crowd onto the multiprocessors that fall free first.
      */
-    const kiln_launch shape = KILN_LAUNCH(0, {group_count(job) * arguments.group_blocks, segments},
-                                          {(int32_t)(consumers + 1) * WARPGROUP},
-                                          (int32_t)shared_bytes(job, output, stages, consumers));
+    const kiln_launch shape =
+        KILN_LAUNCH(0, {group_count(job) * group_blocks, segments}, {(int32_t)(consumers + 1) * WARPGROUP},
+                    (int32_t)shared_bytes(job, output, stages, consumers));
     return kiln_launch_with(call, &sweep_kernel, constants.values, &shape, &arguments);
 }
 
