@@ -61,9 +61,12 @@ static void study(symbol *name, int depth) {
         return;
     }
     for (const macro *each = name->macros; each; each = each->next) {
-        for (const token *at = each->body; at < each->end; at++) {
+        int brackets = 0;
+        for (const token *at = each->body; at < each->end; brackets += bracket_step(at++)) {
             const device_mark inner = mark_within(at, depth + 1);
-            name->mark = inner > name->mark ? inner : name->mark;
+            /* An unknown macro in brackets is an argument, such as __FILE__, and no specifier. */
+            if (inner > name->mark && (inner != MAYBE_DEVICE || !brackets))
+                name->mark = inner;
             name->pastes |= at->is_parameter ? token_is(at + 1, "##") : at->symbol && at->symbol->pastes;
         }
         name->declares |= declares(each);

@@ -198,6 +198,8 @@ __host__ constexpr float clash(char) { return 0; }
 INLINE float clash(int x) { return x; }
 __device__ float made_by_pasting() { return 1; }
 BOTH(float)
+void check(host_status status, int line) {}
+#define check(status) { check(status, __LINE__); }
 HOST_FUNCTION(greet) { std::cout << text; }
 #ifdef OLD
 void two_heads(int a) {
@@ -277,6 +279,24 @@ def test_a_named_kernel_can_be_linked(mine, nvjitlink):
 
 
 # ---- Headers ----
+
+
+def test_tuples_return_several_values(mine, kiln):
+    source = """#include <tuple>
+    __device__ std::tuple<int, float, char> three() { return std::make_tuple(1, 20., 3); }
+    __device__ float f() {
+        float a, b;
+        const auto [first, second, third] = three();
+        std::tie(a, b) = std::tuple<int, int>{100, std::get<2>(three())};
+        return first + second + a * b + std::get<0>(std::tuple<int, int>());
+    }"""
+    assert not mine(source + KERNEL.replace("BODY", "f()"))
+    kiln.emulated()("run", "mine.op", "--out", ".", "--set", "plugins.path=.")
+    assert np.load("out.npy") == [321]
+
+
+def test_cublas_brings_the_half_types(mine, headers):
+    assert not mine("#include <cublas_v2.h>\n" + KERNEL.replace("BODY", "__nv_bfloat16(*out)"))
 
 
 def test_a_missing_header_names_its_remedy(mine):
