@@ -114,15 +114,19 @@ DEVICE void mma_half(float *d, const fragment<bf16> &a, const fragment<bf16> &b,
                  {b.words[half], b.words[half + 2]});
 }
 
+DEVICE uint32_t tf32_operand(float value) {
+    return cvt_rna_tf32(value);
+}
+
 /* The order of k does not matter to a sum, so a lane's neighbours 2 t and 2 t + 1 serve as TF32's t and t
  * + 4. */
 DEVICE void mma_half(float *d, const fragment<float> &a, const fragment<float> &b, int half) {
     UNROLL
     for (int k = 0; k < 8; k += 4)
         mma_m16n8k8_tf32(d,
-                         {cvt_rna_tf32(a.words[k]), cvt_rna_tf32(a.words[k + 2]),
-                          cvt_rna_tf32(a.words[k + 1]), cvt_rna_tf32(a.words[k + 3])},
-                         {cvt_rna_tf32(b.words[k + 2 * half]), cvt_rna_tf32(b.words[k + 2 * half + 1])});
+                         {tf32_operand(a.words[k]), tf32_operand(a.words[k + 2]),
+                          tf32_operand(a.words[k + 1]), tf32_operand(a.words[k + 3])},
+                         {tf32_operand(b.words[k + 2 * half]), tf32_operand(b.words[k + 2 * half + 1])});
 }
 template <typename T> constexpr bool HAS_TENSOR_CORES = true;
 #else
@@ -131,6 +135,15 @@ template <> constexpr bool HAS_TENSOR_CORES<f16> = true;
 #endif
 
 } // namespace detail
+
+/* An element of a fragment<T> as mma sees it, for sums that must cancel against its products. */
+template <typename T> DEVICE float as_operand(float element) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (sizeof(T) == 4)
+        return __uint_as_float(detail::tf32_operand(element) & ~0x1fffu);
+#endif
+    return element;
+}
 
 /* d += a b^T, that is, d[i][j] += the sum over k of a[i][k] b[j][k]. Floats are rounded to TF32 from sm_80.
  */
