@@ -12,16 +12,15 @@
     "]:uniform(-4,-3) dt_softplus=true"
 
 #define PLAIN                                                                                                \
-    "x=bf16[1,300,2,16] b=bf16[1,300,1,32] c=bf16[1,300,1,32] d=f32[2] initial_states=f32[1,2,16,32]" STEPS( \
-        "bf16", "1,300", "2")
+    "x=bf16[1,132,3,64] b=bf16[1,132,1,128] c=bf16[1,132,1,128] d=f32[3] "                                   \
+    "initial_states=f32[1,3,64,128]" STEPS("bf16", "1,132", "3")
 #define PACKED                                                                                               \
-    "x=f16[2,45,2,5]:strides(600,13,5,1):offset(1) z=f16[2,45,2,5] b=f16[2,45,2,7]:order(0,2,3,1) "          \
-    "c=f16[2,45,2,7] d=f16[2,5] "                                                                            \
-    "seq_idx=i32[2,45]:ramp(0,0.07) initial_states=f16[2,2,5,7] dt_min=0.02 dt_max=0.1" STEPS("f32", "2,45", \
-                                                                                              "2")
+    "x=f16[1,270,2,5]:strides(4000,13,5,1):offset(1) z=f16[1,270,2,5] b=f16[1,270,2,7]:order(0,2,3,1) "      \
+    "c=f16[1,270,2,7] d=f16[2,5] seq_idx=i32[1,270]:ramp(0,0.033) initial_states=f16[1,2,5,7] dt_min=0.02 "  \
+    "dt_max=0.1" STEPS("f32", "1,270", "2")
 #define EMPTY                                                                                                \
-    "x=bf16[2,0,2,16] b=bf16[2,0,1,32] c=bf16[2,0,1,32] d=f32[2] initial_states=f32[2,2,16,32]" STEPS(       \
-        "bf16", "2,0", "2")
+    "x=bf16[2,0,1,64] b=bf16[2,0,1,128] c=bf16[2,0,1,128] d=f32[1] initial_states=f32[2,1,64,128]" STEPS(    \
+        "bf16", "2,0", "1")
 
 #define MODEL(batch, length, heads, groups)                                                                  \
     "x=bf16[" batch "," length "," heads ",64] b=bf16[" batch "," length "," groups ",128] c=bf16[" batch    \
@@ -43,13 +42,15 @@ const kiln_case ssd_cases[] = {
             FINE),
     FORWARD("no_steps", EMPTY " final_states=auto", COARSE),
 
-    BACKWARD("plain",
-             PLAIN
-             " dout=bf16[1,300,2,16] dfinal_states=f32[1,2,16,32] dd=auto ddt_bias=auto dinitial_states=auto",
-             COARSE),
-    BACKWARD("packed", PACKED " dout=f16[2,45,2,5] dd=auto dz=auto ddt_bias=auto dinitial_states=auto", FINE),
+    BACKWARD(
+        "plain",
+        PLAIN
+        " dout=bf16[1,132,3,64] dfinal_states=f32[1,3,64,128] dd=auto ddt_bias=auto dinitial_states=auto",
+        COARSE),
+    BACKWARD("packed", PACKED " dout=f16[1,270,2,5] dd=auto dz=auto ddt_bias=auto dinitial_states=auto",
+             FINE),
     BACKWARD("no_steps",
-             EMPTY " dout=bf16[2,0,2,16] dfinal_states=f32[2,2,16,32] dd=auto dinitial_states=auto", COARSE),
+             EMPTY " dout=bf16[2,0,1,64] dfinal_states=f32[2,1,64,128] dd=auto dinitial_states=auto", COARSE),
 
     BENCHMARKS("mamba2", 4, 4096, 80, 1),
     BENCHMARKS("grouped", 1, 8192, 128, 8),

@@ -6,13 +6,12 @@
 
 #include "common/gpu.h"
 
-enum { CONSUMERS, STAGES, SEGMENTS, WAVES };
+enum { CONSUMERS, SEGMENTS, WAVES };
 
 #define SWEEP_TUNING                                                                                         \
     KILN_TUNING("consumers", 0, "0 1 2 3",                                                                   \
                 "Tiles of 64 channels that share a block; 0 fits them to the GPU"),                          \
-        KILN_TUNING("stages", 3, "2 3", "The most chunks that a sweep keeps in shared memory"),              \
-        KILN_TUNING("segments", 0, "0 1 2 4",                                                                \
+        KILN_TUNING("segments", 0, "0 1 4",                                                                  \
                     "Parts of a row that are swept side by side; 0 fits them to the GPU")
 
 /* Every kernel keeps within what a GeForce gives a block. */

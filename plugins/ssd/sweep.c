@@ -87,10 +87,11 @@ static int64_t choose_consumers(const scan_job *job, int32_t output) {
     int64_t max_consumers = !is_light || job->slice_states > 128 ? 1 : output == GATE_GRADIENTS ? 2 : 3;
     while (max_consumers > 1 && shared_bytes(job, output, 2, max_consumers) > shared_limit(call))
         max_consumers--;
+    max_consumers = clamped(group_tiles(job), 1, max_consumers);
     if (call->tuning[CONSUMERS])
         return min64(call->tuning[CONSUMERS], max_consumers);
     int64_t best = 1, min_cost = INT64_MAX;
-    for (int64_t consumers = 1; consumers <= min64(max_consumers, group_tiles(job)); consumers++) {
+    for (int64_t consumers = 1; consumers <= max_consumers; consumers++) {
         const int64_t blocks = group_count(job) * divide_up(group_tiles(job), consumers),
                       cost = divide_up(blocks, call->gpu->multiprocessors) * (4 * consumers + 1);
         if (cost < min_cost) {
@@ -105,7 +106,7 @@ static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, 
                                 bool is_reverse, int64_t segments) {
     const kiln_call *call = job->call;
     const int64_t consumers = choose_consumers(job, output);
-    int64_t stages = call->gpu->architecture < 80 ? 2 : call->tuning[STAGES];
+    int64_t stages = call->gpu->architecture < 80 ? 2 : 3;
     while (stages > 1 && shared_bytes(job, output, stages, consumers) > shared_limit(call))
         stages--;
     const int64_t group_blocks = divide_up(group_tiles(job), consumers);
