@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 import torch
 from timing import BF16, F32, Workload, compiled, eager_us, late, rand, row
+from torch import nn
 
 LIGER = "liger_kernel.ops."
 
@@ -130,3 +131,27 @@ def _():
         peers={"eager": native.requires_grad_(False)},
         timer=eager_us,
     )
+
+
+def host_row(kind, autocast, train):
+    """Under autocast the parameters are fp32."""
+
+    def step(module):
+        return (lambda x, dout: module(x).backward(dout)) if train else lambda x, _: module(x)
+
+    @row(f"host.{kind.lower()}_norm" + ".autocast" * autocast + ".train" * train)
+    def _():
+        classes = getattr(import_module("apex.normalization"), f"Fused{kind}Norm"), getattr(nn, f"{kind}Norm")
+        ours, native = (step(each(1024).to("cuda", F32 if autocast else BF16)) for each in classes)
+        return Workload(
+            inputs=lambda: (rand(8, 1024, dtype=F32 if autocast else BF16).requires_grad_(), rand(8, 1024)),
+            call=ours,
+            peers={"eager": native},
+            in_turn=True,
+            context=lambda: torch.autocast("cuda", BF16, enabled=autocast),
+        )
+
+
+for kind in "RMS", "Layer":
+    for autocast, train in (True, False), (False, True), (True, True):
+        host_row(kind, autocast, train)

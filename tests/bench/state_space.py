@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import torch
 import yardstick
-from timing import BF16, F32, Workload, eager_us, rand, row
+from timing import BF16, F32, ROWS, Workload, eager_us, rand, row
 
 TRITON_OPS, DELTA_RULE = "mamba_ssm.ops.triton.", "fla.ops.gated_delta_rule"
 
@@ -248,6 +248,15 @@ def delta_decode(batch, heads=32, width=128):
 
 
 decode_rows("update", "gdn", delta_decode)
+
+
+def host_row(timed):
+    """The same row in eager wall time, which for a short sequence is mostly the host's."""
+    row(f"host.{timed.name}")(lambda: replace(timed.build(), bytes=0, flops=0, timer=eager_us))
+
+
+for short in [each for each in ROWS if each.name.endswith(".short")]:
+    host_row(short)
 
 
 if __name__ == "__main__":

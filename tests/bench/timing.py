@@ -1,5 +1,6 @@
 """What a row of the yardstick is, and how it is timed."""
 
+import contextlib
 import importlib
 import importlib.util
 import statistics
@@ -36,17 +37,22 @@ def graph_us(call, input_sets):
     return statistics.median(times[2:])
 
 
-def eager_us(call, input_sets, calls=200):
-    """Median wall microseconds of one eager call."""
-    times = []
-    for _ in range(7):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call(*input_sets[0])
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e6 / calls)
-    return statistics.median(times[2:])
+def eager_us_in_turn(functions, input_sets, calls=50, rounds=28):
+    """Median wall microseconds of one eager call of each, by name. Taking turns, they see the same noise."""
+    times = {label: [] for label in functions}
+    for _ in range(rounds):
+        for label, function in functions.items():
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(calls):
+                function(*input_sets[0])
+            torch.cuda.synchronize()
+            times[label].append((time.perf_counter() - start) * 1e6 / calls)
+    return {label: statistics.median(values[2:]) for label, values in times.items()}
+
+
+def eager_us(call, input_sets):
+    return eager_us_in_turn({"": call}, input_sets, calls=200, rounds=7)[""]
 
 
 @dataclass
@@ -59,6 +65,8 @@ class Workload:
     exps: int = 0  # exponentials, and other work for the special function units
     timer: Callable = graph_us
     max_sets: int = 64
+    in_turn: bool = False  # eager calls, always timed in turn with the peers
+    context: Callable = contextlib.nullcontext  # entered once, around all the calls
 
 
 @dataclass

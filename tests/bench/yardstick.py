@@ -22,7 +22,7 @@ import time
 from pathlib import Path
 
 import torch
-from timing import ROWS, forbid_fallbacks, graph_us, rand
+from timing import ROWS, eager_us_in_turn, forbid_fallbacks, graph_us, rand
 
 ROTATED_BYTES = 256 << 20
 
@@ -74,6 +74,8 @@ def measure(workload, with_peers):
     """Microseconds for the module and, if asked, for each peer. One that fails is left out."""
     sets = min(workload.max_sets, 1 + ROTATED_BYTES // (workload.bytes or ROTATED_BYTES))
     input_sets = [workload.inputs() for _ in range(max(2, sets))]
+    if workload.in_turn:
+        return eager_us_in_turn({"module": workload.call, **workload.peers}, input_sets)
     times = {}
     for label, call in {"module": workload.call, **(workload.peers if with_peers else {})}.items():
         try:
@@ -129,7 +131,8 @@ def main(description):
         if args.warm:
             print(f"{row.name:34} first call {first_call_seconds(workload):5.1f} s", flush=True)
             continue
-        times = measure(workload, args.peers)
+        with workload.context():
+            times = measure(workload, args.peers)
         floor = max(workload.bytes / bandwidth, workload.flops / rate, workload.exps / exp_rate)
         results[row.name] = {"floor": floor, "us": times}
         print(describe(row.name, floor, times, peers.get(row.name)), flush=True)
