@@ -2,6 +2,7 @@
  * residual, x stands for their rounded sum. A gate multiplies either x or out.
  *
  * K_X, K_RESIDUAL, K_WEIGHT, K_BIAS, K_OUT  dtypes; 0 for an omitted tensor
+ * K_ROUND_X  round x to K_OUT first
  * K_RMS    take 0 for the mean
  * K_STEPS  vectors that a thread holds in registers; 0 if the row is too wide, and is read again in each pass
  *
@@ -11,7 +12,8 @@
 
 typedef real<element<K_X>> number;
 /* What is normalized. */
-typedef either<GATES_INPUT, packed<number, K_VECTOR>, vector_of<K_RESIDUAL ? K_RESIDUAL : K_X>> input;
+constexpr int INPUT_DTYPE = K_RESIDUAL ? K_RESIDUAL : K_ROUND_X ? K_OUT : K_X;
+typedef either<GATES_INPUT, packed<number, K_VECTOR>, vector_of<INPUT_DTYPE>> input;
 
 /* A row of few threads loads a fraction of a cache line at a time, but memory is faster when asked for all of
  * the row at once. */
@@ -54,6 +56,12 @@ struct operands {
         for (int i = 0; i < K_VECTOR; i++)
             sums[i] = (number)item(x, i) + (number)item(residual, i);
         return rounded<element<K_RESIDUAL>>(sums);
+#elif K_ROUND_X
+        number values[K_VECTOR];
+        UNROLL
+        for (int i = 0; i < K_VECTOR; i++)
+            values[i] = item(x, i);
+        return rounded<element<K_OUT>>(values);
 #elif K_Z && !K_GATES_OUTPUT
         return gated_x;
 #else
@@ -162,9 +170,9 @@ KERNEL(THREADS, 1024 / THREADS) norm_forward(const __grid_constant__ forward_arg
             if constexpr (GATES_OUTPUT)
                 out[i] *= gate_of<number>(item(z, i)).value;
         }
-#if K_RESIDUAL
+#if K_RESIDUAL || K_ROUND_X
         if (a.sum.data)
-            store(at<K_RESIDUAL>(a.shape, a.sum, row, column), x);
+            store(at<INPUT_DTYPE>(a.shape, a.sum, row, column), x);
 #endif
         store(at<K_OUT>(a.shape, a.out, row, column), rounded<element<K_OUT>>(out));
     });

@@ -53,6 +53,7 @@ const kiln_case norm_cases[] = {
               " mean=f64[12] rstd=f64[12]:strides(2) dweight=auto dbias=auto"),
     FORWARD("in_place",
             "x=bf16[5,3,64]:strides(576,64,1) residual=f32[5,3,64] out=@x sum=@residual" AFFINE(f32, 64)),
+    FORWARD("autocast", "x=f32[9,200] out=f16[9,200] round_x=true rounded_x=auto rstd=auto" AFFINE(f32, 200)),
     BACKWARD("from_output", "x=f16[40,96] dout=f16[40,96] dsum=f32[40,96] from_output=true "
                             "weight=f16[96]:uniform(0.5,2) bias=f16[96] dweight=auto dbias=auto "
                             "dresidual=f32[40,96]" RSTD_OF(40)),

@@ -126,8 +126,10 @@ kiln_status cpu_forward(const kiln_call *call) {
             read_row(job.residual, size, row, residual, 0);
             for (int64_t i = 0; i < width; i++)
                 x[i] = rounded_sum(x[i], residual[i], job.residual->dtype);
-            write_row(job.sum, size, row, x);
         }
+        for (int64_t i = 0; job.round_x && i < width; i++)
+            x[i] = rounded_sum(x[i], 0, job.out->dtype);
+        write_row(job.sum, size, row, x);
         if (job.in.z)
             read_gate(&job.in, row, &room);
         if (gates_input(&job.in))

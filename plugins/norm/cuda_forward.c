@@ -11,6 +11,7 @@ const kiln_tuning forward_tuning[] = {
 #define FORWARD_CONSTANTS(K)                                                                                 \
     SHARED_CONSTANTS(K) K(BIAS)                                                                              \
     K(RESIDUAL)                                                                                              \
+    K(ROUND_X)                                                                                               \
     K(OUT)                                                                                                   \
     K(STEPS)
 typedef CONSTANTS_OF(FORWARD_CONSTANTS) forward_constants;
@@ -52,9 +53,10 @@ static kiln_status launch_forward(const kiln_call *call, const forward_job *job,
                                 {job->sum, &a.sum}};
     const matrix_plan layout = plan_matrix(in->size, operands, sizeof operands / sizeof *operands, &a.shape);
     const row_plan plan = plan_forward(call, job, layout, max_blocks);
-    const forward_constants constants = {SHARED_VALUES(*in, layout, plan), .K_BIAS = dtype_or_zero(in->bias),
-                                         .K_RESIDUAL = dtype_or_zero(job->residual),
-                                         .K_OUT = dtype_or_zero(job->out), .K_STEPS = plan.steps};
+    const forward_constants constants = {
+        SHARED_VALUES(*in, layout, plan),           .K_BIAS = dtype_or_zero(in->bias),
+        .K_RESIDUAL = dtype_or_zero(job->residual), .K_ROUND_X = job->round_x,
+        .K_OUT = dtype_or_zero(job->out),           .K_STEPS = plan.steps};
     const kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(a.shape.rows, plan.rows_per_block) * plan.blocks_per_row},
                     {plan.threads_per_row * plan.rows_per_block}, 0, plan.blocks_per_row);

@@ -37,8 +37,10 @@ forward_job forward_job_of(const kiln_call *call) {
         return (forward_job){GATED_INPUTS_OF(args), .out = args.out, .mean = args.mean, .rstd = args.rstd};
     }
     const forward_args args = forward_args_of(call);
-    return (forward_job){PLAIN_INPUTS_OF(args), .residual = args.residual, .out = args.out,
-                         .mean = args.mean,     .rstd = args.rstd,         .sum = args.sum};
+    return (forward_job){PLAIN_INPUTS_OF(args),  .residual = args.residual,
+                         .out = args.out,        .mean = args.mean,
+                         .rstd = args.rstd,      .sum = args.round_x ? args.rounded_x : args.sum,
+                         .round_x = args.round_x};
 }
 
 backward_job backward_job_of(const kiln_call *call) {

@@ -32,7 +32,10 @@
       "Each row's mean; f64 if x is, and otherwise f32")                                                     \
     P(TENSOR, rstd, KILN_OUT | KILN_OPTIONAL, "f32 f64", "rows",                                             \
       "Each row's 1 / sqrt(variance + eps); f64 if x is, and otherwise f32")                                 \
-    P(TENSOR, sum, KILN_OUT | KILN_OPTIONAL | KILN_IN_PLACE, "=residual", "=x", "x + residual")
+    P(TENSOR, sum, KILN_OUT | KILN_OPTIONAL | KILN_IN_PLACE, "=residual", "=x", "x + residual")              \
+    P(BOOL, round_x, KILN_OPTIONAL,                                                                          \
+      .doc = "Round x to out's dtype first, as autocast would. Not with a residual", .fallback = "false")    \
+    P(TENSOR, rounded_x, KILN_OUT | KILN_OPTIONAL, "=out", "=x", "With round_x, what was normalized")
 DEFINE_ARGS(forward_args, FORWARD_PARAMS)
 
 #define BACKWARD_PARAMS(P)                                                                                   \
@@ -101,7 +104,9 @@ typedef struct norm_inputs {
 
 typedef struct forward_job {
     norm_inputs in;
-    const kiln_tensor *residual, *out, *mean, *rstd, *sum;
+    const kiln_tensor *residual, *out, *mean, *rstd;
+    const kiln_tensor *sum; /* what is normalized, if that is not x itself */
+    bool round_x;
 } forward_job;
 
 typedef struct backward_job {

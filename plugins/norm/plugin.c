@@ -91,8 +91,6 @@ static kiln_dtype statistics_dtype(const kiln_tensor *x) {
 static kiln_status check_forward_job(const kiln_call *call) {
     const forward_job job = forward_job_of(call);
     KILN_TRY(check_inputs(call, &job.in));
-    if (job.sum && !job.residual)
-        return kiln_fail(call, KILN_INVALID, "sum needs a residual");
     KILN_TRY(check_statistic(call, job.in.size, job.mean, "mean", statistics_dtype(job.in.x)));
     return check_statistic(call, job.in.size, job.rstd, "rstd", statistics_dtype(job.in.x));
 }
@@ -111,6 +109,12 @@ static kiln_status check_backward_job(const kiln_call *call, const char *instead
 static kiln_status check_forward(const kiln_call *call) {
     const forward_args args = forward_args_of(call);
     KILN_TRY(check_normalized_shape(call, args.x, args.normalized_shape));
+    if (args.sum && !args.residual)
+        return kiln_fail(call, KILN_INVALID, "sum needs a residual");
+    if (args.rounded_x && !args.round_x)
+        return kiln_fail(call, KILN_INVALID, "rounded_x needs round_x");
+    if (args.round_x && args.residual)
+        return kiln_fail(call, KILN_INVALID, "round_x and a residual exclude each other");
     return check_forward_job(call);
 }
 
@@ -154,11 +158,12 @@ static kiln_status describe_result(const norm_inputs *in, bool is_statistic, kil
 static kiln_status describe_forward(const kiln_call *call, int32_t param, uint32_t item,
                                     kiln_layout *layout) {
     const forward_job job = forward_job_of(call);
-    const bool is_sum = param == POSITION_OF(forward_args, sum);
+    const bool is_statistic =
+        param == POSITION_OF(forward_args, mean) || param == POSITION_OF(forward_args, rstd);
     (void)item;
-    if (is_sum && !job.residual)
+    if (param == POSITION_OF(forward_args, sum) && !job.residual)
         return kiln_fail(call, KILN_INVALID, "sum needs a residual");
-    return describe_result(&job.in, !is_sum && param != POSITION_OF(forward_args, out), layout);
+    return describe_result(&job.in, is_statistic, layout);
 }
 
 static kiln_status describe_gated_forward(const kiln_call *call, int32_t param, uint32_t item,

@@ -228,3 +228,22 @@ def test_cuda_graph():
     x.normal_()
     graph.replay()
     assert all(map(torch.equal, captured, (*run(), normalize(x, (128,)))))
+
+
+@pytest.mark.parametrize("memory_efficient", [False, True])
+@pytest.mark.parametrize("rms", [False, True])
+def test_rounding_x_first_is_as_a_cast(device, rms, memory_efficient):
+    x, weight = leaf(5, 24, device=device), (torch.rand(24, device=device) + 1).requires_grad_()
+    options, saved = (24, weight, None, 1e-5, rms, torch.bfloat16, memory_efficient), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        out = normalize(x, *options, round_x=True)
+    assert [t.dtype for t in saved if t.shape == x.shape] == [torch.bfloat16]
+    expected = normalize(x.bfloat16(), *options)
+    assert_near(out, expected)
+    with torch.no_grad():
+        assert torch.equal(normalize(x, *options, round_x=True), out)
+    for got, wanted in zip(*(gradients([y], [x, weight], [x.detach().cos()]) for y in (out, expected))):
+        assert got.dtype == torch.float32
+        assert_near(got, wanted, 8e-3)
+    far = torch.tensor([[256, 256.5]], device=device)  # which bf16 cannot tell apart
+    assert not normalize(far, 2, dtype=torch.bfloat16, round_x=True).any()

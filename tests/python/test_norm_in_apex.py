@@ -158,13 +158,13 @@ def test_traces_scripts_exports_and_maps(kind, fallbacks):
 @pytest.mark.gpu
 @every_module
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
-def test_autocast_lowers_input_and_weights(kind, dtype):
+def test_autocast_lowers_the_input_and_the_result(kind, dtype):
     torch.compiler.reset()
     module, x = trained(kind, "cuda"), leaf(5, *SHAPE, device="cuda")
     with torch.autocast("cuda", dtype):
         out, compiled = module(x), torch.compile(module, fullgraph=True, backend="aot_eager")(x)
     assert out.dtype == compiled.dtype == dtype
-    assert torch.equal(out, copy.deepcopy(module).to(dtype)(x.to(dtype)))
+    assert_near(out, module(x.to(dtype).float()).double())
     assert_near(compiled, out)
     out.sum().backward()
     assert x.grad.dtype == module.weight.grad.dtype == torch.float

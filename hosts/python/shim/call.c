@@ -176,12 +176,7 @@ static object *gather_results(const op_call *call) {
     for (int32_t i = 0; plan->result_count < 0 && i < plan->param_count; i++)
         if (call->arguments[i] && plan->params[i]->flags & KILN_OUT)
             results[count++] = call->arguments[i];
-    if (count <= 1)
-        return shared(count ? results[0] : py.none);
-    object *tuple = py.PyTuple_New(count);
-    for (int32_t i = 0; tuple && i < count; i++)
-        py.PyTuple_SetItem(tuple, i, shared(results[i]));
-    return tuple;
+    return count <= 1 ? shared(count ? results[0] : py.none) : tuple_of(results, count);
 }
 
 object *call_op(const call_plan *plan, object *const *args, ptrdiff_t count, object *keywords) {

@@ -12,10 +12,10 @@ typedef struct binding {
     object *make_plan;
     const call_plan *plan;
     /* For a routed function alone; see bind_routed. */
-    object *otherwise;
+    object *otherwise, *with_gradients, *on_cpu, *takes_cpu;
     int64_t argument_count, tensor_positions[KILN_MAX_PARAMS];
     ptrdiff_t tensor_count;
-    bool with_autograd, leaves_cpu;
+    bool with_autograd;
 } binding;
 
 static bool read_exchange(object *source, array_framework *framework) {
@@ -144,11 +144,16 @@ static object *take_exception(void) {
     return error;
 }
 
+static object *call_python(object *function, object *const *args, ptrdiff_t count) {
+    object *tuple = tuple_of(args, count);
+    object *result = tuple ? py.PyObject_CallObject(function, tuple) : NULL;
+    py.Py_DecRef(tuple);
+    return result;
+}
+
 /* Takes over `reason`. */
 static object *call_otherwise(const binding *self, object *reason, object *const *args, ptrdiff_t count) {
-    object *tuple = reason ? py.PyTuple_New(count) : NULL;
-    for (ptrdiff_t i = 0; tuple && i < count; i++)
-        py.PyTuple_SetItem(tuple, i, shared(args[i]));
+    object *tuple = reason ? tuple_of(args, count) : NULL;
     object *result = tuple ? py.PyObject_CallFunctionObjArgs(self->otherwise, reason, tuple, NULL) : NULL;
     py.Py_DecRef(tuple);
     py.Py_DecRef(reason);
@@ -163,12 +168,17 @@ static object *call_routed(object *capsule, object *const *args, ptrdiff_t count
     for (ptrdiff_t i = 0; i < self->tensor_count; i++)
         tensors[i] = args[self->tensor_positions[i]];
     const int way = find_route(tensors, self->tensor_count, self->with_autograd);
-    if (way != DIRECT)
-        return way < 0 ? NULL : call_otherwise(self, py.PyLong_FromLongLong(way), args, count);
-    const int is_left = self->leaves_cpu ? ask_first(tensors, self->tensor_count, py.is_cpu) : 0;
-    if (is_left)
-        return is_left < 0 ? NULL : call_otherwise(self, py.PyLong_FromLongLong(DIRECT), args, count);
-    object *result = call_with_plan(self, args, count, NULL);
+    const bool may_be_cpu = self->on_cpu && (way == DIRECT || way == AUTOGRAD);
+    const int is_on_cpu = may_be_cpu ? ask_first(tensors, self->tensor_count, py.is_cpu) : 0;
+    if (way < 0 || is_on_cpu < 0)
+        return NULL;
+    const int takes_cpu = is_on_cpu ? ask(self->takes_cpu) : 0;
+    if (takes_cpu)
+        return takes_cpu < 0 ? NULL : call_python(self->on_cpu, args, count);
+    if (way != DIRECT && (way != AUTOGRAD || !self->with_gradients))
+        return call_otherwise(self, py.PyLong_FromLongLong(way == DISPATCHER ? way : AUTOGRAD), args, count);
+    object *result = way == DIRECT ? call_with_plan(self, args, count, NULL)
+                                   : call_python(self->with_gradients, args, count);
     const bool is_refused = !result && py.PyErr_ExceptionMatches(py.PyTuple_GetItem(shim.errors, 0));
     return is_refused ? call_otherwise(self, take_exception(), args, count) : result;
 }
@@ -184,8 +194,10 @@ static object *new_function(const method *definition, const binding *content) {
         return NULL;
     }
     *self = *content;
-    py.Py_IncRef(self->make_plan);
-    py.Py_IncRef(self->otherwise);
+    object *const kept[] = {self->make_plan, self->otherwise, self->with_gradients, self->on_cpu,
+                            self->takes_cpu};
+    for (size_t i = 0; i < sizeof kept / sizeof(object *); i++)
+        py.Py_IncRef(kept[i]);
     object *function = py.PyCFunction_NewEx(definition, capsule, NULL);
     py.Py_DecRef(capsule);
     return function;
@@ -198,9 +210,14 @@ static object *bind_op(object *module, object *const *args, ptrdiff_t count) {
     return new_function(&definition, &(binding){.make_plan = args[0]});
 }
 
-/* bind_routed(make_plan, otherwise, argument_count, tensor_positions, with_autograd, leaves_cpu). The
- * function runs the op if the route is DIRECT. For any other route, for CPU tensors that it leaves, and for a
- * KilnError, it gives otherwise(route or error, arguments). */
+static object *unless_none(object *value) {
+    return value == py.none ? NULL : value;
+}
+
+/* bind_routed(make_plan, otherwise, argument_count, tensor_positions, with_autograd, with_gradients, on_cpu,
+ * takes_cpu). The function runs the op if the route is DIRECT, and with_gradients if it is AUTOGRAD. Instead
+ * of either, CPU tensors go to on_cpu while takes_cpu() is true. Those three may be None. For anything else,
+ * and for a KilnError, it gives otherwise(route or error, arguments). */
 static object *bind_routed(object *module, object *const *args, ptrdiff_t count) {
     static const method definition = {"op", (void (*)(void))call_routed, POSITIONAL, "Routes a Kiln op."};
     (void)module, (void)count;
@@ -208,7 +225,9 @@ static object *bind_routed(object *module, object *const *args, ptrdiff_t count)
                        .otherwise = args[1],
                        .tensor_count = py.PyTuple_Size(args[3]),
                        .with_autograd = py.PyObject_IsTrue(args[4]) > 0,
-                       .leaves_cpu = py.PyObject_IsTrue(args[5]) > 0};
+                       .with_gradients = unless_none(args[5]),
+                       .on_cpu = unless_none(args[6]),
+                       .takes_cpu = args[7]};
     const bool is_read = (content.tensor_count <= KILN_MAX_PARAMS || reject("too many tensors")) &&
                          take_integer(shared(args[2]), &content.argument_count) &&
                          read_integers(args[3], content.tensor_positions, content.tensor_count);

@@ -59,6 +59,13 @@ object *item_at(object *mapping, int64_t key) {
     return item;
 }
 
+object *tuple_of(object *const *items, ptrdiff_t count) {
+    object *tuple = py.PyTuple_New(count);
+    for (ptrdiff_t i = 0; tuple && i < count; i++)
+        py.PyTuple_SetItem(tuple, i, shared(items[i]));
+    return tuple;
+}
+
 object *tuple_of_integers(const int64_t *integers, int32_t count) {
     object *tuple = py.PyTuple_New(count);
     for (int32_t i = 0; tuple && i < count; i++) {

@@ -44,6 +44,7 @@ enum { POSITIONAL = 0x80, WITH_KEYWORDS = 0x82 };
     F(void *, PyLong_AsVoidPtr, (object *))                                                                  \
     F(object *, PyLong_FromLongLong, (long long))                                                            \
     F(object *, PyNumber_Index, (object *))                                                                  \
+    F(object *, PyObject_CallObject, (object *, object *))                                                   \
     F(object *, PyObject_CallFunction, (object *, const char *, ...))                                        \
     F(object *, PyObject_CallFunctionObjArgs, (object *, ...))                                               \
     F(object *, PyObject_CallMethodObjArgs, (object *, object *, ...))                                       \
@@ -116,6 +117,7 @@ static inline int ask(object *predicate) {
 object *call_with(object *function, int64_t argument);
 object *item_at(object *mapping, int64_t key);
 
+object *tuple_of(object *const *items, ptrdiff_t count);
 object *tuple_of_integers(const int64_t *integers, int32_t count);
 bool read_integers(object *tuple, int64_t *integers, ptrdiff_t count);
 

@@ -25,22 +25,24 @@ static int needs_dispatcher(object *const *tensors, ptrdiff_t count) {
     return is_intercepted();
 }
 
-static int needs_autograd(object *const *tensors, ptrdiff_t count) {
+static int find_autograd_route(object *const *tensors, ptrdiff_t count) {
     int64_t dual_level = 0;
     if (!take_integer(py.PyObject_GetAttr(torch.forward_ad, py.forward_ad_level), &dual_level))
         return -1;
     int needed = dual_level >= 0 ? ask(torch.is_forward_grad_enabled) : 0;
     if (needed)
-        return needed;
+        return needed < 0 ? -1 : FORWARD_AD;
     for (ptrdiff_t i = 0; !needed && i < count; i++)
         needed = tensors[i] == py.none ? 0 : take_truth(py.PyObject_GetAttr(tensors[i], py.requires_grad));
-    return needed > 0 ? ask(torch.is_grad_enabled) : needed;
+    needed = needed > 0 ? ask(torch.is_grad_enabled) : needed;
+    return needed < 0 ? -1 : needed ? AUTOGRAD : DIRECT;
 }
 
 int find_route(object *const *tensors, ptrdiff_t count, bool with_autograd) {
     const int dispatcher = needs_dispatcher(tensors, count);
-    const int autograd = dispatcher || !with_autograd ? 0 : needs_autograd(tensors, count);
-    return dispatcher < 0 || autograd < 0 ? -1 : dispatcher ? DISPATCHER : autograd ? AUTOGRAD : DIRECT;
+    if (dispatcher)
+        return dispatcher < 0 ? -1 : DISPATCHER;
+    return with_autograd ? find_autograd_route(tensors, count) : DIRECT;
 }
 
 int ask_first(object *const *tensors, ptrdiff_t count, object *attribute) {
@@ -53,8 +55,10 @@ int ask_first(object *const *tensors, ptrdiff_t count, object *attribute) {
 static object *route(object *self, object *const *tensors, ptrdiff_t count) {
     (void)self;
     const int way = find_route(tensors, count, true);
-    const int is_meta = way == DIRECT || way == AUTOGRAD ? ask_first(tensors, count, py.is_meta) : 0;
-    return way < 0 || is_meta < 0 ? NULL : py.PyLong_FromLongLong(is_meta ? DISPATCHER : way);
+    const int is_meta = way >= 0 && way != DISPATCHER ? ask_first(tensors, count, py.is_meta) : 0;
+    if (way < 0 || is_meta < 0)
+        return NULL;
+    return py.PyLong_FromLongLong(is_meta ? DISPATCHER : way == FORWARD_AD ? AUTOGRAD : way);
 }
 
 object *new_route(object *self, object *const *args, ptrdiff_t count) {

@@ -82,8 +82,9 @@ bool run_op(const call_plan *plan, holdings *all, const kiln_value *values, cons
 /* call.c */
 object *call_op(const call_plan *plan, object *const *args, ptrdiff_t count, object *keywords);
 
-/* route.c. `find_route` gives -1 for an exception, and does not look for meta tensors, which ops refuse. */
-enum { DIRECT, AUTOGRAD, DISPATCHER };
+/* route.c. `find_route` gives -1 for an exception, and does not look for meta tensors, which ops refuse.
+ * Python sees FORWARD_AD as AUTOGRAD. */
+enum { DIRECT, AUTOGRAD, DISPATCHER, FORWARD_AD };
 int find_route(object *const *tensors, ptrdiff_t count, bool with_autograd);
 /* The truth of an attribute of the first tensor that is not None. */
 int ask_first(object *const *tensors, ptrdiff_t count, object *attribute);

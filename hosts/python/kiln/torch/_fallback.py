@@ -11,14 +11,18 @@ _warned: set[object] = set()
 
 
 def is_forbidden() -> bool:
-    return _runtime.setting("kiln", "fallback") == "error"
+    return not are_allowed()
+
+
+def are_allowed() -> bool:
+    return _runtime.setting("kiln", "fallback") != "error"
 
 
 # torch.compile calls it while tracing, and records nothing.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _announce(op: str, cause: str, kind: str, is_on_gpu: bool) -> str | None:
     """The reason why the fallback is an error, if it is."""
-    if is_forbidden():
+    if not are_allowed():
         return f"{cause}. Plain PyTorch could stand in, but [kiln] fallback is error"
     # A missing library or an old GPU stops every op, and the message may name the sizes of one call.
     key = kind if kind in ("MissingError", "FailedError") else (op.partition(".")[0], kind)

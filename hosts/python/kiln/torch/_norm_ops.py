@@ -37,8 +37,10 @@ def normalize(
     eps: float,
     rms: bool,
     out_dtype: torch.dtype | None,
+    round_x: bool = False,
 ) -> Tensor:
     shape, dtype = normalized_shape, out_dtype or x.dtype
+    x = x.to(dtype) if round_x else x
     if rms or x.element_size() == 1 or any(t is not None and t.dtype != x.dtype for t in (weight, bias)):
         x = widened(x)
         weight, bias = (None if given is None else given.to(x.dtype) for given in (weight, bias))
@@ -109,6 +111,24 @@ def _forward(
     return out, mean, rstd, total
 
 
+def _forward_to_save(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    normalized_shape: Sequence[int],
+    eps: float,
+    rms: bool,
+    out_dtype: torch.dtype | None,
+    round_x: bool,
+    wants_mean: bool,
+    wants_rstd: bool,
+    wants_rounded_x: bool,
+) -> tuple[Any, ...]:
+    x = x.to(out_dtype or x.dtype) if round_x else x
+    options = normalized_shape, eps, rms, None, out_dtype, wants_mean, wants_rstd, False
+    return *_forward(x, weight, bias, *options)[:3], x
+
+
 def _backward(
     x: Tensor,
     weight: Tensor | None,
@@ -150,4 +170,5 @@ def _backward(
 
 
 forward = Op("norm.forward", _forward, inline=True)  # out, mean, rstd, sum
+forward_to_save = Op("norm.forward", _forward_to_save, inline=True)  # out, mean, rstd, rounded_x
 backward = Op("norm.backward", _backward, inline=True)  # dx, dweight, dbias, dresidual

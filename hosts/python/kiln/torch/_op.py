@@ -18,7 +18,7 @@ import torch
 from kiln import InvalidError, KilnError, UnsupportedError, _binding, _native, _schemas
 from kiln.torch import _gradients
 from kiln.torch._eager import AUTOGRAD, DISPATCHER, is_symbolic, quick_apply, route
-from kiln.torch._fallback import fall_back, is_forbidden, is_lack
+from kiln.torch._fallback import are_allowed, fall_back, is_lack
 from kiln.torch._framework import PYTORCH, allows_tf32, internals
 from kiln.torch._library import define_op, has_tangent, unused_name
 from kiln.torch._shapes import Allocators, Match
@@ -60,6 +60,7 @@ class Op(Generic[Result]):
 
     `backward` is the op that gives the gradients, by name or as an Op with a formula of its own.
     `differentiable` instead is a function of the same arguments, which runs if a gradient is needed.
+    `_apply_to_kernel` is a quicker one for plain eager calls, which leaves any refusal to this class.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class Op(Generic[Result]):
         exceeds: Callable[..., bool] | None = None,
         without_last_axis: str = "",
         follow_tf32: bool = False,
+        _apply_to_kernel: Function | None = None,
     ) -> None:
         signature = op if isinstance(op, Signature) else signature_of(_schemas.schema_at_import(op), formula)
         op = signature.schema.name
@@ -87,15 +89,9 @@ class Op(Generic[Result]):
         self._allocate, self._without_last_axis = allocate or {}, without_last_axis
         options = " ".join(signature.outputs), without_last_axis, "", allows_tf32 if follow_tf32 else None
         make_plan = functools.partial(_binding.Plan, op, PYTORCH, *options, signature.sources())
-        # The shim takes a list for a subclass, and so leaves its items to Python.
-        routed = len(signature.names), signature.tensor_positions + signature.list_positions
         self._kernel: Function = _native.bind(make_plan)
-        self._eager_run: Callable[..., Result] = _native.bind_routed(
-            make_plan, self._run_otherwise, *routed, False, False
-        )
-        self.eager: Callable[..., Result] = _native.bind_routed(
-            make_plan, self._call_otherwise, *routed, True, cpu_formula
-        )
+        self._sound_layouts: set[tuple[Any, ...]] = set()
+        self._apply_to_kernel = _apply_to_kernel
         self._layouts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._lacks_saved: Callable[[Args], bool] | None = None
         self._rule: _gradients.Rule | None = None
@@ -114,6 +110,15 @@ class Op(Generic[Result]):
             )
         if backward is not None:
             self._join(backward)
+        # The shim takes a list for a subclass, and so leaves its items to Python.
+        routed = len(signature.names), signature.tensor_positions + signature.list_positions
+        on_cpu = self._on_cpu if cpu_formula else None
+        self._eager_run: Callable[..., Result] = _native.bind_routed(
+            make_plan, self._run_otherwise, *routed, False, None, None, None
+        )
+        self.eager: Callable[..., Result] = _native.bind_routed(
+            make_plan, self._call_otherwise, *routed, True, self._apply_to_kernel, on_cpu, are_allowed
+        )
         if not inline:
             self._registered = define_op(
                 signature.for_dispatcher(unused_name("kiln", name or op.replace(".", "_"))),
@@ -133,30 +138,27 @@ class Op(Generic[Result]):
 
     def _call_otherwise(self, reason: int | KilnError, args: Args) -> Any:
         """What the shim leaves to Python: a route other than DIRECT, or the op's refusal."""
-        if self._cpu_formula and self._prefers_formula(args):
-            self._match(args)
-            return self._fall_back("the formula is the quicker on the CPU", args)
-        if reason == AUTOGRAD and forward_ad._current_level < 0:
-            if self._differentiable:
-                if args[self._signature.tensor_positions[0]].is_nested:
-                    return self._fall_back("the kernel takes no nested tensor", args)
-                return self._differentiable(*args)
-            try:
-                if self._rule:
-                    return self._apply_to_kernel(*args)
-            except KilnError as error:
-                reason = error
         if isinstance(reason, KilnError):
             return self._recover(reason, args, lambda: self._call_indirectly(DISPATCHER, args))
         if len(args) != len(self._signature.names):
             return self.eager(*self._signature.complete(args, {}))
-        return self._call_indirectly(route(*self._signature.tensors(args)), args)
+        tensors = self._signature.tensors(args)
+        way = route(*tensors)
+        if way != DISPATCHER and self._cpu_formula and tensors[0].is_cpu and are_allowed():
+            return self._on_cpu(*args)
+        if way == AUTOGRAD and self._differentiable and tensors[0].is_nested:
+            return self._fall_back("the kernel takes no nested tensor", args)
+        return self._call_indirectly(way, args)
 
-    def _prefers_formula(self, args: Args) -> bool:
-        """Where fallbacks are errors, as in tests, the CPU provider runs after all."""
-        tensors = self._signature.tensors(args) if len(args) == len(self._signature.names) else []
-        is_on_cpu = bool(tensors) and type(tensors[0]) in (Tensor, torch.nn.Parameter) and tensors[0].is_cpu
-        return is_on_cpu and not is_forbidden()
+    def _on_cpu(self, *args: Any) -> Any:
+        """The formula is quicker than the reference provider, which still runs where fallbacks are errors."""
+        key = tuple(map(_layout_key, args))
+        if key not in self._sound_layouts:
+            self._match(args)
+            if len(self._sound_layouts) >= _MAX_LAYOUTS:
+                self._sound_layouts.clear()
+            self._sound_layouts.add(key)
+        return self._by_formula("cpu", args)
 
     def _call_indirectly(self, way: int, args: Args) -> Any:
         signature, rule = self._signature, self._rule
@@ -279,8 +281,12 @@ class Op(Generic[Result]):
             raise UnsupportedError(f"{self._name}: {cause}, and the Op has no formula")
         device = self._signature.tensors(args)[0].device
         fall_back(self._name, cause, device)
-        if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
-            with torch.autocast(device.type, enabled=False):  # which kernels do not follow either
+        return self._by_formula(device.type, args)
+
+    def _by_formula(self, device_type: str, args: Args) -> Any:
+        assert self._formula is not None
+        if device_type in ("cpu", "cuda") and torch.is_autocast_enabled(device_type):
+            with torch.autocast(device_type, enabled=False):  # which kernels do not follow either
                 return self._signature.only_wanted(self._formula(*args), args)
         return self._signature.only_wanted(self._formula(*args), args)
 

@@ -62,19 +62,44 @@ class NormFunction(torch.autograd.Function):
         rms: bool,
         dtype: torch.dtype | None,
         memory_efficient: bool,
+        round_x: bool = False,
     ) -> Tensor:
         shape = _checked(shape, eps)
-        wants_mean = not (rms or memory_efficient)
-        out, mean, rstd, _ = _norm_ops.forward.run(
-            _dense(x, shape), weight, bias, shape, eps, rms, None, dtype, wants_mean, True, False
+        wanted = not (rms or memory_efficient), True, round_x and not memory_efficient
+        out, mean, rstd, rounded = _norm_ops.forward_to_save.run(
+            _dense(x, shape), weight, bias, shape, eps, rms, dtype, round_x, *wanted
         )
-        ctx.save_for_backward(out if memory_efficient else x, weight, bias, mean, rstd)
+        kept = out if memory_efficient else rounded if round_x else x
+        ctx.save_for_backward(kept, weight, bias, mean, rstd)
         ctx.options = shape, eps, rms, memory_efficient, x.dtype
         return out  # type: ignore[no-any-return]
 
     @staticmethod
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        return *_differentiate(ctx, dout)[:3], None, None, None, None, None
+        return *_differentiate(ctx, dout)[:3], None, None, None, None, None, None
+
+
+class _KernelFunction(NormFunction):
+    """The same for a call that is checked and routed already. A small call is mostly such work."""
+
+    @staticmethod
+    def forward(  # type: ignore[override]
+        ctx: Any,
+        x: Tensor,
+        weight: Any,
+        bias: Any,
+        shape: Any,
+        eps: float,
+        rms: bool,
+        dtype: Any,
+        round_x: bool,
+    ) -> Any:
+        out, mean, rstd, rounded = _kernel(
+            x, weight, bias, shape, eps, rms, dtype, round_x, not rms, True, round_x
+        )
+        ctx.save_for_backward(rounded if round_x else x, weight, bias, mean, rstd)
+        ctx.options = shape, eps, rms, False, x.dtype
+        return out
 
 
 class _AddNormFunction(torch.autograd.Function):
@@ -105,16 +130,23 @@ class _AddNormFunction(torch.autograd.Function):
         return dx, dweight, dbias, None, None, None, dresidual
 
 
+_kernel = _norm_ops.forward_to_save._kernel
 _norm_with_autograd = quick_apply(NormFunction)
 _add_norm_with_autograd = quick_apply(_AddNormFunction)
 
 
-def _op(formula: Callable[..., Result], differentiable: Callable[..., Any]) -> Op[Result]:
-    return Op("norm.forward", formula, differentiable=differentiable, inline=True)
+def _op(formula: Callable[..., Result], differentiable: Callable[..., Any], quick: Any = None) -> Op[Result]:
+    return Op("norm.forward", formula, differentiable=differentiable, inline=True, _apply_to_kernel=quick)
 
 
-_norm = _op(_norm_ops.normalize, lambda *args: _norm_with_autograd(*args, False))
-_memory_efficient_norm = _op(_norm_ops.normalize, lambda *args: _norm_with_autograd(*args, True))
+_norm = _op(
+    _norm_ops.normalize,
+    lambda *args: _norm_with_autograd(*args[:-1], False, args[-1]),
+    quick_apply(_KernelFunction),
+)
+_memory_efficient_norm = _op(
+    _norm_ops.normalize, lambda *args: _norm_with_autograd(*args[:-1], True, args[-1])
+)
 _add_norm = _op(_norm_ops.add_and_normalize, lambda *args: _add_norm_with_autograd(*args[:-1]))
 
 
@@ -127,22 +159,23 @@ def normalize(
     rms: bool = False,
     dtype: torch.dtype | None = None,
     memory_efficient: bool = False,
+    round_x: bool = False,
 ) -> Tensor:
     """LayerNorm, or with `rms` RMSNorm, over the last axes of x. The result has `dtype`, by default x's.
 
     With `memory_efficient`, the backward pass works from the result, so x is not kept. It divides by the
-    weight, which should therefore stay clear of zero.
+    weight, which should therefore stay clear of zero. With `round_x`, x is rounded to `dtype` first.
     """
     shape = _checked(normalized_shape, eps)
     op = _memory_efficient_norm if memory_efficient else _norm
     if is_compiling():
-        return op(x, weight, bias, shape, eps, rms, dtype)
+        return op(x, weight, bias, shape, eps, rms, dtype, round_x)
     if isinstance(x, Proxy):  # torch.fx records the whole call
         out: Tensor = handle_torch_function(
-            normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient
+            normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient, round_x
         )
         return out
-    return op.eager(_dense(x, shape), weight, bias, shape, eps, rms, dtype)
+    return op.eager(_dense(x, shape), weight, bias, shape, eps, rms, dtype, round_x)
 
 
 def _add_and_normalize(

@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Optional
 
+from torch.fx import Proxy
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 import torch
-from apex._autocast_utils import lowered
 from apex.normalization._functions import (
     FusedLayerNormAffineFunction,
     FusedLayerNormAffineMixedDtypesFunction,
@@ -57,9 +57,12 @@ def _norm(
     mixed: bool,
 ) -> Tensor:
     """With `mixed`, the result has the weight's dtype."""
-    if torch.is_autocast_enabled() and x.is_cuda:
-        x, weight, bias = lowered(x), lowered(weight), lowered(bias)
     dtype = weight.dtype if mixed and weight is not None else None
+    # Apex lowers all three tensors, with a kernel for each. Ours rounds x as it reads, and takes any weights.
+    if torch.is_autocast_enabled() and not isinstance(x, Proxy) and x.is_cuda:
+        own, low = x.dtype, torch.get_autocast_dtype("cuda")
+        if dtype is not torch.float64 and own is not torch.float64:
+            return normalize(x, shape, weight, bias, eps, rms, low, memory_efficient, own is not low)
     return normalize(x, shape, weight, bias, eps, rms, None if dtype in _FP8 else dtype, memory_efficient)
 
 
@@ -155,6 +158,13 @@ class _FusedNorm(torch.nn.Module):
     def _initial_values(self) -> dict[str, float]:
         return {"weight": 1}
 
+    def _parameter(self, name: str) -> Any:
+        """getattr, which would first search everywhere else, and take a twentieth of a small call."""
+        return self._parameters[name] if name in self._parameters else getattr(self, name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"memory_efficient": False, **state})  # which older releases of Apex lack
+
     def reset_parameters(self) -> None:
         if self.elementwise_affine:
             for name, value in self._initial_values().items():
@@ -171,9 +181,10 @@ class FusedLayerNorm(_FusedNorm):
         return {"weight": 1, "bias": 0}
 
     def forward(self, input: Tensor) -> Tensor:
-        weight, bias, shape = self.weight, self.bias, self.normalized_shape
+        shape = self.normalized_shape
         if is_scripting():
-            return torch.nn.functional.layer_norm(input, shape, weight, bias, self.eps)
+            return torch.nn.functional.layer_norm(input, shape, self.weight, self.bias, self.eps)
+        weight, bias = self._parameter("weight"), self._parameter("bias")
         return _norm(input, weight, bias, shape, self.eps, self.memory_efficient, False, False)
 
 
@@ -181,10 +192,12 @@ class FusedRMSNorm(_FusedNorm):
     """RMSNorm, whose result has the weight's dtype. `memory_efficient` is as for FusedLayerNorm."""
 
     def forward(self, input: Tensor) -> Tensor:
-        weight, shape = self.weight, self.normalized_shape
+        shape = self.normalized_shape
         if is_scripting():
-            return manual_rms_norm(input, list(shape), weight, self.eps)
-        return _norm(input, weight, None, shape, self.eps, self.memory_efficient, True, True)
+            return manual_rms_norm(input, list(shape), self.weight, self.eps)
+        return _norm(
+            input, self._parameter("weight"), None, shape, self.eps, self.memory_efficient, True, True
+        )
 
 
 class _AlwaysAffine(_FusedNorm):
