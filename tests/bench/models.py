@@ -82,8 +82,10 @@ def rows_of(name, phases):
     model_class, config_class, shape, settings = MODELS[name]
     torch.manual_seed(0)
     config = getattr(transformers, config_class)(vocab_size=VOCABULARY, num_hidden_layers=LAYERS, **settings)
-    trained = getattr(transformers, model_class)(config)
-    model = copy.deepcopy(trained).to("cuda", torch.bfloat16).eval()
+    with torch.device("cuda"):  # which draws the weights many times faster
+        trained = getattr(transformers, model_class)(config)
+    model = copy.deepcopy(trained).to(torch.bfloat16).eval()
+    trained.cpu()
     ids = torch.randint(3, VOCABULARY, shape, device="cuda")
     cache, last = "cache_params" if name.startswith("mamba") else "past_key_values", {}
 

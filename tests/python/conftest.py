@@ -51,6 +51,14 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=["cpu", "formula", pytest.param("cuda", marks=pytest.mark.gpu)])
+def way(request):
+    """A provider, or the formula, which CPU tensors take where fallbacks are allowed."""
+    if request.param == "formula":
+        request.getfixturevalue("fallbacks")
+    return request.param
+
+
 class Providers:
     def __init__(self, rows):
         self.rows = rows

@@ -20,6 +20,11 @@ every_dtype = pytest.mark.parametrize("dtype", [F32, F16, BF16, F64], ids=str)
 both_modes = pytest.mark.parametrize("mode", [0, 1])
 
 
+@pytest.fixture
+def device(way):
+    return "cuda" if way == "cuda" else "cpu"
+
+
 def draw(device, dtype=F32, shapes=SHAPES, positive=False):
     return [
         (torch.rand(shape) + 0.1 if positive else torch.randn(shape)).to(device, dtype) for shape in shapes
@@ -61,12 +66,12 @@ def flag(device):
 
 @every_dtype
 @pytest.mark.parametrize("out_dtype", [F32, BF16], ids=str)
-def test_scale(device, flag, dtype, out_dtype, providers):
+def test_scale(device, flag, dtype, out_dtype, way, providers):
     x, out = draw(device, dtype), draw(device, out_dtype)
     apply(amp_C.multi_tensor_scale, flag, [x, out], 0.3)
     assert_near(out, [t * 0.3 for t in wide(x)])
     assert flag.item() == 0
-    assert providers.of("multi_tensor.scale") == {f"multi_tensor.{device}"}
+    assert providers.of("multi_tensor.scale") == (set() if way == "formula" else {f"multi_tensor.{way}"})
 
 
 @every_dtype
@@ -368,7 +373,6 @@ def test_no_tensors(device, flag):
         (lambda lists: lists[2].pop(), "exp_avg has 4 tensors, but grads has 5"),
         (lambda lists: lists[3].append(lists[3].pop()[1:]), r"exp_avg_sq\[4\] has shape"),
         (lambda lists: lists[0].append(lists[0].pop().int()), r"grads\[4\] is i32"),
-        (lambda lists: lists[2].__setitem__(4, lists[1][4]), "must not overlap"),
     ],
 )
 def test_lists_that_do_not_match_are_refused_before_any_write(device, flag, spoil, message):
@@ -378,6 +382,14 @@ def test_lists_that_do_not_match_are_refused_before_any_write(device, flag, spoi
     with pytest.raises(kiln.InvalidError, match=message):
         apply(amp_C.multi_tensor_adam, flag, lists, LR, *BETAS, EPS, 1, 1, 1, 0.1)
     assert_unchanged(lists, before)
+
+
+@pytest.mark.parametrize("way", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_kernels_refuse_an_overlap(device, flag):
+    def spoil(lists):
+        lists[2][4] = lists[1][4]
+
+    test_lists_that_do_not_match_are_refused_before_any_write(device, flag, spoil, "must not overlap")
 
 
 @pytest.mark.gpu

@@ -5,6 +5,7 @@ import copy
 import ctypes
 import logging
 import pickle
+import signal
 import subprocess
 import sys
 
@@ -236,3 +237,17 @@ def test_slips_of_type_are_explained():
 def test_new_survives_copying_and_a_star_import_hides_no_builtin():
     assert copy.deepcopy(kiln.NEW) is pickle.loads(pickle.dumps(kiln.NEW)) is kiln.NEW
     assert not set(kiln.__all__) & set(dir(builtins))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
+def test_no_interrupt_is_lost_in_a_trace():
+    x, weight = np.ones((1, 8, 50), np.float32), np.ones((8, 4), np.float32)
+    former = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for _ in range(30):
+            with kiln.trace(), pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
+                for _ in range(100_000):
+                    kiln.call("conv1d.forward", x, weight)
+    finally:
+        signal.signal(signal.SIGVTALRM, former)

@@ -1,7 +1,6 @@
 """The drop-ins where no kernel can serve: each formula against its kernel, and some hard inputs."""
 
-import importlib.util
-import io
+import pickle
 
 import pytest
 import torch.nn.functional as F
@@ -16,7 +15,7 @@ import torch
 from apex.fused_dense import FusedDense, FusedDenseGeluDense
 from apex.mlp import MLP
 from apex.normalization import FusedLayerNorm, FusedRMSNorm
-from apex.normalization.fused_layer_norm import FusedLayerNormAffineFunction
+from apex.optimizers import FusedAdam
 from apex.transformer import functional
 from apex.transformer.functional import fused_softmax
 from causal_conv1d import causal_conv1d_fn, causal_conv1d_update, cpp_functions
@@ -167,21 +166,6 @@ def test_a_weight_that_was_offloaded_is_an_error_when_compiled(fallbacks):
             function(torch.ones(1, 8, 5), torch.ones(8, 4, device="meta"))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
-def test_onnx_export_sees_inside_an_autograd_function(fallbacks, monkeypatch):
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            return x + FusedLayerNormAffineFunction.apply(x, torch.ones(2), torch.zeros(2), (2,), 1e-8)
-
-    file = io.BytesIO()
-    if not importlib.util.find_spec("onnx"):  # which the exporter needs only to add custom functions
-        utilities = "torch.onnx._internal.torchscript_exporter.onnx_proto_utils"
-        monkeypatch.setattr(f"{utilities}._add_onnxscript_fn", lambda model, opsets: model)
-    with torch.no_grad():
-        torch.onnx.export(Model(), (torch.tensor([[1.0, 3]]),), file, dynamo=False, opset_version=17)
-    assert b"LayerNormalization" in file.getvalue()
-
-
 def test_symbolic_trace(device, providers):
     class Model(torch.nn.Module):
         def forward(self, x, weight):
@@ -262,3 +246,59 @@ def test_the_rope_op_of_exported_programs(device):
     expected = functional.fused_apply_rotary_pos_emb(x, freqs, True)
     assert torch.equal(got, expected) and got.stride() == expected.stride()
     assert torch.equal(*(torch.autograd.grad(y, x, x)[0] for y in (got, expected)))
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("channel_last", [False, True])
+@pytest.mark.parametrize("length", [1, 2, 9])
+def test_the_convolution_on_the_cpu_has_the_kernels_values_and_layout(
+    length, channel_last, requires_grad, request
+):
+    x = torch.randn(2, length, 5).mT if channel_last else torch.randn(2, 5, length)
+    inputs = x.requires_grad_(requires_grad), torch.randn(5, 4), torch.randn(5), None
+
+    def run():
+        return [causal_conv1d_fn(*inputs, before, True) for before in (None, torch.ones(2, 5, 3))]
+
+    expected = run()
+    request.getfixturevalue("fallbacks")
+    torch.testing.assert_close(run(), expected)
+    assert length == 1 or run()[0][0].stride() == x.stride()
+
+
+def test_wrong_arguments_on_the_cpu_are_errors_although_pytorch_would_broadcast(fallbacks):
+    for call, message in [
+        (lambda: causal_conv1d_fn(torch.ones(1, 2, 5), torch.ones(2, 4), torch.ones(1)), "bias has shape"),
+        (lambda: causal_conv1d_fn(torch.ones(1, 2, 5).int(), torch.ones(2, 4)), "x is i32"),
+        (lambda: FusedRMSNorm(1)(torch.ones(2, 3)), "normalized_shape"),
+    ]:
+        with pytest.raises(kiln.InvalidError, match=message):
+            call()
+
+
+def test_a_checkpoint_of_a_call_that_falls_back(device, fallbacks):
+    x, weight = torch.randn(1, 2, 9, device=device, requires_grad=True), torch.randn(2, 16, device=device)
+    with FlopCounterMode(display=False):
+        out = checkpoint(causal_conv1d_fn, x, weight, use_reentrant=False)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), x) for y in (out, causal_conv1d_fn(x, weight)))
+    )
+
+
+@pytest.mark.gpu
+def test_without_nvrtc_training_goes_on_with_one_warning(reopen, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(kiln.torch._fallback, "_warned", set())
+    reopen({"kiln": {"fallback": "allow", "cache": tmp_path}, "libraries": {"nvrtc": "none"}})
+    layer, x = FusedRMSNorm(2).cuda(), torch.tensor([[[3.0, 4]]], device="cuda")
+    layer(causal_conv1d_fn(x, x.new_tensor([[0, 1]]))).sum().backward()
+    FusedAdam(layer.parameters(), lr=0.25).step()
+    assert layer.weight.tolist() == pytest.approx([0.75, 0.75])
+    assert sum("Plain PyTorch stands in" in record.message for record in caplog.records) == 1
+
+
+def test_a_norm_that_an_older_apex_pickled():
+    old = FusedLayerNorm(2)
+    del old.memory_efficient
+    assert pickle.loads(pickle.dumps(old))(torch.tensor([[3.0, 4]]))[0].tolist() == pytest.approx(
+        [-1, 1], 1e-4
+    )

@@ -21,14 +21,6 @@ BOUNDS = {"out": 0.005, "dg": 0.02, "dbeta": 0.02, "dA_log": 0.02, "ddt_bias": 0
 both_rules = pytest.mark.parametrize("rule", [chunk, recurrent], ids=["chunk", "recurrent"])
 
 
-@pytest.fixture(params=["cpu", "formula", pytest.param("cuda", marks=pytest.mark.gpu)])
-def way(request):
-    """A provider, or the formula, which CPU tensors take where fallbacks are allowed."""
-    if request.param == "formula":
-        request.getfixturevalue("fallbacks")
-    return request.param
-
-
 @pytest.fixture
 def place(way):
     return "cuda" if way == "cuda" else "cpu"

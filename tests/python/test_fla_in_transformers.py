@@ -24,7 +24,13 @@ MODELS = {
 
 def build(name, device):
     kind = getattr(transformers, name, None) or pytest.skip(f"this transformers has no {name}")
-    return kind(kind.config_class(**SIZES, **LAYERS, **HEADS, **MODELS[name])).to(device)
+    model = kind(kind.config_class(**SIZES, **LAYERS, **HEADS, **MODELS[name], rms_norm_eps=1e-3))
+    # As drawn, a state forgets everything at each token. The outputs near 0 that this gives are then
+    # normalized, which makes the gradients ill-conditioned.
+    for key, parameter in model.named_parameters():
+        if key.endswith("A_log"):
+            torch.nn.init.uniform_(parameter, -4, -1)
+    return model.to(device)
 
 
 def relative_error(got, expected):

@@ -38,6 +38,11 @@ every_optimizer = pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIM
 ON_DEVICE = ["adam_capturable", "adam_master", "lamb_master"]
 
 
+@pytest.fixture
+def device(way):
+    return "cuda" if way == "cuda" else "cpu"
+
+
 def parameters(device, dtypes=(F32,) * 4):
     shapes = [(5, 7), (0,), (1031,), (2, 3, 4, 5)]
     return [torch.randn(shape).to(device, dtype).requires_grad_() for shape, dtype in zip(shapes, dtypes)]
@@ -267,6 +272,17 @@ def test_loads_a_checkpoint_of_apex(device, name, capturable):
     assert optimizer.state[param]["exp_avg"].tolist() == pytest.approx([0.19, 0.19])
 
 
+def test_loads_a_checkpoint_that_counts_steps_for_each_parameter(device):
+    """As DeepSpeed's FusedAdam writes them, with a step of 0 in the group."""
+    param = torch.tensor([0.9], device=device, requires_grad=True)
+    optimizer, param.grad = FusedAdam([param], lr=0.1), torch.ones_like(param)
+    state = {"step": 1, "exp_avg": torch.tensor([0.1]), "exp_avg_sq": torch.tensor([0.001])}
+    group = optimizer.state_dict()["param_groups"][0] | {"step": 0}
+    optimizer.load_state_dict({"state": {0: state}, "param_groups": [group]})
+    optimizer.step()
+    assert param.item() == pytest.approx(0.8)
+
+
 def test_a_checkpoint_with_amsgrad_is_refused():
     params = parameters("cpu")
     optimizer = FusedAdam(params, lr=0.5)
@@ -419,7 +435,7 @@ def test_wrong_options_are_refused(make, options, error):
 
 @pytest.mark.parametrize("norm_type", [2, 1, math.inf])
 @pytest.mark.parametrize("max_norm", [0.5, 1e6])
-def test_clip_grad_norm(device, norm_type, max_norm, providers):
+def test_clip_grad_norm(device, norm_type, max_norm, way, providers):
     params = [param for param in parameters(device, (BF16, F32, F32, F16)) if param.numel() or norm_type == 2]
     expected = twins(params, "cpu", F64)
     give_grads(0, params, expected)
@@ -427,7 +443,7 @@ def test_clip_grad_norm(device, norm_type, max_norm, providers):
     slack = 1 if norm_type == 2 else 1000  # PyTorch's norm of a bf16 tensor is bf16
     assert_near([norm], [torch.nn.utils.clip_grad_norm_(expected, max_norm, norm_type)], slack)
     assert_near([param.grad for param in params], [param.grad for param in expected])
-    assert bool(providers.of("multi_tensor.l2norm")) == (norm_type == 2)
+    assert bool(providers.of("multi_tensor.l2norm")) == (norm_type == 2 and way != "formula")
 
 
 def test_clip_grad_norm_of_nothing_and_of_infinity(device):
@@ -439,7 +455,7 @@ def test_clip_grad_norm_of_nothing_and_of_infinity(device):
     assert param.grad[0] == 3
 
 
-@pytest.mark.parametrize("name", ["amp", "fp16_utils", "RNN", "contrib.optimizers"])
+@pytest.mark.parametrize("name", ["fp16_utils", "RNN", "contrib.optimizers"])
 def test_what_we_lack_does_not_import(name):
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module(f"apex.{name}")

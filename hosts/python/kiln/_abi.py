@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 from ctypes import (
     CFUNCTYPE,
     POINTER,
     Structure,
     c_char_p,
-    c_double,
     c_int32,
-    c_int64,
     c_uint32,
     c_uint64,
     c_void_p,
@@ -42,14 +39,6 @@ DTYPES = {
 }
 
 
-class Payload(ctypes.Union):
-    _fields_ = (("integer", c_int64), ("real", c_double), ("ints", POINTER(c_int64)), ("string", c_char_p))
-
-
-class Field(Structure):
-    _fields_ = (("name", c_char_p), ("kind", c_int32), ("count", c_uint32), ("payload", Payload))
-
-
 class Param(Structure):
     _fields_ = (
         ("size", c_uint32),
@@ -73,7 +62,7 @@ class Setting(Structure):
     _fields_ = (("section", c_char_p), ("key", c_char_p), ("value", c_char_p))
 
 
-RowFunction = CFUNCTYPE(None, c_void_p, POINTER(Field), c_int32)
+RowFunction = CFUNCTYPE(None, c_void_p, c_void_p, c_int32)
 MessageFunction = CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 
 

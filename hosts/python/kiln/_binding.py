@@ -44,11 +44,12 @@ class Plan:
         unversioned: str,
         allows_tf32: Callable[[], bool] | None,
         sources: Sources | None = None,
+        only_checks: bool = False,
     ) -> None:
         self.op = _schemas.find_op(name)
         self.schema = _schemas.schema_of(self.op)
         self.framework = framework
-        self.allows_tf32 = allows_tf32
+        self.allows_tf32, self.only_checks = allows_tf32, only_checks
         self.positions = {param.name: index for index, param in enumerate(self.schema.params)}
         self.results = None if returns is None else self.positions_of(returns)
         self.lacks_last_axis = self.bits_of(without_last_axis)
@@ -92,7 +93,9 @@ def bind(
     without_last_axis: str = "",
     unversioned: str = "",
     allows_tf32: Callable[[], bool] | None = None,
+    only_checks: bool = False,
 ) -> Callable[..., Any]:
-    make_plan = functools.partial(Plan, name, framework, returns, without_last_axis, unversioned, allows_tf32)
+    options = returns, without_last_axis, unversioned, allows_tf32
+    make_plan = functools.partial(Plan, name, framework, *options, only_checks=only_checks)
     function: Callable[..., Any] = _native.bind(make_plan)
     return function

@@ -40,15 +40,17 @@ def _load() -> tuple[_abi.Api, list[Any]]:
     get_api.argtypes, get_api.restype = [c_uint32], POINTER(_abi.Api)
     table = get_api(_abi.ABI)
     start = ctypes.PyDLL(str(folder / _paths.library_name("kiln_shim"))).kiln_shim_start
-    start.argtypes = [c_void_p, c_void_p, py_object, py_object, py_object, py_object]
+    start.argtypes = [c_void_p, c_void_p, py_object, py_object, py_object, py_object, py_object]
     functions: list[Any] = []
     find = ctypes.PYFUNCTYPE(c_void_p, c_char_p)(_find_in_python)
-    if not table or not start(find, table, _errors.BY_STATUS, NEW, address_of, functions):
+    if not table or not start(find, table, _errors.BY_STATUS, NEW, address_of, KeyboardInterrupt, functions):
         raise _errors.UnsupportedError(f"the libraries in {folder} do not fit this Python or this package")
     return table.contents, functions
 
 
-api, (bind, bind_routed, forget_plans, set_trace, new_route) = _load()
+api, (bind, bind_routed, forget_plans, set_traces, _callbacks, new_route) = _load()
+# Their `user` is the id of a list, and that of a function of a level and bytes.
+APPEND_TO_LIST, PASS_TO_LOG = _abi.RowFunction(_callbacks()[0]), _abi.MessageFunction(_callbacks()[1])
 
 
 def encode(text: str | os.PathLike[str]) -> bytes:

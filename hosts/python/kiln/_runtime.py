@@ -23,11 +23,8 @@ _runtime: int | None = None
 _traces: tuple[list[Row], ...] = ()
 
 
-def _log(_: int, level: int, text: bytes) -> None:
+def _log(level: int, text: bytes) -> None:
     logging.getLogger("kiln").log(logging.WARNING if level == _abi.WARNING else logging.INFO, decode(text))
-
-
-_LOG = _abi.MessageFunction(_log)
 
 
 def _encode_value(value: Value) -> bytes:
@@ -68,7 +65,8 @@ def open(
         flags=_abi.ISOLATED if isolated else 0,
         config=None if config is None else encode(config),
         settings=(_abi.Setting * (len(lines) + 1))(*lines),
-        message=_LOG,
+        message=_native.PASS_TO_LOG,
+        listener=id(_log),
     )
     opened = ctypes.c_void_p()
     with _lock:
@@ -102,33 +100,11 @@ def setting(section: str, key: str) -> object:
     return [row["value"] for row in report("settings") if (row["section"], row["key"]) == (section, key)][-1]
 
 
-def _value_of(field: _abi.Field) -> object:
-    kind, payload = _abi.KINDS[field.kind], field.payload
-    if kind == "string":
-        return decode(payload.string)
-    if kind == "ints":
-        return tuple(payload.ints[: field.count])
-    return {"bool": bool(payload.integer), "int": payload.integer, "float": payload.real}.get(kind)
-
-
-def _row_of(fields: list[_abi.Field]) -> Row:
-    return {decode(field.name): _value_of(field) for field in fields}
-
-
 def report(topic: str) -> list[Row]:
     """The rows of "settings", "plugins", "providers", "tuning", "devices", "libraries" or "cache"."""
     rows: list[Row] = []
-    collect = _abi.RowFunction(lambda _, fields, count: rows.append(_row_of(fields[:count])))
-    check(api.report(current(), encode(topic), collect, None))
+    check(api.report(current(), encode(topic), _native.APPEND_TO_LIST, id(rows)))
     return rows
-
-
-def _record(_: int, fields: Any, count: int) -> None:
-    for rows in _traces:
-        rows.append(_row_of(fields[:count]))
-
-
-_RECORD = _abi.RowFunction(_record)
 
 
 @contextlib.contextmanager
@@ -138,11 +114,10 @@ def trace() -> Iterator[list[Row]]:
     rows: list[Row] = []
     with _lock:
         _traces = (*_traces, rows)
-        _native.set_trace(_native.address_of(_RECORD))
+        _native.set_traces(_traces)
     try:
         yield rows
     finally:
         with _lock:
             _traces = tuple(other for other in _traces if other is not rows)
-            if not _traces:
-                _native.set_trace(0)
+            _native.set_traces(_traces)

@@ -75,10 +75,22 @@ static bool is_unconjugated(object *array, const kiln_tensor *tensor) {
            (conjugated > 0 && reject("it is a conjugated view; call resolve_conj() on it"));
 }
 
+/* FSDP frees a storage by resizing it to 0. The address of a view of it is then just the view's offset. Real
+ * memory seldom lies in the first terabyte, so the usual tensors need not be asked. */
+static bool has_memory(object *array, const kiln_tensor *tensor) {
+    const uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
+    int64_t offset = 0;
+    if (address >> 40 || !kiln_elements(tensor))
+        return true;
+    return take_integer(call_method(array, py.storage_offset), &offset) &&
+           (address != (uint64_t)offset * (uint64_t)kiln_dtype_bytes(tensor->dtype) ||
+            reject("it has no data, as when its storage has been freed"));
+}
+
 static bool read_tensor(const array_framework *framework, holdings *all, object *array, kiln_tensor *tensor) {
     return (framework->exchange ? framework->exchange->view(array, tensor) == 0
                                 : read_attributes(framework, all, array, tensor)) &&
-           has_true_sign(array, tensor) && is_unconjugated(array, tensor);
+           has_true_sign(array, tensor) && is_unconjugated(array, tensor) && has_memory(array, tensor);
 }
 
 /* The capsule is only borrowed from, so its own destructor frees the tensor. */

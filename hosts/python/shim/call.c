@@ -98,13 +98,15 @@ static kiln_status describe(const op_call *call, int32_t index, uint32_t item, k
     return shim.api->describe(call->plan->op, call->values, call->plan->param_count, index, item, layout);
 }
 
+static bool choose_dtype(const op_call *call, int32_t index, kiln_layout *layout) {
+    const int64_t chooser = call->plan->dtype_sources[index];
+    return chooser < 0 || call->given[chooser] == py.none ||
+           find_dtype(&call->plan->framework, call->given[chooser], &layout->dtype);
+}
+
 static object *make_one(op_call *call, int32_t index) {
     kiln_layout layout;
-    if (!succeeded(describe(call, index, 0, &layout)))
-        return NULL;
-    const int64_t chooser = call->plan->dtype_sources[index];
-    if (chooser >= 0 && call->given[chooser] != py.none &&
-        !find_dtype(&call->plan->framework, call->given[chooser], &layout.dtype))
+    if (!succeeded(describe(call, index, 0, &layout)) || !choose_dtype(call, index, &layout))
         return NULL;
     if (call->plan->lacks_last_axis >> index & 1 && !call->all.has_last_axis && layout.ndim > 0)
         layout.ndim--;
@@ -139,13 +141,35 @@ static bool make_outputs(op_call *call) {
     return true;
 }
 
+/* An output that has a layout but no memory, which is all that KILN_PREPARE needs. */
+static bool imagine_output(op_call *call, int32_t index) {
+    kiln_layout *layout = hold_memory(&call->all, sizeof *layout);
+    kiln_tensor *tensor = layout ? hold_memory(&call->all, sizeof *tensor) : NULL;
+    if (!tensor || !succeeded(describe(call, index, 0, layout)) || !choose_dtype(call, index, layout))
+        return false;
+    *tensor = (kiln_tensor){
+        NULL, call->frame.device, layout->ndim, layout->dtype, layout->shape, layout->strides, 0};
+    call->values[index] = kiln_one(tensor);
+    return true;
+}
+
+/* Lists that the op would make are left out, so they must be optional. */
+static bool check_only(op_call *call) {
+    const call_plan *plan = call->plan;
+    call->frame = (kiln_frame){.size = sizeof call->frame, .flags = KILN_PREPARE, .device = device_of(call)};
+    for (int32_t i = 0; i < plan->param_count; i++)
+        if (call->to_make >> i & 1 && plan->params[i]->kind == KILN_TENSOR && !imagine_output(call, i))
+            return false;
+    return succeeded(shim.api->call(plan->op, call->values, plan->param_count, &call->frame));
+}
+
 static bool fill_frame(op_call *call) {
     object *allows_tf32 = call->plan->allows_tf32;
     const int tf32 = allows_tf32 ? ask(allows_tf32) : 0;
     call->frame = (kiln_frame){.size = sizeof call->frame,
                                .flags = tf32 ? KILN_ALLOW_TF32 : 0,
                                .device = device_of(call),
-                               .trace = shim.trace};
+                               .trace = shim.traces ? append_to_traces : NULL};
     return tf32 >= 0 && find_stream(&call->plan->framework, call->frame.device, &call->frame.stream);
 }
 
@@ -179,16 +203,21 @@ static object *gather_results(const op_call *call) {
     return count <= 1 ? shared(count ? results[0] : py.none) : tuple_of(results, count);
 }
 
+static object *run(op_call *call) {
+    const bool ran = fill_frame(call) && make_outputs(call) &&
+                     run_op(call->plan, &call->all, call->values, &call->frame) && mark_written(call);
+    return ran ? gather_results(call) : NULL;
+}
+
 object *call_op(const call_plan *plan, object *const *args, ptrdiff_t count, object *keywords) {
     op_call call; /* too large to clear on every call */
     call.plan = plan;
     call.given = args;
     call.to_make = 0;
     holdings_start(&call.all);
-    const bool ran = place_arguments(&call, args, count, keywords) && read_arguments(&call) &&
-                     fill_frame(&call) && make_outputs(&call) &&
-                     run_op(plan, &call.all, call.values, &call.frame) && mark_written(&call);
-    object *results = ran ? gather_results(&call) : NULL;
+    object *results = NULL;
+    if (place_arguments(&call, args, count, keywords) && read_arguments(&call))
+        results = !plan->only_checks ? run(&call) : check_only(&call) ? shared(py.none) : NULL;
     holdings_end(&call.all);
     return results;
 }

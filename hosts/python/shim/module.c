@@ -83,14 +83,16 @@ static bool read_sources(object *source, call_plan *plan) {
 /* `source` is a kiln._binding.Plan. */
 static bool read_plan(object *source, call_plan *plan) {
     void *op = NULL;
-    int64_t lacks_last_axis = 0, full_ndim = 0, is_unversioned = 0;
+    int64_t lacks_last_axis = 0, full_ndim = 0, is_unversioned = 0, only_checks = 0;
     if (!take_address(py.PyObject_GetAttrString(source, "op"), &op) ||
         !take_integer(py.PyObject_GetAttrString(source, "lacks_last_axis"), &lacks_last_axis) ||
         !take_integer(py.PyObject_GetAttrString(source, "full_ndim"), &full_ndim) ||
-        !take_integer(py.PyObject_GetAttrString(source, "is_unversioned"), &is_unversioned))
+        !take_integer(py.PyObject_GetAttrString(source, "is_unversioned"), &is_unversioned) ||
+        !take_integer(py.PyObject_GetAttrString(source, "only_checks"), &only_checks))
         return false;
     const kiln_schema *schema = shim.api->schema(op);
     plan->op = op;
+    plan->only_checks = only_checks != 0;
     plan->name = schema->name;
     plan->lacks_last_axis = (uint32_t)lacks_last_axis;
     plan->full_ndim = (int32_t)full_ndim;
@@ -240,34 +242,43 @@ static object *forget_plans(object *module, object *const *args, ptrdiff_t count
     return shared(py.none);
 }
 
-/* set_trace(address of a kiln_row_fn, or 0) */
-static object *set_trace(object *module, object *const *args, ptrdiff_t count) {
+/* set_traces(a tuple of lists) */
+static object *set_traces(object *module, object *const *args, ptrdiff_t count) {
+    object *former = shim.traces;
     (void)module, (void)count;
-    void *address = NULL;
-    if (!take_address(shared(args[0]), &address))
-        return NULL;
-    memcpy(&shim.trace, &address, sizeof address);
+    shim.traces = py.PyTuple_Size(args[0]) > 0 ? shared(args[0]) : NULL;
+    py.Py_DecRef(former);
     return shared(py.none);
+}
+
+/* The addresses of append_to_list and pass_to_log. */
+static object *callbacks(object *module, object *const *args, ptrdiff_t count) {
+    (void)module, (void)args, (void)count;
+    return py.Py_BuildValue("KK", (unsigned long long)(uintptr_t)append_to_list,
+                            (unsigned long long)(uintptr_t)pass_to_log);
 }
 
 static const method methods[] = {
     {"bind", (void (*)(void))bind_op, POSITIONAL, NULL},
     {"bind_routed", (void (*)(void))bind_routed, POSITIONAL, NULL},
     {"forget_plans", (void (*)(void))forget_plans, POSITIONAL, NULL},
-    {"set_trace", (void (*)(void))set_trace, POSITIONAL, NULL},
+    {"set_traces", (void (*)(void))set_traces, POSITIONAL, NULL},
+    {"callbacks", (void (*)(void))callbacks, POSITIONAL, NULL},
     {"new_route", (void (*)(void))new_route, POSITIONAL, NULL},
 };
 
 /* Appends the shim's functions to a list, and gives 0 on failure. `find` gives the address of a function of
  * the running Python. Call it with the GIL, once. */
 KILN_EXPORT int32_t kiln_shim_start(void *(*find)(const char *name), const kiln_api *api, object *errors,
-                                    object *new_output, object *address_of, object *functions) {
+                                    object *new_output, object *address_of, object *keyboard_interrupt,
+                                    object *functions) {
     if (!python_start(find))
         return 0;
     shim.api = api;
     shim.errors = shared(errors);
     shim.new_output = shared(new_output);
     shim.address_of = shared(address_of);
+    shim.keyboard_interrupt = shared(keyboard_interrupt);
     for (size_t i = 0; i < sizeof methods / sizeof *methods; i++) {
         object *function = py.PyCFunction_NewEx(&methods[i], NULL, NULL);
         const bool added = function && py.PyList_Append(functions, function) == 0;

@@ -22,6 +22,7 @@ enum { POSITIONAL = 0x80, WITH_KEYWORDS = 0x82 };
     F(void, Py_IncRef, (object *))                                                                           \
     F(void, Py_DecRef, (object *))                                                                           \
     F(object *, Py_BuildValue, (const char *, ...))                                                          \
+    F(object *, PyBool_FromLong, (long))                                                                     \
     F(object *, PyBytes_FromObject, (object *))                                                              \
     F(int, PyBytes_AsStringAndSize, (object *, char **, ptrdiff_t *))                                        \
     F(object *, PyCapsule_New, (void *, const char *, void (*)(object *)))                                   \
@@ -29,15 +30,23 @@ enum { POSITIONAL = 0x80, WITH_KEYWORDS = 0x82 };
     F(int, PyCapsule_IsValid, (object *, const char *))                                                      \
     F(object *, PyCFunction_NewEx, (const method *, object *, object *))                                     \
     F(object *, PyDict_GetItem, (object *, object *))                                                        \
+    F(object *, PyDict_New, (void))                                                                          \
+    F(int, PyDict_SetItemString, (object *, const char *, object *))                                         \
+    F(void, PyErr_Clear, (void))                                                                             \
     F(int, PyErr_ExceptionMatches, (object *))                                                               \
     F(void, PyErr_Fetch, (object **, object **, object **))                                                  \
     F(object *, PyErr_Format, (object *, const char *, ...))                                                 \
     F(object *, PyErr_NoMemory, (void))                                                                      \
     F(void, PyErr_NormalizeException, (object **, object **, object **))                                     \
     F(object *, PyErr_Occurred, (void))                                                                      \
+    F(void, PyErr_SetInterrupt, (void))                                                                      \
+    F(void, PyErr_WriteUnraisable, (object *))                                                               \
     F(void, PyEval_RestoreThread, (void *))                                                                  \
     F(void *, PyEval_SaveThread, (void))                                                                     \
     F(double, PyFloat_AsDouble, (object *))                                                                  \
+    F(object *, PyFloat_FromDouble, (double))                                                                \
+    F(int, PyGILState_Ensure, (void))                                                                        \
+    F(void, PyGILState_Release, (int))                                                                       \
     F(int, PyList_Append, (object *, object *))                                                              \
     F(object *, PyList_New, (ptrdiff_t))                                                                     \
     F(long long, PyLong_AsLongLong, (object *))                                                              \
@@ -61,6 +70,7 @@ enum { POSITIONAL = 0x80, WITH_KEYWORDS = 0x82 };
     F(int, PyTuple_SetItem, (object *, ptrdiff_t, object *))                                                 \
     F(ptrdiff_t, PyTuple_Size, (object *))                                                                   \
     F(const char *, PyUnicode_AsUTF8AndSize, (object *, ptrdiff_t *))                                        \
+    F(object *, PyUnicode_DecodeUTF8, (const char *, ptrdiff_t, const char *))                               \
     F(object *, PyUnicode_InternFromString, (const char *))
 
 #define PYTHON_NAMES(N)                                                                                      \
@@ -74,6 +84,7 @@ enum { POSITIONAL = 0x80, WITH_KEYWORDS = 0x82 };
     N(is_neg)                                                                                                \
     N(requires_grad)                                                                                         \
     N(shape)                                                                                                 \
+    N(storage_offset)                                                                                        \
     N(stride)
 
 typedef struct python {

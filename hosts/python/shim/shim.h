@@ -14,7 +14,8 @@ typedef struct shim_state {
     object *new_output; /* kiln.NEW */
     object *address_of; /* a ctypes function's address */
     int64_t generation; /* counts the runtimes opened */
-    kiln_row_fn trace;
+    object *traces;     /* a tuple of the lists that collect the trace, or NULL for none */
+    object *keyboard_interrupt;
 } shim_state;
 extern shim_state shim;
 
@@ -41,6 +42,7 @@ typedef struct call_plan {
     int32_t argument_count;
     int64_t sources[KILN_MAX_PARAMS], dtype_sources[KILN_MAX_PARAMS];
     uint32_t is_flag;
+    bool only_checks; /* the core checks the arguments, and nothing is made or run */
     object *positions, *refuse, *allows_tf32;
     array_framework framework;
 } call_plan;
@@ -78,6 +80,11 @@ bool read_argument(const call_plan *plan, holdings *all, int32_t index, object *
 
 /* scratch.c. Runs the op without the GIL, with scratch memory from the framework's pool. */
 bool run_op(const call_plan *plan, holdings *all, const kiln_value *values, const kiln_frame *frame);
+
+/* callbacks.c. The first is a kiln_row_fn whose `user` is a list, and the last gives log(level, bytes). */
+void append_to_list(void *rows, const kiln_field *fields, int32_t count);
+void append_to_traces(void *user, const kiln_field *fields, int32_t count);
+void pass_to_log(void *log, int32_t level, const char *text);
 
 /* call.c */
 object *call_op(const call_plan *plan, object *const *args, ptrdiff_t count, object *keywords);

@@ -101,9 +101,9 @@ def _backward(
     return _like(dx * _scale(inv_std, weight), x, channel_last)
 
 
-statistics = Op("batch_norm.statistics", _statistics, inline=True).run
-merge = Op("batch_norm.merge", _merge, inline=True).run
-forward = Op("batch_norm.forward", _forward, inline=True).run
-relu_backward = Op("batch_norm.relu_backward", _relu_backward, inline=True).run
-reduce = Op("batch_norm.reduce", _reduce, inline=True).run
-backward = Op("batch_norm.backward", _backward, inline=True).run
+statistics = Op("batch_norm.statistics", _statistics, inline=True, cpu_formula=True)
+merge = Op("batch_norm.merge", _merge, inline=True, cpu_formula=True)
+forward = Op("batch_norm.forward", _forward, inline=True, cpu_formula=True)
+relu_backward = Op("batch_norm.relu_backward", _relu_backward, inline=True, cpu_formula=True)
+reduce = Op("batch_norm.reduce", _reduce, inline=True, cpu_formula=True)
+backward = Op("batch_norm.backward", _backward, inline=True, cpu_formula=True)

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 def op(name: str, formula: Callable[..., Result], **options: Any) -> Op[Result]:
-    return Op(f"dense.{name}", formula, inline=True, follow_tf32=True, **options)
+    return Op(f"dense.{name}", formula, inline=True, cpu_formula=True, follow_tf32=True, **options)
 
 
 def split_layers(

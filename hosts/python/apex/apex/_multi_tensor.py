@@ -1,25 +1,56 @@
 """The ops of the multi_tensor plugin. `kiln list multi_tensor.adam` shows one's parameters."""
 
-from collections.abc import Sequence
-from typing import Union
+from __future__ import annotations
 
-from kiln.torch import bind
+from collections.abc import Callable, Sequence
+from typing import Any, Union
+
+import torch
+from apex import _multi_tensor_formulas as formulas
+from kiln import KilnError
+from kiln.torch import bind, fall_back
+from kiln.torch._fallback import are_allowed, is_lack
 from torch import Tensor
 
 Lists = Sequence[Sequence[Tensor]]
 Real = Union[float, Tensor]
 Norms = tuple[Tensor, Tensor]
 
-scale = bind("multi_tensor.scale")
-axpby = bind("multi_tensor.axpby")
-l2norm = bind("multi_tensor.l2norm", returns="norm norms")
-update_loss_scale = bind("multi_tensor.update_loss_scale")
+
+def _op(formula: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """The kernel of the formula's name, for which the formula stands in as it does in a kiln.torch.Op."""
+    name = f"multi_tensor.{formula.__name__}"
+    kernel, check = bind(name, **options), bind(name, only_checks=True)
+
+    def call(*args: Any, **named: Any) -> Any:
+        first = args[0][0] if isinstance(args[0], (list, tuple)) and args[0] else args[0]
+        if not isinstance(first, Tensor):
+            return kernel(*args, **named)
+        if first.is_cpu and are_allowed():
+            check(*args, **named)
+        else:
+            try:
+                return kernel(*args, **named)
+            except KilnError as error:
+                if not is_lack(error, first.device):
+                    raise
+                fall_back(name, error, first.device)
+        with torch.no_grad():
+            return formula(*args, **named)
+
+    return call
+
+
+scale = _op(formulas.scale)
+axpby = _op(formulas.axpby)
+l2norm = _op(formulas.l2norm, returns="norm norms")
+update_loss_scale = _op(formulas.update_loss_scale)
 
 # No graph saves an optimizer's state, and new versions for it would take an eighth of a step's host time.
-sgd = bind("multi_tensor.sgd", unversioned="momenta")
-adam = bind("multi_tensor.adam", unversioned="exp_avg exp_avg_sq")
-adagrad = bind("multi_tensor.adagrad", unversioned="sums")
-novograd = bind("multi_tensor.novograd", unversioned="exp_avg")
-lamb = bind("multi_tensor.lamb", unversioned="exp_avg exp_avg_sq")
-lamb_update = bind("multi_tensor.lamb_update", unversioned="exp_avg exp_avg_sq")
-lamb_apply = bind("multi_tensor.lamb_apply")
+sgd = _op(formulas.sgd, unversioned="momenta")
+adam = _op(formulas.adam, unversioned="exp_avg exp_avg_sq")
+adagrad = _op(formulas.adagrad, unversioned="sums")
+novograd = _op(formulas.novograd, unversioned="exp_avg")
+lamb = _op(formulas.lamb, unversioned="exp_avg exp_avg_sq")
+lamb_update = _op(formulas.lamb_update, unversioned="exp_avg exp_avg_sq")
+lamb_apply = _op(formulas.lamb_apply)

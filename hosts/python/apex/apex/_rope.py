@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from torch.jit._trace import is_tracing
+
 import torch
 from kiln import InvalidError
 from kiln.torch import DISPATCHER, Op, define_op, is_compiling, route, widened
@@ -17,13 +19,14 @@ def _rotate(x: Tensor, cos: Tensor, sin: Tensor, is_backward: bool) -> Tensor:
     cos, sin = cos.detach().to(wide.dtype), sin.detach().to(wide.dtype)
     if rotary % 2 or rotary > x.shape[-1]:
         raise InvalidError(f"rope: the tables have {rotary} channels, but must have pairs of the input's")
-    front, half = wide[..., :rotary], rotary // 2
+    front, half = wide if rotary == x.shape[-1] else wide[..., :rotary], rotary // 2
     if is_backward:
         scaled = front * sin
         turned = torch.cat([scaled[..., half:], -scaled[..., :half]], -1)
     else:
-        turned = torch.cat([-front[..., half:], front[..., :half]], -1) * sin
-    return torch.cat([front * cos + turned, wide[..., rotary:]], -1).to(x.dtype)
+        turned = front.roll(half, -1) * torch.cat([-sin[..., :half], sin[..., half:]], -1)
+    out = torch.addcmul(turned, front, cos).to(x.dtype)
+    return out if rotary == x.shape[-1] else torch.cat([out, x[..., rotary:]], -1)
 
 
 def _first(table: Tensor, axis: int, count: int) -> Tensor:
@@ -44,7 +47,10 @@ def _sequences(x: Tensor, freqs: Tensor | None, cos: Any, sin: Any, is_backward:
 
 def _packed(x: Tensor, cu_seqlens: Tensor, freqs: Tensor, is_backward: bool) -> Tensor:
     tokens = torch.arange(x.shape[0], device=x.device)
-    begun = torch.searchsorted(cu_seqlens.long().contiguous(), tokens, right=True)
+    if is_tracing():  # ONNX has no search
+        begun = (tokens[:, None] >= cu_seqlens).sum(1)
+    else:
+        begun = torch.searchsorted(cu_seqlens.long().contiguous(), tokens, right=True)
     positions = (tokens - cu_seqlens[(begun - 1).clamp(min=0)]).clamp(0, len(freqs))
     angles = torch.cat([freqs[:, 0], freqs.new_full((1, *freqs.shape[2:]), torch.nan)])[positions]
     is_inside = ((begun > 0) & (begun < len(cu_seqlens)))[:, None, None]
@@ -66,12 +72,20 @@ def _image(
 
 
 backward: Op[Tensor] = Op("rope.backward", lambda dy, freqs, cos, sin: _sequences(dy, freqs, cos, sin, True))
-forward = Op("rope.forward", lambda x, freqs, cos, sin: _sequences(x, freqs, cos, sin, False), backward)
+forward = Op(
+    "rope.forward",
+    lambda x, freqs, cos, sin: _sequences(x, freqs, cos, sin, False),
+    backward,
+    cpu_formula=True,
+)
 backward_packed = Op(
     "rope.backward_packed", lambda dy, cu_seqlens, freqs: _packed(dy, cu_seqlens, freqs, True)
 )
 forward_packed = Op(
-    "rope.forward_packed", lambda x, cu_seqlens, freqs: _packed(x, cu_seqlens, freqs, False), backward_packed
+    "rope.forward_packed",
+    lambda x, cu_seqlens, freqs: _packed(x, cu_seqlens, freqs, False),
+    backward_packed,
+    cpu_formula=True,
 )
 backward_2d = Op(
     "rope.backward_2d", lambda dy, cos_h, sin_h, cos_w, sin_w: _image(dy, cos_h, sin_h, cos_w, sin_w, True)
@@ -80,6 +94,7 @@ forward_2d = Op(
     "rope.forward_2d",
     lambda x, cos_h, sin_h, cos_w, sin_w: _image(x, cos_h, sin_h, cos_w, sin_w, False),
     backward_2d,
+    cpu_formula=True,
 )
 
 
@@ -102,6 +117,8 @@ def as_batch_major(y: Tensor) -> Tensor:
 
 def as_tokens(image: Tensor) -> Tensor:
     """Joins height and width. Autograd would forbid changing an ordinary view of the result in place."""
+    if isinstance(image, torch.fx.Proxy) or is_tracing():
+        return image.flatten(1, 2)
     batch, height, width, heads, dim = image.shape
     tokens: Tensor = torch.ops.aten._unsafe_view.default(image, (batch, height * width, heads, dim))
     return tokens

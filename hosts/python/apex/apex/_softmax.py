@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from kiln import InvalidError
 from kiln.torch import Op, widened
+from kiln.torch._eager import can_branch_on
 from torch import Tensor
 
 
@@ -15,8 +16,12 @@ def _without_later_keys(x: Tensor, value: float) -> Tensor:
 
 def _softmax(x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
     scores = widened(x) * scale
-    scores = scores if mask is None else scores.masked_fill(mask.expand_as(x) != 0, -torch.inf)
+    scores = scores if mask is None else torch.where(mask.bool().expand_as(x), -torch.inf, scores)
     scores = _without_later_keys(scores, -torch.inf) if causal else scores
+    if can_branch_on(scores):  # and so spare the usual input three passes
+        y = scores.softmax(-1)
+        if not y[..., :1].isnan().any():
+            return y.to(x.dtype)
     is_hidden = (scores == -torch.inf).all(-1, keepdim=True)
     return scores.masked_fill(is_hidden, 0).softmax(-1).masked_fill(is_hidden, 0).to(x.dtype)
 
@@ -27,7 +32,7 @@ def _gradient(dy: Tensor, y: Tensor, scale: float, causal: bool) -> Tensor:
 
 
 gradient = Op("softmax.backward", _gradient)
-softmax = Op("softmax.forward", _softmax, gradient)
+softmax = Op("softmax.forward", _softmax, gradient, cpu_formula=True)
 
 
 def square(scores: Tensor) -> Tensor:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from torch.nn import functional
+
 import torch
 from causal_conv1d._reference import causal_conv1d_ref, causal_conv1d_update_ref, working_dtype
 from kiln import InvalidError
 from kiln.torch import formula_gradients
+from kiln.torch._eager import can_branch_on
 from torch import Tensor
 
 
@@ -25,16 +28,48 @@ def forward(
         return causal_conv1d_ref(
             x, weight, bias, initial_states, wants_final_states, None, activation, seq_idx
         ), None
-    dtype, (dim, width) = working_dtype(x, weight), weight.shape
-    before = x.new_zeros(x.shape[0], dim, width - 1) if initial_states is None else initial_states
-    steps = torch.cat([before.to(dtype), x.to(dtype)], 2)
-    if 0 in x.shape:  # which conv1d refuses
-        out = steps[:, :, width - 1 :]
-    else:
-        bias = None if bias is None else bias.to(dtype)
-        out = torch.nn.functional.conv1d(steps, weight.to(dtype)[:, None], bias, groups=dim)
-    final_states = steps[:, :, x.shape[2] :].to(x.dtype, copy=True) if wants_final_states else None
-    return (torch.nn.functional.silu(out) if silu else out).to(x.dtype), final_states
+    past = weight.shape[1] - 1
+    steps = x if initial_states is None else torch.cat([initial_states, x], 2)
+    out = _convolve(steps, weight, bias, past if initial_states is None else 0, silu)
+    final_states = None
+    if wants_final_states:
+        last = steps[:, :, max(steps.shape[2] - past, 0) :]
+        final_states = functional.pad(last, (past - last.shape[2], 0)).to(x.dtype, copy=True)
+    return out.to(x.dtype), final_states
+
+
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def _add_taps(steps: Tensor, weight: Tensor, bias: Tensor | None, length: int) -> Tensor:
+    """The last `length` outputs, summed in place. Without gradients, that is the quickest on the CPU."""
+    end, taps = steps.shape[2], weight[:, :, None].unbind(1)
+    out = steps[:, :, end - length :] * taps[-1]
+    for age, tap in enumerate(taps[-2::-1][: end - 1], 1):
+        count = min(length, end - age)
+        out[:, :, length - count :].addcmul_(steps[:, :, end - age - count : end - age], tap)
+    return out if bias is None else out.add_(bias[:, None])
+
+
+def _convolve(steps: Tensor, weight: Tensor, bias: Tensor | None, zeros_before: int, silu: bool) -> Tensor:
+    """In the inputs' dtype if they have just one, as a model's own convolution does."""
+    is_uniform = steps.element_size() > 1 and all(t is None or t.dtype is steps.dtype for t in (weight, bias))
+    if not is_uniform:
+        dtype = working_dtype(steps, weight)
+        steps, weight, bias = steps.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+    dim, length = steps.shape[1], steps.shape[2] + zeros_before - weight.shape[1] + 1
+    if 0 in (steps.shape[0], dim, length):  # which a convolution refuses
+        return steps[:, :, :length]
+    if steps.element_size() >= 4 and can_branch_on(steps) and not _needs_gradient(steps, weight, bias):
+        out = _add_taps(steps, weight, bias, length)
+        return functional.silu(out, inplace=True) if silu else out
+    if steps.stride(1) != 1:
+        out = functional.conv1d(steps, weight[:, None], bias, padding=zeros_before, groups=dim)[..., :length]
+    else:  # only a convolution of images keeps the channels last
+        image, taps = steps.transpose(1, 2)[:, None].permute(0, 3, 1, 2), weight[:, None, None]
+        out = functional.conv2d(image, taps, bias, padding=(0, zeros_before), groups=dim)[:, :, 0, :length]
+    return functional.silu(out) if silu else out.clone()  # which closes the gaps of the view
 
 
 def backward(
@@ -81,9 +116,10 @@ def update(
         )
     if cache_seqlens is not None:
         return causal_conv1d_update_ref(x, state, weight, bias, "silu" if silu else None, cache_seqlens)
-    steps, history, after = shift(x, state, weight.shape[1])
-    out, _ = forward(steps, weight, bias, None, history, silu, False)
-    state.copy_(after)
+    joined = torch.cat([state, x.unsqueeze(2) if x.dim() == 2 else x], 2)
+    state_len = state.shape[2]
+    out = _convolve(joined[:, :, state_len - weight.shape[1] + 1 :], weight, bias, 0, silu).to(x.dtype)
+    state.copy_(joined[:, :, joined.shape[2] - state_len :])
     return out.squeeze(2) if x.dim() == 2 else out
 
 

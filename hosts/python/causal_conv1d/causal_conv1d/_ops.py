@@ -43,12 +43,13 @@ def _update_with_gradients(
 
 
 backward = Op("conv1d.backward", _formulas.backward, exceeds=_has_other_width)
-forward = Op("conv1d.forward", _formulas.forward, backward, exceeds=_has_other_width)
+forward = Op("conv1d.forward", _formulas.forward, backward, exceeds=_has_other_width, cpu_formula=True)
 update: Op[Tensor] = Op(
     "conv1d.update",
     _formulas.update,
     differentiable=_update_with_gradients,
     exceeds=_has_other_width,
+    cpu_formula=True,
     without_last_axis="x out",
 )
 varlen_states = Op("conv1d.varlen_states", _formulas.varlen_states)

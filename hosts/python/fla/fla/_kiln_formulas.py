@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torch.jit._trace import is_tracing
 from torch.nn import functional
 
 import torch
@@ -24,12 +25,15 @@ _CHUNK = 64
 
 def _by_token(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, *decays: Any) -> Any:
     outs, (gk, gv) = [v[:, :, :0]], decays or (None, None)
+    state = state if q.shape[2] else state.clone()
     for t in range(q.shape[2]):
         state = state * g[:, :, t, None, None].exp()
         state = state if gk is None else state * gk[:, :, t, :, None].exp()
         state = state if gv is None else state * gv[:, :, t, None].exp()
         key = k[:, :, t, None]
-        state = torch.addcmul(state, key.mT, beta[:, :, t, None] * (v[:, :, t, None] - key @ state))
+        state = torch.addcmul(
+            state, key.transpose(2, 3), beta[:, :, t, None] * (v[:, :, t, None] - key @ state)
+        )
         outs.append(q[:, :, t, None] @ state)
     return torch.cat(outs, 2), state
 
@@ -85,7 +89,7 @@ def state_shape(q: Tensor, v: Tensor, cu_seqlens: Tensor | None, state_v_first: 
 
 def _require(holds: bool, complaint: str) -> None:
     """PyTorch would broadcast much of what the kernels refuse."""
-    if not (torch.jit.is_tracing() or holds):  # type: ignore[attr-defined]
+    if not (is_tracing() or holds):
         raise InvalidError(f"delta_rule: {complaint}")
 
 
@@ -130,16 +134,19 @@ def recurrent(
         g = -a_log.to(wide).exp() * functional.softplus(g if dt_bias is None else g + dt_bias.to(wide))
     beta = v.new_ones(v.shape[:3]) if beta is None else beta.to(wide)
     beta = beta_scale * (beta.sigmoid() if beta_sigmoid else beta)
-    state = v.new_zeros(shape) if initial_state is None else initial_state.to(wide, copy=q.shape[1] == 0)
-    state = state.mT if state_v_first else state
+    state = v.new_zeros(shape) if initial_state is None else initial_state.to(wide)
+    state = state.transpose(2, 3) if state_v_first else state
 
-    solve = _by_chunk if gk is None and gv is None and beta.dim() == 3 else _by_token
+    # ONNX has no triangular solve.
+    solve = _by_chunk if gk is None and gv is None and beta.dim() == 3 and not is_tracing() else _by_token
     given = q, k, v, g, beta[..., None] if beta.dim() == 3 else beta, gk, gv
     inputs: list[Any] = [None if each is None else each.to(wide).transpose(1, 2) for each in given]
     out, state = (
         solve(state, *inputs) if cu_seqlens is None else _by_sequence(solve, state, inputs, cu_seqlens)
     )
-    final_state = (state.mT if state_v_first else state).contiguous() if wants_final_state else None
+    final_state = (
+        (state.transpose(2, 3) if state_v_first else state).contiguous() if wants_final_state else None
+    )
     return out.transpose(1, 2).contiguous().to(dtype), final_state
 
 

@@ -37,16 +37,24 @@ def bind(
     without_last_axis: str = "",
     unversioned: str = "",
     follow_tf32: bool = False,
+    only_checks: bool = False,
 ) -> Callable[..., Any]:
     """A C function that is `kiln.call` for one op on PyTorch's tensors. The op is found on first use.
 
     `returns` names the arguments to return, with None for any that is absent. The tensors named in
     `without_last_axis` reach the op with one more axis, of length 1. Those named in `unversioned` keep their
     version when written, so autograd must not have saved them. With `follow_tf32`, the op may use TF32
-    whenever PyTorch's matmul may.
+    whenever PyTorch's matmul may. With `only_checks`, a call runs nothing: it raises if the op would refuse
+    these shapes and dtypes, and on a GPU it compiles the kernels.
     """
     return _binding.bind(
-        op, PYTORCH, returns, without_last_axis, unversioned, allows_tf32 if follow_tf32 else None
+        op,
+        PYTORCH,
+        returns,
+        without_last_axis,
+        unversioned,
+        allows_tf32 if follow_tf32 else None,
+        only_checks,
     )
 
 
@@ -65,6 +73,15 @@ def is_symbolic(tensor: torch.Tensor) -> bool:
     return bool(
         tensor._is_zerotensor() or tensor.is_neg() or internals._functorch.is_legacy_batchedtensor(tensor)
     )
+
+
+def can_branch_on(tensor: torch.Tensor) -> bool:
+    """Whether a formula may look at its values: they are on the CPU, and nothing records or batches it."""
+    if is_compiling() or type(tensor) is not torch.Tensor or not tensor.is_cpu:
+        return False
+    keys = internals._TorchDispatchModeKey
+    has_tracing_mode = internals._get_dispatch_mode(keys.PROXY) or internals._get_dispatch_mode(keys.FAKE)
+    return not (has_tracing_mode or internals._is_tracing() or internals._are_functorch_transforms_active())
 
 
 def try_backward(op: Callable[..., Any], tensors: Sequence[torch.Tensor | None], *args: object) -> Any:

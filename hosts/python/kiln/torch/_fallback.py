@@ -50,7 +50,7 @@ def fall_back(op: str, cause: str | KilnError, device: torch.device) -> None:
 
 def widened(x: torch.Tensor) -> torch.Tensor:
     """In the precision of a kernel's arithmetic: fp32, unless it is wider already."""
-    return x if x.dtype == torch.float64 or x.is_complex() else x.float()
+    return x if x.dtype in (torch.float32, torch.float64) or x.is_complex() else x.float()
 
 
 def is_lack(error: KilnError, device: torch.device) -> bool:

@@ -29,6 +29,10 @@ def added(x: Tensor, residual: Tensor) -> Tensor:
     return x + residual
 
 
+def _differs(parameter: Tensor | None, x: Tensor) -> bool:
+    return parameter is not None and parameter.dtype is not x.dtype
+
+
 def normalize(
     x: Tensor,
     weight: Tensor | None,
@@ -41,11 +45,15 @@ def normalize(
 ) -> Tensor:
     shape, dtype = normalized_shape, out_dtype or x.dtype
     x = x.to(dtype) if round_x else x
-    if rms or x.element_size() == 1 or any(t is not None and t.dtype != x.dtype for t in (weight, bias)):
+    if rms or x.element_size() == 1 or _differs(weight, x) or _differs(bias, x):
         x = widened(x)
         weight, bias = (None if given is None else given.to(x.dtype) for given in (weight, bias))
     if not rms:
-        return torch.nn.functional.layer_norm(x, shape, weight, bias, eps).to(dtype)
+        out = torch.nn.functional.layer_norm(x, shape, weight, bias, eps)
+        return out if out.dtype is dtype else out.to(dtype)
+    if bias is None and x.is_cpu and not is_tracing():  # ONNX has no such op
+        out = torch.rms_norm(x, shape, weight, eps)
+        return out if out.dtype is dtype else out.to(dtype)
     check_shape("a row of x", x.shape[-len(shape) :], shape)
     out = x * torch.rsqrt(x.pow(2).mean(_row_axes(shape), keepdim=True) + eps)
     if weight is not None:

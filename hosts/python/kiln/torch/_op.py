@@ -90,7 +90,7 @@ class Op(Generic[Result]):
         options = " ".join(signature.outputs), without_last_axis, "", allows_tf32 if follow_tf32 else None
         make_plan = functools.partial(_binding.Plan, op, PYTORCH, *options, signature.sources())
         self._kernel: Function = _native.bind(make_plan)
-        self._sound_layouts: set[tuple[Any, ...]] = set()
+        self._check: Function = _native.bind(functools.partial(make_plan, only_checks=True))
         self._apply_to_kernel = _apply_to_kernel
         self._layouts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._lacks_saved: Callable[[Args], bool] | None = None
@@ -144,20 +144,26 @@ class Op(Generic[Result]):
             return self.eager(*self._signature.complete(args, {}))
         tensors = self._signature.tensors(args)
         way = route(*tensors)
-        if way != DISPATCHER and self._cpu_formula and tensors[0].is_cpu and are_allowed():
+        # Checkpointing repeats a call outside any mode that watched it, and must find the same tensors saved.
+        # So a watched call takes the formula whenever an eager one would.
+        is_watched = way == DISPATCHER and _is_only_watched(tensors) and not _obstacle(tensors)
+        if (way != DISPATCHER or is_watched) and self._cpu_formula and tensors[0].is_cpu and are_allowed():
             return self._on_cpu(*args)
+        if is_watched and self._formula and torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+            try:
+                self._check(*args)
+            except KilnError as error:
+                return self._call_otherwise(error, args)
         if way == AUTOGRAD and self._differentiable and tensors[0].is_nested:
             return self._fall_back("the kernel takes no nested tensor", args)
         return self._call_indirectly(way, args)
 
     def _on_cpu(self, *args: Any) -> Any:
         """The formula is quicker than the reference provider, which still runs where fallbacks are errors."""
-        key = tuple(map(_layout_key, args))
-        if key not in self._sound_layouts:
-            self._match(args)
-            if len(self._sound_layouts) >= _MAX_LAYOUTS:
-                self._sound_layouts.clear()
-            self._sound_layouts.add(key)
+        try:
+            self._check(*args)
+        except KilnError as error:
+            return self._call_otherwise(error, args)
         return self._by_formula("cpu", args)
 
     def _call_indirectly(self, way: int, args: Args) -> Any:
@@ -233,6 +239,11 @@ class Op(Generic[Result]):
 
     def _dispatch(self, args: Args) -> Any:
         function = self._formula if self._inline else self._registered
+        tensors = [t for t in self._signature.tensors(args) if isinstance(t, Tensor)] if self._inline else []
+        if any(t.is_meta for t in tensors) and not all(t.is_meta for t in tensors):
+            raise InvalidError(
+                f"{self._name}: a tensor is on meta, as an offloaded weight is, and others are not"
+            )
         return self._signature.only_wanted(function(*args), args)  # type: ignore[misc]
 
     # ---- The fallback ----

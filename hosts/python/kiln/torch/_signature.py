@@ -142,6 +142,8 @@ class Signature:
         return tuple(results) if len(results) > 1 else results[0] if results else None
 
     def only_wanted(self, results: Any, args: Args) -> Any:
+        if len(self.outputs) == 1 and not (self.flags or self.gradients_of_given):
+            return results
         pairs = zip(self.outputs, self.unpack(results))
         return self.pack([value if self.wants(name, args) else None for name, value in pairs])
 

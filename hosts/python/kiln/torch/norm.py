@@ -64,6 +64,8 @@ class NormFunction(torch.autograd.Function):
         memory_efficient: bool,
         round_x: bool = False,
     ) -> Tensor:
+        if isinstance(x, Proxy):
+            return normalize(x, shape, weight, bias, eps, rms, dtype, memory_efficient, round_x)
         shape = _checked(shape, eps)
         wanted = not (rms or memory_efficient), True, round_x and not memory_efficient
         out, mean, rstd, rounded = _norm_ops.forward_to_save.run(
@@ -136,7 +138,14 @@ _add_norm_with_autograd = quick_apply(_AddNormFunction)
 
 
 def _op(formula: Callable[..., Result], differentiable: Callable[..., Any], quick: Any = None) -> Op[Result]:
-    return Op("norm.forward", formula, differentiable=differentiable, inline=True, _apply_to_kernel=quick)
+    return Op(
+        "norm.forward",
+        formula,
+        differentiable=differentiable,
+        inline=True,
+        cpu_formula=True,
+        _apply_to_kernel=quick,
+    )
 
 
 _norm = _op(

@@ -135,6 +135,8 @@ class _FusedNorm(torch.nn.Module):
         weight: Tensor
         bias: Tensor
 
+    memory_efficient = False  # which the pickles of older releases lack
+
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -161,9 +163,6 @@ class _FusedNorm(torch.nn.Module):
     def _parameter(self, name: str) -> Any:
         """getattr, which would first search everywhere else, and take a twentieth of a small call."""
         return self._parameters[name] if name in self._parameters else getattr(self, name)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"memory_efficient": False, **state})  # which older releases of Apex lack
 
     def reset_parameters(self) -> None:
         if self.elementwise_affine:

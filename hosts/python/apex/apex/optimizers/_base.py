@@ -224,8 +224,8 @@ class FusedOptimizer(torch.optim.Optimizer):
                         state[key] = value.to(param.device, dtype, copy=id(value) not in own)
                 if "step" in state and self._counts_steps:
                     steps.append(int(state.pop("step")))
-            if steps:
-                group.setdefault("step", max(steps))
+            if steps:  # DeepSpeed's FusedAdam counts there, and leaves the group's at 0
+                group["step"] = max(*steps, int(group.get("step", 0)))
             for key, default in self.defaults.items():
                 if key != "differentiable":  # not ours: loading has just added it to the defaults
                     group.setdefault(key, default)

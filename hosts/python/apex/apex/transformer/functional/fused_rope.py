@@ -10,6 +10,7 @@ import torch
 from apex import _rope
 from kiln import InvalidError
 from kiln.torch import DISPATCHER, is_compiling, route
+from kiln.torch._fallback import are_allowed
 from torch import Tensor
 
 
@@ -30,7 +31,10 @@ def _as_image(t: Tensor, img_h: int, img_w: int) -> Tensor:
         raise InvalidError(
             f"t has shape {tuple(t.shape)}, but must be (batch, {img_h} * {img_w}, heads, dim)"
         )
-    return t.unflatten(1, (img_h, img_w))
+    return torch.unflatten(t, 1, (img_h, img_w))
+
+
+torch.fx.wrap("_as_image")
 
 
 class FusedRoPEFunc(Function):
@@ -94,7 +98,8 @@ def _rotate(
 ) -> Tensor:
     if not batch_major:
         return _rope.forward(t, freqs, cos, sin)
-    if is_compiling() or route(t, freqs, cos, sin) != DISPATCHER:  # these write that layout directly
+    # These write that layout directly, but on the CPU the formula is the quicker.
+    if is_compiling() or not (route(t, freqs, cos, sin) == DISPATCHER or (t.is_cpu and are_allowed())):
         function: Any = FusedRoPECachedFunc if freqs is None else FusedRoPEFunc
         y: Tensor = function.apply(t, *((cos, sin) if freqs is None else (freqs,)), True)
         return y

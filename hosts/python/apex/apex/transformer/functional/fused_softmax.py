@@ -17,6 +17,8 @@ from torch import Tensor
 
 _MaskFunction = Callable[[Tensor, Tensor], Tensor]
 
+torch.fx.wrap("square")
+
 
 class ScaledSoftmax(Function):
     @staticmethod
@@ -113,6 +115,14 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
         return _fits_kernel(mask, (b, np, sq, sk)) or self._takes_causal_kernel(mask, b, np, sq, sk)
 
     def forward(self, input: Tensor, mask: Tensor | None) -> Tensor:
+        if isinstance(input, torch.fx.Proxy) and (mask is None or self.attn_mask_type != AttnMaskType.causal):
+            # A proxy has neither a shape nor a dtype, so only `mask_func` can apply a mask.
+            fuses = mask is None and self.is_kernel_available(None, 1, 1, 1, 1)
+            return (
+                self._fuse(input, None, self.attn_mask_type == AttnMaskType.causal)
+                if fuses
+                else self.forward_torch_softmax(input, mask)
+            )
         if input.dim() != 4:
             raise InvalidError(
                 f"input has shape {tuple(input.shape)}, but must be (batch, heads, queries, keys)"
@@ -121,7 +131,9 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
         return (self.forward_fused_softmax if fuses else self.forward_torch_softmax)(input, mask)
 
     def forward_fused_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
-        is_causal = self._takes_causal_kernel(mask, *input.shape)
+        return self._fuse(input, mask, self._takes_causal_kernel(mask, *input.shape))
+
+    def _fuse(self, input: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
         fused = scaled_upper_triang_masked_softmax if is_causal else scaled_masked_softmax
         return fused(input, mask, 1.0 if self.scale is None else self.scale)
 

@@ -62,7 +62,17 @@ def chunk_gated_delta_rule(
     if not use_gate_in_kernel:
         A_log = dt_bias = None
     return (_kiln_ops.forward if is_compiling() else _kiln_ops.forward.eager)(
-        *(q, k, v, g, beta, scale, initial_state, cu_seqlens, use_qk_l2norm_in_kernel, A_log, dt_bias),
+        q,
+        k,
+        v,
+        g,
+        beta,
+        scale,
+        initial_state,
+        cu_seqlens,
+        use_qk_l2norm_in_kernel,
+        A_log,
+        dt_bias,
         use_beta_sigmoid_in_kernel,
         2.0 if allow_neg_eigval else 1.0,
         state_v_first or transpose_state_layout,
@@ -106,7 +116,17 @@ def fused_recurrent_gated_delta_rule(
     if not use_gate_in_kernel:
         A_log = dt_bias = None
     return (_kiln_ops.recurrent if is_compiling() else _kiln_ops.recurrent.eager)(
-        *(q, k, v, g, beta, scale, initial_state, cu_seqlens, use_qk_l2norm_in_kernel, A_log, dt_bias),
+        q,
+        k,
+        v,
+        g,
+        beta,
+        scale,
+        initial_state,
+        cu_seqlens,
+        use_qk_l2norm_in_kernel,
+        A_log,
+        dt_bias,
         use_beta_sigmoid_in_kernel,
         2.0 if allow_neg_eigval else 1.0,
         state_v_first or transpose_state_layout,
