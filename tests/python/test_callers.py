@@ -6,24 +6,43 @@ import sys
 
 import pytest
 
+import fast_layer_norm
 import fused_layer_norm_cuda as native
 import torch
 from apex._autocast_utils import _cast_if_autocast_enabled
+from apex.contrib.layer_norm.layer_norm import FastLayerNormFN
 from apex.optimizers import FusedAdam, FusedSGD
 from apex.transformer.functional import FusedScaleMaskSoftmax
 from norm_oracle import assert_near, gradients, in_fp64, leaf, norm
 
 
-def test_probing_for_what_we_lack_loads_nothing():
+def test_probing_for_amp_loads_and_changes_nothing():
     """DeepSpeed and timm try `from apex import amp` in every process."""
     probe = """
 import sys, apex
-try:
-    from apex import amp
-except ImportError:
-    print(hasattr(apex, "parallel"), "kiln" in sys.modules, "torch" in sys.modules)
+print(hasattr(apex, "fp16_utils"), "torch" in sys.modules)
+import torch
+from apex import amp
+print("kiln" in sys.modules, torch.is_autocast_enabled(), hasattr(amp._amp_state, "loss_scalers"))
 """
-    assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == ["False"] * 3
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == ["False"] * 5
+
+
+@pytest.mark.parametrize("memory_efficient", [False, True])
+def test_the_fast_layer_norm_at_a_width_that_apex_lacks(device, memory_efficient):
+    """Megatron-LM applies the autograd function, and others call the native module."""
+    x, weight, bias = leaf(3, 37, device=device), torch.rand(37, device=device) + 1, leaf(37, device=device)
+    dout, exact = torch.randn_like(x), in_fp64(x, weight, bias)
+    expected = norm(exact[0], [37], *exact[1:])
+    assert "memory_efficient" in inspect.getfullargspec(FastLayerNormFN.forward).args
+    assert FastLayerNormFN.apply(x, weight.half(), bias.half(), 1e-5, memory_efficient).dtype == torch.half
+    out, mu, rsigma = fast_layer_norm.ln_fwd(x, weight, bias, 1e-5)
+    got = fast_layer_norm.ln_bwd(
+        dout, out if memory_efficient else x, mu, rsigma, weight, bias, memory_efficient
+    )
+    assert len(got) == 5
+    for ours, theirs in zip((out, *got), (expected, *gradients([expected], exact, [dout]))):
+        assert_near(ours, theirs)
 
 
 def test_the_norm_backward_of_older_releases(device):
