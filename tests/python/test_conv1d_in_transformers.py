@@ -58,3 +58,20 @@ def test_what_no_kernel_serves_is_as_without_kiln(device, fallbacks, monkeypatch
         plain_gradients, plain_decoded = run()
     torch.testing.assert_close(gradients, plain_gradients, rtol=1e-3, atol=1e-3)
     torch.testing.assert_close(decoded, plain_decoded, rtol=0.05, atol=0.1)
+
+
+@pytest.mark.parametrize("setting", [{"conv_kernel": 16}, {"hidden_act": "gelu"}], ids=str)
+def test_a_mamba_that_the_kernel_lacks_is_as_without_kiln(device, fallbacks, monkeypatch, setting):
+    sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 1, "initializer_range": 0.5}
+    model = transformers.MambaForCausalLM(transformers.MambaConfig(**sizes, **setting)).to(device).eval()
+    tokens = torch.randint(1, 50, (2, 7), device=device)
+
+    @torch.no_grad()
+    def run():
+        prompt = model(tokens[:, :6], use_cache=True)
+        return prompt.logits, model(tokens[:, 6:], cache_params=prompt.cache_params, use_cache=True).logits
+
+    with_kiln = run()
+    take_the_plain_path(model, monkeypatch)
+    with torch.backends.cudnn.flags(enabled=False):
+        torch.testing.assert_close(with_kiln, run(), rtol=1e-3, atol=1e-3)

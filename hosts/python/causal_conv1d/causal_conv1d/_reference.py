@@ -8,9 +8,11 @@ import torch
 from kiln import InvalidError
 from torch import Tensor
 
+ACTIVATIONS = (None, "silu", "swish")
+
 
 def is_silu(activation: str | None) -> bool:
-    if activation not in (None, "silu", "swish"):
+    if activation not in ACTIVATIONS:
         raise NotImplementedError(f"activation must be None, 'silu' or 'swish', but is {activation!r}")
     return activation is not None
 

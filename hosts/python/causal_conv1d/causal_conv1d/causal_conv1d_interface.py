@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from causal_conv1d import _ops
-from causal_conv1d._reference import causal_conv1d_ref, causal_conv1d_update_ref, is_silu
+from causal_conv1d._reference import ACTIVATIONS, causal_conv1d_ref, causal_conv1d_update_ref, is_silu
 from causal_conv1d.cpp_functions import (
     causal_conv1d_bwd_function,
     causal_conv1d_fwd_function,
     causal_conv1d_update_function,
 )
-from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, is_compiling, route
+from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, fall_back, is_compiling, route
+from kiln.torch._fallback import are_allowed
 from torch import Tensor
 
 __all__ = [
@@ -59,6 +62,16 @@ def _to_keep(initial_states: Tensor | None, final_states_out: Tensor | None) -> 
     return initial_states if initial_states is None or final_states_out is None else initial_states.clone()
 
 
+def _other_activation(activation: str | None, x: Tensor) -> Callable[[Tensor], Tensor]:
+    """transformers passes on a model's `hidden_act`, whichever of its own names that is."""
+    known = getattr(sys.modules.get("transformers.activations"), "ACT2FN", {})
+    if activation not in known:
+        is_silu(activation)  # which refuses it
+    fall_back("conv1d", f"the kernel lacks the activation {activation}", x.device)
+    function: Callable[[Tensor], Tensor] = known[activation]
+    return function
+
+
 def causal_conv1d_fn(
     x: Tensor,
     weight: Tensor,
@@ -78,7 +91,13 @@ def causal_conv1d_fn(
     Returns out, or with return_final_states (out, final states): the last width - 1 steps, which are
     written to final_states_out if that is given.
     """
-    silu = is_silu(activation)
+    if activation not in ACTIVATIONS:
+        activate = _other_activation(activation, x)
+        results = causal_conv1d_fn(
+            x, weight, bias, seq_idx, initial_states, return_final_states, final_states_out
+        )
+        return (activate(results[0]), results[1]) if return_final_states else activate(results)
+    silu = activation is not None
     if not return_final_states:
         forward = _ops.forward if is_compiling() else _ops.forward.eager
         return forward(x, weight, bias, seq_idx, initial_states, silu, False)[0]
@@ -86,6 +105,7 @@ def causal_conv1d_fn(
         return _ops.forward(x, weight, bias, seq_idx, initial_states, silu, True)
     inputs = x, weight, bias, seq_idx
     way = DISPATCHER if is_compiling() else route(*inputs, initial_states, final_states_out)
+    way = DISPATCHER if way != DISPATCHER and x.is_cpu and are_allowed() else way  # the formula is quicker
     if way == DIRECT:
         initial_states = _ops.apart_from(initial_states, final_states_out)
         return _ops.forward.run(*inputs, initial_states, silu, True, final_states=final_states_out)
@@ -115,4 +135,7 @@ def causal_conv1d_update(
     not change in place.
     """
     update = _ops.update if is_compiling() else _ops.update.eager
-    return update(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, is_silu(activation))
+    if activation not in ACTIVATIONS:
+        activate = _other_activation(activation, x)
+        return activate(update(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, False))
+    return update(x, weight, bias, conv_state, cache_seqlens, conv_state_indices, activation is not None)
