@@ -16,6 +16,11 @@ static inline const kiln_tensor *tensor_at(const kiln_call *call, int32_t param)
     return call->args[param].as.tensor;
 }
 
+/* False for an omitted tensor too. An empty one can have huge axes, which no loop must walk. */
+static inline bool has_elements(const kiln_tensor *tensor) {
+    return tensor && kiln_elements(tensor) > 0;
+}
+
 static inline bool is_preparing(const kiln_call *call) {
     return call->frame->flags & KILN_PREPARE;
 }

@@ -55,7 +55,8 @@ kiln_status cpu_forward(const kiln_call *call) {
     const forward_args args = forward_args_of(call);
     const sequence_args inputs = sequence_args_of(call);
     const int64_t *shape = args.x->shape;
-    for (int64_t row = 0; row < shape[0]; row++) {
+    const int64_t rows = has_elements(args.out) || has_elements(args.final_states) ? shape[0] : 0;
+    for (int64_t row = 0; row < rows; row++) {
         for (int64_t channel = 0; channel < shape[1]; channel++) {
             const sequence s = sequence_of(&inputs, row, channel);
             const line out = line_of(args.out, row, channel);
@@ -111,9 +112,10 @@ kiln_status cpu_backward(const kiln_call *call) {
     const backward_args args = backward_args_of(call);
     const sequence_args inputs = sequence_args_of(call);
     const int64_t *shape = args.x->shape, width = args.weight->shape[1];
+    const int64_t rows = has_elements(args.dx) || has_elements(args.dinitial_states) ? shape[0] : 0;
     for (int64_t channel = 0; channel < shape[1]; channel++) {
         double sums[MAX_WIDTH + 1] = {0};
-        for (int64_t row = 0; row < shape[0]; row++)
+        for (int64_t row = 0; row < rows; row++)
             backward_sequence(&args, sequence_of(&inputs, row, channel), row, channel, sums);
         for (int64_t k = 0; k < width; k++)
             set_along(line_of(args.dweight, channel, 0), k, sums[k]);
@@ -157,7 +159,8 @@ kiln_status cpu_update(const kiln_call *call) {
     const update_args args = update_args_of(call);
     const int64_t *shape = args.x->shape;
     const line indices = line_of(args.state_indices, 0, 0);
-    for (int64_t row = 0; row < shape[0]; row++) {
+    const int64_t rows = has_elements(args.x) ? shape[0] : 0;
+    for (int64_t row = 0; row < rows; row++) {
         const int64_t entry = indices.tensor ? (int64_t)get_along(indices, row) : row;
         for (int64_t channel = 0; channel < shape[1]; channel++) {
             if (entry >= 0 && entry < args.state->shape[0])
@@ -174,7 +177,7 @@ kiln_status cpu_varlen_states(const kiln_call *call) {
     const varlen_args args = varlen_args_of(call);
     const kiln_tensor *x = args.x, *states = args.states;
     const line bounds = line_of(args.cu_seqlens, 0, 0);
-    for (int64_t row = 0; row < states->shape[0]; row++) {
+    for (int64_t row = 0; has_elements(states) && row < states->shape[0]; row++) {
         const int64_t start = (int64_t)fmin(fmax(get_along(bounds, row), 0), (double)x->shape[0]);
         const int64_t end = (int64_t)fmin(fmax(get_along(bounds, row + 1), 0), (double)x->shape[0]);
         for (int64_t slot = 0, token = end - states->shape[2]; token < end; slot++, token++)

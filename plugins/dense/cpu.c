@@ -137,7 +137,7 @@ static array linear(array_pool *pool, array x, const kiln_tensor *weight, const 
 /* Writes the gradients of the weight and the bias, and gives that of x. */
 static array linear_backward(array_pool *pool, array x, const kiln_tensor *weight, array dz,
                              const kiln_tensor *dweight, const kiln_tensor *dbias) {
-    const array ones = zeros(pool, 1, dz.rows);
+    const array ones = zeros(pool, 1, dz.columns ? dz.rows : 0);
     for (int64_t i = 0; i < count_of(ones); i++)
         ones.values[i] = 1;
     if (dbias)

@@ -116,6 +116,8 @@ kiln_status cpu_forward(const kiln_call *call) {
     const matrix size = job.in.size;
     const int64_t width = size.width;
     workspace room;
+    if (!size.rows || (!width && !job.mean && !job.rstd))
+        return KILN_OK;
     KILN_TRY(acquire_workspace(call, &job.in, 2 * width, &room));
     double *x = room.spare, *residual = x + width;
     for (int64_t row = 0; row < size.rows; row++) {
@@ -218,6 +220,8 @@ kiln_status cpu_backward(const kiln_call *call) {
     const backward_job job = backward_job_of(call);
     const matrix size = job.in.size, whole = parameter_size(size);
     workspace room;
+    if (!size.rows && !job.dweight && !job.dbias)
+        return KILN_OK;
     KILN_TRY(acquire_workspace(call, &job.in, BACKWARD_ROWS * size.width + 2 * whole.width, &room));
     double *dweight = room.spare + BACKWARD_ROWS * size.width, *dbias = dweight + whole.width;
     memset(dweight, 0, 2 * (size_t)whole.width * sizeof *dweight);

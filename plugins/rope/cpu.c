@@ -61,8 +61,9 @@ static int64_t bound(const rotation *r, int64_t index) {
 
 kiln_status cpu_rotate(const kiln_call *call) {
     const rotation r = rotation_of(call);
+    const int64_t tokens = has_elements(r.to) ? r.shape[OUTER] * r.shape[ROW] * r.shape[COLUMN] : 0;
     int64_t begun = 0; /* how many bounds lie at or before the token */
-    for (int64_t index = 0; index < r.shape[OUTER] * r.shape[ROW] * r.shape[COLUMN]; index++) {
+    for (int64_t index = 0; index < tokens; index++) {
         const token from = token_of(&r, r.from, index), to = token_of(&r, r.to, index);
         int64_t position = index / r.shape[COLUMN] % r.shape[ROW], rotated = 0;
         if (r.bounds) {

@@ -30,7 +30,7 @@ static double weight_of(double score, double top) {
 kiln_status cpu_forward(const kiln_call *call) {
     const forward_args args = forward_args_of(call);
     const int64_t rows = score_rows(args.x), keys = score_size(args.x, KEYS);
-    for (int64_t row = 0; row < rows; row++) {
+    for (int64_t row = 0; keys && row < rows; row++) {
         const line x = line_of(args.x, args.x, row), mask = line_of(args.x, args.mask, row),
                    y = line_of(args.x, args.y, row);
         const int64_t visible = visible_keys(args.x, args.causal, row);
@@ -49,7 +49,7 @@ kiln_status cpu_forward(const kiln_call *call) {
 kiln_status cpu_backward(const kiln_call *call) {
     const backward_args args = backward_args_of(call);
     const int64_t rows = score_rows(args.dy), keys = score_size(args.dy, KEYS);
-    for (int64_t row = 0; row < rows; row++) {
+    for (int64_t row = 0; keys && row < rows; row++) {
         const line dy = line_of(args.dy, args.dy, row), y = line_of(args.dy, args.y, row),
                    dx = line_of(args.dy, args.dx, row);
         const int64_t visible = visible_keys(args.dy, args.causal, row);

@@ -57,9 +57,12 @@ static bool id_changes_at(const scan *s, int64_t t) {
     return get_along(ids, t) != (t ? get_along(ids, t - 1) : 0);
 }
 
-static kiln_status start_scan(const kiln_call *call, scan *s) {
+/* `states` are those that the call writes, if any. */
+static kiln_status start_scan(const kiln_call *call, const kiln_tensor *states, scan *s) {
     s->in = scan_inputs_of(call);
     s->n = sizes_of(&s->in);
+    if (!has_elements(s->in.dt) && !has_elements(s->in.b) && !has_elements(states))
+        s->n.batch = s->n.states = 0;
     const int64_t steps = s->n.batch ? s->n.length : 0, vectors = steps * s->n.states, heads = s->n.heads;
     const struct {
         double **array;
@@ -76,7 +79,7 @@ static kiln_status start_scan(const kiln_call *call, scan *s) {
                  {&s->dstate, s->n.states},
                  {&s->da, heads},
                  {&s->dbias, heads},
-                 {&s->dd, heads * max64(s->n.width, 1)}};
+                 {&s->dd, s->in.d ? max64(kiln_elements(s->in.d), heads) : heads}};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         const uint64_t bytes = (uint64_t)(parts[i].count + 1) * sizeof(double);
         KILN_TRY(call->host->scratch(call, bytes, (void **)parts[i].array));
@@ -169,7 +172,7 @@ static void forward_channel(scan *s, const forward_args *args) {
 kiln_status cpu_forward(const kiln_call *call) {
     const forward_args args = forward_args_of(call);
     scan s = {0};
-    KILN_TRY(start_scan(call, &s));
+    KILN_TRY(start_scan(call, args.final_states, &s));
     for (s.row = 0; s.row < s.n.batch; s.row++) {
         for (s.group = s.head = 0; s.group < s.n.groups; s.group++) {
             load_group(&s);
@@ -240,7 +243,7 @@ static void store_all(const kiln_tensor *to, const double *sums) {
 kiln_status cpu_backward(const kiln_call *call) {
     const backward_args args = backward_args_of(call);
     scan s = {0};
-    KILN_TRY(start_scan(call, &s));
+    KILN_TRY(start_scan(call, args.dinitial_states, &s));
     for (s.row = 0; s.row < s.n.batch; s.row++) {
         for (s.group = s.head = 0; s.group < s.n.groups; s.group++) {
             load_group(&s);

@@ -11,6 +11,8 @@
 #include <math.h>
 
 enum { MAX_REPEATS = 8, MAX_CASES = 256, MAX_PROVIDERS = 4, TEXT_BYTES = 16384 };
+/* The length is within every op's limits. */
+enum { MAX_EMPTIED = 8, HUGE_LENGTH = 90000000 };
 
 static const int64_t lengths[] = {0, 1, 2, 3, 5, 8, 17, 33, 16, 64, 130, 264, 1031};
 
@@ -24,15 +26,28 @@ typedef struct scope {
 static const scope on_cpu = {24, 8, 2048}, on_gpu = {12, COUNT_OF(lengths), 65536},
                    emulated = {3, COUNT_OF(lengths), 8192};
 
+/* Of a case's distinct lengths, one becomes HUGE_LENGTH and some become 0. */
+typedef struct emptying {
+    int64_t lengths[MAX_EMPTIED];
+    int32_t count, huge;
+    uint32_t zeros; /* a bit for each */
+} emptying;
+
 typedef struct variation {
     const kiln_case *subject;
     const scope *within;
     uint64_t seed;
+    const struct emptying *empty; /* if set, it alone changes lengths */
 } variation;
 
 /* A length or a dtype changes in the same way wherever it stands, which keeps most calls valid. */
 static int64_t other_length(variation varied, int64_t length) {
     uint64_t rng = varied.seed * 7919 + (uint64_t)length;
+    for (int32_t i = 0; varied.empty && i < varied.empty->count; i++)
+        if (length == varied.empty->lengths[i] && (i == varied.empty->huge || varied.empty->zeros >> i & 1))
+            return i == varied.empty->huge ? HUGE_LENGTH : 0;
+    if (varied.empty)
+        return length;
     rng_below(&rng, 1);
     return length > 1 && (length > 64 || !rng_below(&rng, 3))
                ? lengths[rng_below(&rng, varied.within->lengths)]
@@ -73,13 +88,14 @@ static bool vary(text *to, variation varied, uint64_t *rng) {
     while (*at) {
         const size_t name = strcspn(at, "[ ");
         const kiln_dtype dtype = at[name] == '[' ? kiln_dtype_named(at, name) : 0;
-        int64_t shape[KILN_MAX_DIMS], elements = 1;
+        int64_t shape[KILN_MAX_DIMS], repeats;
+        double elements = 1;
         int32_t ndim;
         if (take(&at, ":strides(") || take(&at, ":order(") || take(&at, ":offset(")) {
             at += strcspn(at, ")") + 1;
         } else if (take(&at, "*")) {
-            REQUIRE(take_integer(&at, &elements));
-            text_add(to, "*%" PRId64, elements > MAX_REPEATS ? 2 : elements);
+            REQUIRE(take_integer(&at, &repeats));
+            text_add(to, "*%" PRId64, repeats > MAX_REPEATS ? 2 : repeats);
         } else if (dtype) {
             at += name;
             REQUIRE(take_integers(&at, "[]", shape, KILN_MAX_DIMS, &ndim));
@@ -88,11 +104,12 @@ static bool vary(text *to, variation varied, uint64_t *rng) {
                 const int64_t length = other_length(varied, shape[axis]);
                 if (length > shape[axis] && repeats_indices(dtype, ndim, at))
                     return false;
-                elements *= shape[axis] = length;
+                shape[axis] = length;
+                elements *= (double)length;
                 text_add(to, "%s%" PRId64, axis ? "," : "", shape[axis]);
             }
             text_add(to, "]");
-            if (elements > varied.within->elements)
+            if (elements > (double)varied.within->elements)
                 return false;
             if (rng && rng_below(rng, 2))
                 add_strides(to, rng, shape, ndim);
@@ -154,6 +171,59 @@ static bool compare_layouts(variation varied, void *user) {
     close_attempt(&plain);
     close_attempt(&strided);
     return have_run;
+}
+
+/* ---- Empty tensors with a huge axis ---- */
+
+/* The distinct numbers above 1 in a case's shapes. */
+static int32_t lengths_in(const char *arguments, int64_t *found) {
+    int32_t count = 0, ndim;
+    int64_t shape[KILN_MAX_DIMS];
+    while ((arguments = strchr(arguments, '[')) != NULL) {
+        REQUIRE(take_integers(&arguments, "[]", shape, KILN_MAX_DIMS, &ndim));
+        for (int32_t axis = 0; axis < ndim && count < MAX_EMPTIED; axis++) {
+            int32_t known = 0;
+            for (found[count] = shape[axis]; found[known] != shape[axis];)
+                known++;
+            count += known == count && shape[axis] > 1;
+        }
+    }
+    return count;
+}
+
+static bool run_if_small(variation varied) {
+    attempt made = {0};
+    text arguments = {made.arguments, TEXT_BYTES, 0, false}, why = TEXT_OF(1024);
+    kiln_status status = vary(&arguments, varied, NULL) ? KILN_OK : KILN_INVALID;
+    if (status == KILN_OK)
+        status = sample_parse(&made.call, shared_engine(), varied.subject->op, made.arguments, &why);
+    if (status == KILN_OK && sample_traffic(&made.call) > 1e5)
+        status = KILN_INVALID;
+    if (status == KILN_OK)
+        status = sample_run(&made.call, CPU_DEVICE, NULL, &made.result, &why);
+    if (status == KILN_OK)
+        status = check_footprint(&made.result, &why);
+    if (status == KILN_FAILED)
+        FAIL_TEST("%s %s: %s", varied.subject->op, made.arguments, why.start);
+    close_attempt(&made);
+    return status == KILN_OK;
+}
+
+/* A provider that walks the huge axis, or makes room for it, would take many minutes over these. */
+static void empty_tensors_cost_nothing(void) {
+    const kiln_case *each;
+    int32_t run_count = 0;
+    for (int32_t index = 0; (each = api->case_at(shared_engine().runtime, index)) != NULL; index++) {
+        emptying empty = {0};
+        /* A loop's indices are not checked. */
+        if (!(each->flags & KILN_BENCHMARK) && !starts_with(each->op, "grid."))
+            empty.count = lengths_in(each->arguments, empty.lengths);
+        for (; empty.huge < empty.count; empty.huge++)
+            for (empty.zeros = 1; empty.zeros < 1u << empty.count; empty.zeros++)
+                run_count +=
+                    !(empty.zeros >> empty.huge & 1) && run_if_small((variation){each, &on_cpu, 1, &empty});
+    }
+    CHECK(run_count > 500);
 }
 
 /* ---- Providers ---- */
@@ -292,7 +362,7 @@ static void vary_every_op(const scope *within, bool (*try_one)(variation varied,
         if (starts_with(name, "grid."))
             continue;
         for (int32_t i = 0; count && taken < within->variations && i < 40 * within->variations; i++)
-            taken += try_one((variation){cases[i % count], within, seed_of(name) + (uint64_t)i}, user);
+            taken += try_one((variation){cases[i % count], within, seed_of(name) + (uint64_t)i, NULL}, user);
         if (taken < within->variations)
             FAIL_TEST("%s took only %d variations", name, taken);
     }
@@ -317,5 +387,7 @@ static void gpu_providers_agree_with_the_cpu(void) {
     }
 }
 
-const test variations_tests[] = {
-    TEST(every_op_takes_variations), GPU_TEST(gpu_providers_agree_with_the_cpu), {0}};
+const test variations_tests[] = {TEST(empty_tensors_cost_nothing),
+                                 TEST(every_op_takes_variations),
+                                 GPU_TEST(gpu_providers_agree_with_the_cpu),
+                                 {0}};
