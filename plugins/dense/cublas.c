@@ -46,6 +46,10 @@ kiln_status cublas_multiply(dense_job *job, const blas_call *gemm) {
         return KILN_OK;
     }
     const library *blas = resource;
+    if (job->workspace_bytes < workspace_limit(call)) { /* the dry run counted on cuBLASLt */
+        job->workspace_bytes = workspace_limit(call);
+        KILN_TRY(call->host->scratch(call, job->workspace_bytes, &job->workspace));
+    }
     /* In this order, because setting the stream forgets the workspace. */
     KILN_TRY(BLAS(call, &blas->api, cublasSetStream_v2, blas->handle, call->frame->stream));
     KILN_TRY(

@@ -90,6 +90,11 @@ static kiln_status set_epilogue_pointers(const kiln_call *call, const library *l
     return KILN_OK;
 }
 
+/* Releases differ in how they say that nothing fits. */
+static bool is_refusal(blas_status status) {
+    return status == BLAS_NOT_SUPPORTED || status == BLAS_INVALID_VALUE || status == BLAS_ARCH_MISMATCH;
+}
+
 static kiln_status choose_algorithm(const kiln_call *call, const library *lt, lt_preference preference,
                                     plan *made) {
     const blas_problem *p = &made->problem;
@@ -105,10 +110,7 @@ static kiln_status choose_algorithm(const kiln_call *call, const library *lt, lt
         lt->api.cublasLtMatmulAlgoGetHeuristic(lt->handle, made->operation, made->a, made->b, made->d,
                                                made->d, preference, 1, &made->chosen, &count);
     made->has_algorithm = status == BLAS_OK && count > 0 && made->chosen.state == BLAS_OK;
-    /* Releases differ in how they say that nothing fits. */
-    if (status == BLAS_NOT_SUPPORTED || status == BLAS_INVALID_VALUE || status == BLAS_ARCH_MISMATCH)
-        return KILN_OK;
-    return blas_result(call, "cublasLtMatmulAlgoGetHeuristic", status);
+    return is_refusal(status) ? KILN_OK : blas_result(call, "cublasLtMatmulAlgoGetHeuristic", status);
 }
 
 static bool moves_in_vectors(const blas_matrix *operand) {
@@ -186,7 +188,14 @@ kiln_status cublaslt_multiply(dense_job *job, const blas_call *gemm, bool *is_do
         return KILN_OK;
     }
     KILN_TRY(set_epilogue_pointers(call, lt, found, gemm));
-    return LT(cublasLtMatmul, lt->handle, found->operation, &gemm->alpha, gemm->a, found->a, gemm->b,
-              found->b, &gemm->beta, gemm->d, found->d, gemm->d, found->d, &found->chosen.algo,
-              job->workspace_bytes ? job->workspace : NULL, job->workspace_bytes, call->frame->stream);
+    const blas_status status = lt->api.cublasLtMatmul(
+        lt->handle, found->operation, &gemm->alpha, gemm->a, found->a, gemm->b, found->b, &gemm->beta,
+        gemm->d, found->d, gemm->d, found->d, &found->chosen.algo,
+        job->workspace_bytes ? job->workspace : NULL, job->workspace_bytes, call->frame->stream);
+    if (!is_refusal(status))
+        return blas_result(call, "cublasLtMatmul", status);
+    /* The library can refuse its own heuristic's algorithm. It has then queued nothing. */
+    found->has_algorithm = *is_done = false;
+    job->starts_again = gemm->problem.epilogue != EPILOGUE_NONE;
+    return job->starts_again ? KILN_UNSUPPORTED : KILN_OK;
 }

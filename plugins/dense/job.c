@@ -16,17 +16,24 @@ static kiln_status run_steps(dense_job *job) {
     return finish_sums(job);
 }
 
+/* Ops with epilogues add to no output, so they can start again. A refused plan is never tried twice. */
 static kiln_status run(const kiln_call *call, bool uses_cublaslt) {
-    /* The dry run's scratch is aligned as the real one will be, so both passes choose alike. */
-    dense_job job = {call, uses_cublaslt, .is_dry_run = true, .next_free = SCRATCH_ALIGNMENT};
-    KILN_TRY(run_steps(&job));
-    const uint64_t workspace = (uint64_t)round_up((int64_t)job.workspace_bytes, SCRATCH_ALIGNMENT);
-    void *scratch;
-    KILN_TRY(call->host->scratch(call, workspace + job.next_free - SCRATCH_ALIGNMENT, &scratch));
-    job.is_dry_run = false;
-    job.workspace = scratch;
-    job.next_free = (scratch ? (uintptr_t)scratch : SCRATCH_ALIGNMENT) + workspace;
-    return run_steps(&job);
+    void *scratch = NULL;
+    for (uint64_t held = 0;;) {
+        /* The dry run's scratch is aligned as the real one will be, so both passes choose alike. */
+        dense_job job = {call, uses_cublaslt, .is_dry_run = true, .next_free = SCRATCH_ALIGNMENT};
+        KILN_TRY(run_steps(&job));
+        const uint64_t workspace = (uint64_t)round_up((int64_t)job.workspace_bytes, SCRATCH_ALIGNMENT);
+        const uint64_t needed = workspace + job.next_free - SCRATCH_ALIGNMENT;
+        if (needed > held)
+            KILN_TRY(call->host->scratch(call, held = needed, &scratch));
+        job.is_dry_run = false;
+        job.workspace = scratch;
+        job.next_free = (scratch ? (uintptr_t)scratch : SCRATCH_ALIGNMENT) + workspace;
+        const kiln_status status = run_steps(&job);
+        if (!job.starts_again)
+            return status;
+    }
 }
 
 kiln_status run_with_cublaslt(const kiln_call *call) {

@@ -23,6 +23,7 @@ typedef struct column_sum {
 typedef struct dense_job {
     const kiln_call *call;
     bool uses_cublaslt, is_dry_run;
+    bool starts_again;   /* cuBLASLt has refused an epilogue that the dry run counted on */
     uintptr_t next_free; /* in scratch */
     void *workspace;     /* for the libraries; all of a call's products share it */
     uint64_t workspace_bytes;

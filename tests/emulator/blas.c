@@ -231,6 +231,8 @@ blas_status cublasLtMatmul(lt_handle handle, lt_operation how, const void *alpha
                            const void *c, lt_layout c_shape, void *d, lt_layout d_shape,
                            const lt_algorithm *algorithm, void *workspace, size_t workspace_bytes,
                            blas_stream stream) {
+    if (getenv("KILN_EMULATOR_REFUSES_MATMUL"))
+        return BLAS_NOT_SUPPORTED;
     const product job = {*how, {a, *a_shape}, {b, *b_shape}, {c, *c_shape}, .d = {d, *d_shape}};
     return queue_product(stream, job, alpha, beta);
 }
