@@ -89,7 +89,10 @@ static void add_tensor(text *to, const kiln_tensor *tensor, uint32_t flags) {
         return;
     for (int64_t i = 0; i < count && !to->cut; i++) {
         text_add(to, "%s", i ? "," : ":values(");
-        add_real(to, kiln_get(tensor, kiln_offset(tensor, i)));
+        if (tensor->dtype == KILN_I64)
+            text_add(to, "%" PRId64, ((const int64_t *)kiln_data(tensor))[kiln_offset(tensor, i)]);
+        else
+            add_real(to, kiln_get(tensor, kiln_offset(tensor, i)));
     }
     text_add(to, ")");
 }

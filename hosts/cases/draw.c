@@ -16,11 +16,25 @@ static double chance(uint64_t seed, uint64_t counter) {
     return (double)(bits >> 11) / 9007199254740992.0;
 }
 
-static double value_at(const tensor_spec *tensor, const double *listed, int64_t index, bool whole_numbers) {
+/* A double cannot hold every i64. */
+typedef struct listed_value {
+    double real;
+    int64_t integer;
+    bool is_integer;
+} listed_value;
+
+static void take_listed(const char **cursor, listed_value *value) {
+    const char *digits = *cursor;
+    take_real(cursor, &value->real);
+    value->is_integer = take_integer(&digits, &value->integer) && digits == *cursor;
+}
+
+static double value_at(const tensor_spec *tensor, const listed_value *listed, int64_t index,
+                       bool whole_numbers) {
     const uint64_t counter = 2 * (uint64_t)index;
     switch (tensor->filling) {
     case FILL_VALUES:
-        return listed[index % tensor->value_count];
+        return listed[index % tensor->value_count].real;
     case FILL_RAMP:
         return tensor->first + tensor->second * (double)index;
     case FILL_UNIFORM:
@@ -38,12 +52,12 @@ static kiln_status draw_elements(const tensor_spec *tensor, const kiln_layout *l
     const bool whole_numbers = !is_floating(layout->dtype);
     const bool draws_imaginary =
         is_complex(layout->dtype) && (tensor->filling == FILL_NORMAL || tensor->filling == FILL_UNIFORM);
-    double *listed = calloc((size_t)tensor->value_count + 1, sizeof *listed);
+    listed_value *listed = calloc((size_t)tensor->value_count + 1, sizeof *listed);
     if (!listed)
         return explain(why, KILN_FAILED, "out of memory");
     const char *cursor = tensor->values;
     for (int64_t i = 0; i < tensor->value_count; i++, cursor++)
-        take_real(&cursor, &listed[i]);
+        take_listed(&cursor, &listed[i]);
 
     kiln_status status = KILN_OK;
     for (walk w = walk_over(layout); w.left && !status; walk_on(&w)) {
@@ -51,7 +65,10 @@ static kiln_status draw_elements(const tensor_spec *tensor, const kiln_layout *l
         if (whole_numbers && tensor->filling != FILL_VALUES)
             value = floor(value);
         const double imaginary = draws_imaginary ? value_at(tensor, listed, ~w.index, false) : 0;
-        if (!set_element(&view, w.offset, value, imaginary))
+        if (layout->dtype == KILN_I64 && tensor->filling == FILL_VALUES &&
+            listed[w.index % tensor->value_count].is_integer)
+            ((int64_t *)kiln_data(&view))[w.offset] = listed[w.index % tensor->value_count].integer;
+        else if (!set_element(&view, w.offset, value, imaginary))
             status = explain(why, KILN_INVALID, "%s cannot hold %g", kiln_dtype_name(layout->dtype), value);
     }
     free(listed);

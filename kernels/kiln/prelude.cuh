@@ -78,6 +78,15 @@ DEVICE double widen(double value) {
 template <typename T> DEVICE T narrow(real<T> value) {
     return value;
 }
+/* To an integer type, from an integer or from the other floating type. Neither passes through real<T>, which
+ * would round. */
+template <typename T, typename V> DEVICE auto narrow(V value) -> decltype(T(T() << value)) {
+    return value;
+}
+template <typename T>
+DEVICE auto narrow(either<sizeof(T) == 8, float, double> value) -> decltype(T(T() << 1)) {
+    return value;
+}
 template <> DEVICE f16 narrow<f16>(float value) {
     return {float_to_f16_bits(value)};
 }
