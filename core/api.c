@@ -24,6 +24,7 @@ kiln_runtime *runtime_create(void) {
         resource_pool resources;
         registry known;
         kernel_table kernels;
+        cache_state cache;
     } *layers = calloc(1, sizeof *layers);
     if (!layers)
         return NULL;
@@ -32,7 +33,8 @@ kiln_runtime *runtime_create(void) {
                                      .driver = &layers->cuda,
                                      .resources = &layers->resources,
                                      .registry = &layers->known,
-                                     .kernels = &layers->kernels};
+                                     .kernels = &layers->kernels,
+                                     .cache = &layers->cache};
     return &layers->runtime;
 }
 
@@ -53,7 +55,7 @@ static kiln_status start_runtime(kiln_runtime *runtime, const kiln_options *opti
     const char *forced = settings_find(runtime, "kiln", "target")->value;
     const bool is_ptx = starts_with(forced, "compute_");
     runtime->driver->forced_target =
-        (target){architecture_named(forced, is_ptx ? "compute_" : "sm_"), is_ptx};
+        (target){architecture_named(forced, is_ptx ? "compute_" : "sm_"), is_ptx, ""};
     variants_start(runtime);
     KILN_TRY(plugins_load(runtime));
     KILN_TRY(route_check_settings(runtime));

@@ -127,3 +127,35 @@ bool write_file(const char *file, const bytes *parts, int32_t count, text *why) 
     }
     return written;
 }
+
+/* The array doubles whenever its count is a power of two. */
+static void add_name(void *user, const char *name) {
+    folder_names *found = user;
+    char **names = found->count & (found->count - 1)
+                       ? found->names
+                       : realloc(found->names, (2 * found->count + 1) * sizeof *names);
+    char *copy = names ? malloc(strlen(name) + 1) : NULL;
+    found->names = names ? names : found->names;
+    found->lacks_memory |= !copy;
+    if (copy)
+        names[found->count++] = memcpy(copy, name, strlen(name) + 1);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool list_sorted(const char *folder, folder_names *found) {
+    *found = (folder_names){0};
+    if (!os_list(folder, add_name, found))
+        return false;
+    if (found->count)
+        qsort(found->names, found->count, sizeof *found->names, by_name);
+    return true;
+}
+
+void free_names(const folder_names *found) {
+    for (size_t i = 0; i < found->count; i++)
+        free(found->names[i]);
+    free(found->names);
+}

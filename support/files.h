@@ -28,4 +28,14 @@ bool write_file(const char *file, const bytes *parts, int32_t count, text *why);
 
 #define TEMPORARY_SUFFIX ".kiln-partial"
 
+typedef struct folder_names {
+    char **names;
+    size_t count;
+    bool lacks_memory; /* then some are left out */
+} folder_names;
+
+/* In the order of strcmp, which is the same everywhere. Whatever it gives, free the names afterwards. */
+bool list_sorted(const char *folder, folder_names *found);
+void free_names(const folder_names *found);
+
 #endif

@@ -169,7 +169,36 @@ static bool rewrite(source_set *set, const char *name, const char *content, kiln
     return true;
 }
 
-/* Drops a byte order mark and carriage returns, so that every checkout gives the same cache keys. */
+/* Drops a byte order mark and ends lines with LF, so that every checkout gives the same cache keys. */
+static void normalize(char *content) {
+    char *to = content;
+    for (const char *from = content + (starts_with(content, "\xef\xbb\xbf") ? 3 : 0); *from;) {
+        const size_t returns = strspn(from, "\r"), lines = from[returns] == '\n' ? 0 : returns;
+        to = (char *)memset(to, '\n', lines) + lines;
+        from += returns;
+        if (*from)
+            *to++ = *from++;
+    }
+    *to = '\0';
+}
+
+/* In Shift-JIS, GBK and Big5, a character's second byte can be that of a backslash. At the end of a comment,
+ * it would hide the next line from the compiler. Gives the number of the first such line, or 0. */
+static int32_t false_splice(const char *content) {
+    int32_t number = 1;
+    for (const char *line = content[utf8_length(content)] ? content : ""; *line;
+         line = next_line(line), number++) {
+        const char *end = line + strcspn(line, "\n"), *comment = line;
+        while (end > line && strchr(" \t", end[-1]))
+            end--;
+        while (comment < end && !starts_with(comment, "//"))
+            comment++;
+        if (end - comment > 3 && end[-1] == '\\' && end[-2] & 0x80)
+            return number;
+    }
+    return 0;
+}
+
 static bool read_text(const source_set *set, const char *name, bytes *content, text *why) {
     const kiln_source *given = sources_in_memory(set, name);
     const path file = path_join(set->folder, name);
@@ -188,12 +217,14 @@ static bool read_text(const source_set *set, const char *name, bytes *content, t
         text_add(why, "cannot read %s: %s", given || !file.text[0] ? name : file.text, cause.start);
         return false;
     }
-    char *to = content->start;
-    for (const char *from = to + (starts_with(to, "\xef\xbb\xbf") ? 3 : 0); *from; from++)
-        if (from[0] != '\r' || from[1] != '\n')
-            *to++ = *from;
-    *to = '\0';
-    return true;
+    normalize(content->start);
+    const int32_t line = false_splice(content->start);
+    if (line)
+        text_add(why,
+                 "%s:%d: this comment is not UTF-8, and its last byte reads as a \\, which would hide the "
+                 "next line. Save the file as UTF-8",
+                 name, (int)line);
+    return !line;
 }
 
 /* Includes wait their turn in the set, so that a long chain of them takes no stack. */

@@ -89,6 +89,13 @@ bool ends_with(const char *string, const char *suffix) {
     return length >= tail && strcmp(string + length - tail, suffix) == 0;
 }
 
+uint32_t word_hash(word name) {
+    uint32_t hash = 0;
+    for (int i = 0; i < name.length; i++)
+        hash = hash * 33 + (unsigned char)name.start[i];
+    return hash;
+}
+
 size_t utf8_length(const char *string) {
     const unsigned char *start = (const unsigned char *)string, *whole_end = start;
     for (const unsigned char *at = start; *at; whole_end = at) {

@@ -45,6 +45,8 @@ bool word_to_integer(word found, int64_t *integer);
 /* All of a string as strtod reads it, but with a point whatever the host's locale. */
 bool parse_real(const char *number, double *real);
 word whole(const char *string);
+/* For hash tables. */
+uint32_t word_hash(word name);
 
 bool starts_with(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);

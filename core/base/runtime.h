@@ -20,7 +20,7 @@ struct kiln_runtime {
     struct registry *registry;       /* ops/registry.h */
     struct recorder *recorder;       /* call/record.h; NULL without [kiln] record */
     struct kernel_table *kernels;    /* jit/variant.h */
-    os_shared has_warned_of_cache;
+    struct cache_state *cache;       /* jit/cache.h */
 };
 
 #endif

@@ -13,14 +13,13 @@ static context *known_context(kiln_runtime *runtime, cu_u64 id) {
 /* These two need the driver's lock. */
 static kiln_status retain_primary(const driver *cuda, gpu *owner) {
     cu_context primary;
-    if (os_load_acquire(&owner->primary))
-        return KILN_OK;
     const cu_enum mode = driver_begin_setup(cuda);
     const kiln_status status = CUDA(cuda, cuDevicePrimaryCtxRetain, &primary, owner->handle);
     driver_end_setup(cuda, mode);
-    if (status == KILN_OK)
-        os_store_release(&owner->primary, primary);
-    return status;
+    KILN_TRY(status);
+    owner->retain_count++;
+    os_store_release(&owner->primary, primary);
+    return KILN_OK;
 }
 
 /* The context is current. If the primary one is in use it may be this one, and is held so that it lasts. */
@@ -35,7 +34,7 @@ static kiln_status add_context(kiln_runtime *runtime, cu_context handle, cu_u64 
     gpu *owner = cuda->gpus;
     while (owner->handle != device && owner < cuda->gpus + cuda->gpu_count - 1)
         owner++;
-    if (is_active)
+    if (is_active && !os_load_acquire(&owner->primary))
         KILN_TRY(retain_primary(cuda, owner));
     context *added = *found = arena_take(&runtime->memory, sizeof *added);
     if (!added)
@@ -48,9 +47,14 @@ static kiln_status add_context(kiln_runtime *runtime, cu_context handle, cu_u64 
     return KILN_OK;
 }
 
-static kiln_status find_context(kiln_runtime *runtime, cu_context handle, context **found) {
-    cu_u64 id;
-    KILN_TRY(CUDA(runtime->driver, cuCtxGetId, handle, &id));
+/* `is_live` is false for a context that has been destroyed, as the primary one is by cudaDeviceReset. */
+static kiln_status identify(const driver *cuda, cu_context handle, cu_u64 *id, bool *is_live) {
+    const cu_result result = handle ? cuda->api.cuCtxGetId(handle, id) : CUDA_CONTEXT_IS_DESTROYED;
+    *is_live = result == CUDA_OK;
+    return result == CUDA_CONTEXT_IS_DESTROYED ? KILN_OK : driver_check(cuda, "cuCtxGetId", result);
+}
+
+static kiln_status find_context(kiln_runtime *runtime, cu_context handle, cu_u64 id, context **found) {
     if ((*found = known_context(runtime, id)) != NULL)
         return KILN_OK;
     os_lock(&runtime->driver->lock);
@@ -59,28 +63,39 @@ static kiln_status find_context(kiln_runtime *runtime, cu_context handle, contex
     return status;
 }
 
+/* Retaining a primary context starts it, also after a reset. */
+static kiln_status start_primary(driver *cuda, gpu *owner, cu_u64 *id) {
+    bool is_live;
+    KILN_TRY(identify(cuda, os_load_acquire(&owner->primary), id, &is_live));
+    if (is_live)
+        return KILN_OK;
+    os_lock(&cuda->lock);
+    const kiln_status status = retain_primary(cuda, owner);
+    os_unlock(&cuda->lock);
+    KILN_TRY(status);
+    return CUDA(cuda, cuCtxGetId, os_load_acquire(&owner->primary), id);
+}
+
 kiln_status context_enter(kiln_runtime *runtime, kiln_device device, context_visit *entered) {
     driver *cuda = runtime->driver;
     gpu *wanted;
     cu_context current;
+    cu_u64 id;
+    bool is_live;
     *entered = (context_visit){.cuda = cuda};
     KILN_TRY(driver_gpu(runtime, device, &wanted));
     KILN_TRY(CUDA(cuda, cuCtxGetCurrent, &current));
-    if (current) {
-        KILN_TRY(find_context(runtime, current, &entered->context));
+    KILN_TRY(identify(cuda, current, &id, &is_live));
+    if (is_live) {
+        KILN_TRY(find_context(runtime, current, id, &entered->context));
         if (entered->context->gpu == wanted)
             return KILN_OK;
     }
-    kiln_status status = KILN_OK;
-    if (!os_load_acquire(&wanted->primary)) {
-        os_lock(&cuda->lock);
-        status = retain_primary(cuda, wanted);
-        os_unlock(&cuda->lock);
-    }
-    KILN_TRY(status);
+    KILN_TRY(start_primary(cuda, wanted, &id));
     KILN_TRY(CUDA(cuda, cuCtxPushCurrent_v2, os_load_acquire(&wanted->primary)));
     entered->has_pushed = true;
-    status = find_context(runtime, os_load_acquire(&wanted->primary), &entered->context);
+    const kiln_status status =
+        find_context(runtime, os_load_acquire(&wanted->primary), id, &entered->context);
     if (status != KILN_OK)
         context_leave(entered);
     return status;
@@ -125,6 +140,6 @@ void context_close_all(kiln_runtime *runtime) {
     for (context *each = os_load_acquire(&runtime->driver->contexts); each; each = each->next)
         close_context(&cuda->api, each);
     for (int32_t i = 0; i < cuda->gpu_count; i++)
-        if (os_load_acquire(&cuda->gpus[i].primary))
+        for (int32_t held = 0; held < cuda->gpus[i].retain_count; held++)
             cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->gpus[i].handle);
 }

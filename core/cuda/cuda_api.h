@@ -21,6 +21,9 @@ typedef struct CUmemPoolHandle_st *cu_pool;
     X(CUDA_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED, 3)                                                   \
     X(CUDA_NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                                                             \
     X(CUDA_NOT_FOUND, CUDA_ERROR_NOT_FOUND, 500)                                                             \
+    X(CUDA_CONTEXT_IS_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                                       \
+    X(CUDA_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, 801)                                                     \
+    X(CUDA_INVALID_CLUSTER_SIZE, CUDA_ERROR_INVALID_CLUSTER_SIZE, 912)                                       \
     X(GPU_MULTIPROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                     \
     X(GPU_L2_BYTES, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                                   \
     X(GPU_THREADS, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)                                   \

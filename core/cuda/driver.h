@@ -11,7 +11,8 @@ typedef struct gpu {
     int handle;
     int32_t architecture; /* whatever [kiln] target says */
     bool has_pools;
-    os_shared primary; /* a cu_context, once it is retained */
+    os_shared primary;    /* a cu_context, once it is retained */
+    int32_t retain_count; /* under the driver's lock */
 } gpu;
 
 typedef struct driver {

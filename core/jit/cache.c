@@ -44,6 +44,7 @@ typedef struct lookup {
     int32_t driver_version;
     text *obstacles;
     image *found;
+    path *file;
 } lookup;
 
 static bool is_sound(const image *entry, size_t size, const digest *key) {
@@ -83,23 +84,46 @@ static void try_entry(void *user, const char *name) {
         return;
     const path file = path_join(wanted->folder, name);
     text why = TEXT_OF(256);
-    if ((wanted->found = read_entry(wanted, file.text, &why)) != NULL)
-        os_touch(file.text); /* what was used longest ago goes first */
-    else
+    if ((wanted->found = read_entry(wanted, file.text, &why)) == NULL) {
         text_add(wanted->obstacles, " (%s: %s)", file.text, why.start);
+        return;
+    }
+    os_touch(file.text); /* what was used longest ago goes first */
+    *wanted->file = file;
+}
+
+/* One compiler has made most of a shipped cache, so the last entry's is tried before the folder is listed. */
+static void try_any_compiler(cache_state *state, lookup *wanted) {
+    text likely = TEXT_OF(320);
+    lookup quiet = *wanted;
+    quiet.obstacles = &TEXT_OF(8);
+    os_lock(&state->lock);
+    text_add(&likely, "%s%s", wanted->prefix, state->last_ending);
+    os_unlock(&state->lock);
+    try_entry(&quiet, likely.start);
+    if ((wanted->found = quiet.found) != NULL)
+        return;
+    if (!os_list(wanted->folder, try_entry, wanted))
+        text_add(wanted->obstacles, " (%s: %s)", wanted->folder, os_error().text);
+    os_lock(&state->lock);
+    if (wanted->found)
+        snprintf(state->last_ending, sizeof state->last_ending, "%s",
+                 path_name(wanted->file->text) + strlen(wanted->prefix));
+    os_unlock(&state->lock);
 }
 
 image *cache_load(kiln_runtime *runtime, const cache_key *key, const compiler *with, int32_t driver_version,
-                  text *obstacles) {
+                  text *obstacles, path *file) {
     text name = TEXT_OF(256);
-    lookup wanted = {folder_of(runtime), name.start, cache_key_digest(key), driver_version, obstacles, NULL};
+    lookup wanted = {
+        folder_of(runtime), name.start, cache_key_digest(key), driver_version, obstacles, NULL, file};
     if (!wanted.folder[0])
         return NULL;
     add_name(&name, key, &wanted.key, with);
     if (with)
         try_entry(&wanted, name.start);
-    else if (!os_list(wanted.folder, try_entry, &wanted))
-        text_add(obstacles, " (%s: %s)", wanted.folder, os_error().text);
+    else
+        try_any_compiler(runtime->cache, &wanted);
     return wanted.found;
 }
 
@@ -164,15 +188,17 @@ static int by_last_use(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* Removes what was used longest ago until at most `limit` bytes remain. */
-static kiln_status shrink(kiln_runtime *runtime, int64_t limit) {
+/* If there are more than `limit` bytes, removes what was used longest ago until at most `goal` remain. */
+static kiln_status shrink(kiln_runtime *runtime, int64_t limit, int64_t goal, int64_t *remaining) {
     listing found = list_entries(runtime);
+    goal = found.bytes > limit ? goal : limit;
+    *remaining = found.bytes;
     if (found.refusal.text[0])
         return FAIL(KILN_FAILED, "cannot read %s: %s", found.folder, found.refusal.text);
     kiln_status status = found.is_incomplete ? OUT_OF_MEMORY() : KILN_OK;
-    if (found.count && found.bytes > limit)
+    if (found.count && found.bytes > goal)
         qsort(found.entries, found.count, sizeof(stored), by_last_use);
-    for (size_t i = 0; i < found.count && found.bytes > limit; i++) {
+    for (size_t i = 0; i < found.count && found.bytes > goal; i++) {
         const path file = path_join(found.folder, found.entries[i].name);
         const path cause = os_remove(file.text) ? path_of("") : os_error();
         if (cause.text[0] && file_exists(file.text))
@@ -181,11 +207,28 @@ static kiln_status shrink(kiln_runtime *runtime, int64_t limit) {
             found.bytes -= found.entries[i].bytes;
     }
     free(found.entries);
+    *remaining = found.bytes;
     return status;
 }
 
 static int64_t limit_of(kiln_runtime *runtime) {
     return settings_number(runtime, "cache_size") << 20;
+}
+
+/* Listing takes a system call for each entry, so the folder is listed once, and again when this runtime has
+ * filled it or has added a tenth of its limit: other processes add to it too. A full one loses a tenth. */
+static void keep_in_bounds(kiln_runtime *runtime, const char *folder, int64_t added) {
+    cache_state *state = runtime->cache;
+    const int64_t limit = limit_of(runtime);
+    os_lock(&state->lock);
+    state->added_bytes += added;
+    if (state->counted_folder != folder || state->counted_bytes + state->added_bytes > limit ||
+        state->added_bytes > limit / 10) {
+        shrink(runtime, limit, limit - limit / 10, &state->counted_bytes);
+        state->counted_folder = folder;
+        state->added_bytes = 0;
+    }
+    os_unlock(&state->lock);
 }
 
 /* ---- Writing ---- */
@@ -202,31 +245,34 @@ static bool write_into(const char *folder, os_access access, const char *name, b
     return false;
 }
 
-void cache_store(kiln_runtime *runtime, const cache_key *key, const compiler *with, image *compiled) {
+path cache_store(kiln_runtime *runtime, const cache_key *key, const compiler *with, image *compiled) {
     const char *folder = folder_of(runtime);
     text name = TEXT_OF(256), why = TEXT_OF(256);
     if (!folder[0])
-        return;
+        return path_of("");
     memcpy(compiled->format, format, sizeof format);
     compiled->key = cache_key_digest(key);
     compiled->checksum = checksum_of(compiled);
     add_name(&name, key, &compiled->key, with);
     const bytes content = {(char *)compiled, sizeof *compiled + compiled->code_bytes};
-    if (write_into(folder, access_for(runtime), name.start, content, &why)) {
-        shrink(runtime, limit_of(runtime));
-    } else if (!file_exists(path_join(folder, name.start).text) &&
-               !os_load_acquire(&runtime->has_warned_of_cache)) {
-        /* If the entry exists, another process won a race that Windows reports as a refusal. */
-        os_store_release(&runtime->has_warned_of_cache, runtime);
+    const path file = path_join(folder, name.start);
+    /* If the entry exists all the same, another process won a race that Windows reports as a refusal. */
+    if (write_into(folder, access_for(runtime), name.start, content, &why) || file_exists(file.text)) {
+        keep_in_bounds(runtime, folder, (int64_t)content.size);
+        return file;
+    }
+    if (!os_load_acquire(&runtime->cache->has_warned)) {
+        os_store_release(&runtime->cache->has_warned, runtime);
         log_message(
             runtime, KILN_WARNING,
             "cannot write to the cache %s (%s), so each run compiles again. Set KILN_CACHE to another folder",
             folder, why.start);
     }
+    return path_of("");
 }
 
 kiln_status cache_clear(kiln_runtime *runtime) {
-    return shrink(runtime, -1);
+    return shrink(runtime, -1, -1, &(int64_t){0});
 }
 
 /* A folder that does not exist yet is judged by the nearest one above it that does. */

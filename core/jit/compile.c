@@ -9,6 +9,7 @@
 #include "jit/link.h"
 #include "jit/nvrtc.h"
 #include "jit/object_scan.h"
+#include "jit/targets.h"
 
 #include <stdlib.h>
 
@@ -24,16 +25,18 @@ typedef struct build {
     arena memory;
     kiln_linker *linker;
     kiln_part code;
-    bytes ptx;     /* beside a cubin, for a dump */
+    bytes ptx;     /* beside a cubin */
     bytes lowered; /* the kernel's names */
     const char *log;
 } build;
 
+/* The target has been chosen already. */
 static kiln_status append_options(const char **list, int32_t count, const char *const *more) {
     for (; more && *more; more++) {
         if (count == MAX_OPTIONS)
             return FAIL(KILN_UNSUPPORTED, "a kernel may have at most %d options and constants", MAX_OPTIONS);
-        list[count++] = *more;
+        if (!target_in_option(*more))
+            list[count++] = *more;
     }
     return KILN_OK;
 }
@@ -69,11 +72,10 @@ static kiln_status main_source(const build *job, kiln_part *found) {
 
 static kiln_status compile_file(build *job) {
     text architecture = TEXT_OF(16);
-    text_add(&architecture, "%d", job->to.architecture);
+    text_add(&architecture, "%d%s", job->to.architecture, job->to.suffix);
     nvrtc_job only = {.architecture = architecture.start,
                       .format = job->code.format,
                       .title = job->title,
-                      .keeps_ptx = job->dump_folder != NULL,
                       .names = job->key->kernel->names};
     const header_set *headers;
     KILN_TRY(main_source(job, &only.source));
@@ -96,7 +98,8 @@ static kiln_status open_linker(build *job) {
         uses_lto |= format == KILN_CUDA_SOURCE || format == KILN_LTOIR;
     }
     text architecture = TEXT_OF(32);
-    text_add(&architecture, "-arch=%s_%d", job->to.is_ptx ? "compute" : "sm", job->to.architecture);
+    text_add(&architecture, "-arch=");
+    text_add_target(&architecture, job->to);
     const char *options[MAX_OPTIONS + 1] = {architecture.start, uses_lto ? "-lto" : NULL,
                                             job->to.is_ptx ? "-ptx" : NULL};
     int32_t count = 1 + uses_lto + job->to.is_ptx;
@@ -160,6 +163,13 @@ static kiln_status require_entry(const build *job) {
     return FAIL(KILN_INVALID, "the source defines no extern \"C\" kernel named %s", entry);
 }
 
+/* The assembler moves loads that go through the read-only cache above a PDL wait, since their data are said
+ * never to change. `const __restrict__` and __ldg make such loads. Linked machine code does not show them. */
+static bool may_load_early(const build *job) {
+    const char *ptx = job->to.is_ptx ? job->code.data : job->ptx.start;
+    return !ptx || strstr(ptx, ".nc.") || strstr(ptx, "ldu.global");
+}
+
 static kiln_status make_image(build *job, image **result) {
     const double started = os_seconds();
     KILN_TRY(list_options(job));
@@ -177,6 +187,8 @@ static kiln_status make_image(build *job, image **result) {
         return OUT_OF_MEMORY();
     made->architecture = job->to.architecture;
     made->is_ptx = job->to.is_ptx;
+    made->suffix = job->to.suffix[0];
+    made->may_load_early = may_load_early(job);
     made->compiler_version =
         job->linker && job->linker->version > job->with->version ? job->linker->version : job->with->version;
     made->name_bytes = (uint32_t)job->lowered.size;
@@ -196,7 +208,8 @@ kiln_status compile(kiln_runtime *runtime, const cache_key *key, const compiler 
                     int32_t driver_version, const char *dump_folder, image **result) {
     text title = TEXT_OF(4096);
     cache_key_add_name(key, &title);
-    text_add(&title, " for %s_%d", to.is_ptx ? "compute" : "sm", to.architecture);
+    text_add(&title, " for ");
+    text_add_target(&title, to);
     build job = {runtime,        key,         with,        to,
                  driver_version, dump_folder, title.start, .code.format = to.is_ptx ? KILN_PTX : KILN_CUBIN};
     *result = NULL;

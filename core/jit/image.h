@@ -11,7 +11,12 @@ typedef struct image {
     digest checksum; /* of all that follows */
     char format[8];
     digest key;
-    int32_t architecture, is_ptx, compiler_version;
+    int32_t architecture;
+    uint8_t is_ptx;
+    char suffix;            /* of the target: the a of sm_90a, or 0 */
+    uint8_t may_load_early; /* from global memory, whatever a PDL wait says */
+    uint8_t reserved;
+    int32_t compiler_version;
     int32_t registers, local_bytes, spill_bytes, static_shared;
     uint32_t name_bytes; /* at the end of `code`: the lowered names, each with its NUL */
     uint64_t code_bytes;

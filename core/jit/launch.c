@@ -4,6 +4,7 @@
 #include "base/report.h"
 #include "base/runtime.h"
 #include "base/sized.h"
+#include "jit/targets.h"
 #include "jit/variant.h"
 
 #include <inttypes.h>
@@ -43,17 +44,26 @@ static kiln_status check_shape(const kiln_call *call, const ready_kernel *ready,
     return KILN_OK;
 }
 
-static void trace(const kiln_frame *frame, const ready_kernel *ready, const kiln_launch *shape) {
+/* Code for an older target does not wait, and graphs have held early launches only since CUDA 12.3. */
+static bool uses_pdl(const kiln_call *call, const image *code, const kiln_launch *shape) {
+    return shape->flags & KILN_LAUNCH_EARLY && code->architecture >= 90 && !code->may_load_early &&
+           (!active(call)->context || call->runtime->driver->version >= 12030);
+}
+
+static void trace(const kiln_call *call, const ready_kernel *ready, const kiln_launch *shape) {
+    const kiln_frame *frame = call->frame;
     const image *code = ready->image;
     text constants = TEXT_OF(2048), made_for = TEXT_OF(32);
     cache_key_add_constants(&ready->key, &constants);
-    text_add(&made_for, "%s_%d", code->is_ptx ? "compute" : "sm", code->architecture);
+    text_add_target(&made_for, image_target(code));
     SEND_ROW(frame->trace, frame->tracer, {"kernel", kiln_string(ready->key.kernel->entry)},
              {"constants", kiln_string(constants.start)}, {"target", kiln_string(made_for.start)},
              {"origin", kiln_string(ready->origin)}, {"registers", kiln_int(code->registers)},
              {"local_bytes", kiln_int(code->local_bytes)}, {"spill_bytes", kiln_int(code->spill_bytes)},
              {"blocks", kiln_int(shape->grid[0] * or_one(shape->grid[1]) * or_one(shape->grid[2]))},
-             {"threads", kiln_int(threads_of(shape))}, {"shared_bytes", kiln_int(shared_of(ready, shape))});
+             {"threads", kiln_int(threads_of(shape))}, {"shared_bytes", kiln_int(shared_of(ready, shape))},
+             {"early", kiln_bool(uses_pdl(call, code, shape))},
+             {"file", kiln_string(ready->file[0] ? ready->file : NULL)});
 }
 
 /* `attributes` has room for two. */
@@ -90,14 +100,13 @@ kiln_status launch_kernel(const kiln_call *call, const kiln_kernel *kernel, cons
         os_store_release(ready.untraced_origin, NULL);
     }
     if (call->frame->trace)
-        trace(call->frame, &ready, &shape);
+        trace(call, &ready, &shape);
     if (is_preparing(call))
         return KILN_OK;
 
     cu_launch_attribute attributes[2];
     cu_launch_config config = config_of(call, &shape, attributes);
-    /* Code for an older target does not wait, and graphs have held early launches only since CUDA 12.3. */
-    if (shape.flags & KILN_LAUNCH_EARLY && ready.image->architecture >= 90 && cuda->version >= 12030)
+    if (uses_pdl(call, ready.image, &shape))
         attributes[config.attribute_count++] = (cu_launch_attribute){LAUNCH_PDL, {1}};
     return CUDA(cuda, cuLaunchKernelEx, &config, ready.module->function, parameters, NULL);
 }
@@ -145,8 +154,15 @@ kiln_status launch_resident_clusters(const kiln_call *call, const kiln_kernel *k
     shape.grid[0] = shape.cluster; /* the caller may be about to choose it */
     cu_launch_attribute attributes[2];
     const cu_launch_config config = config_of(call, &shape, attributes);
-    return CUDA(call->runtime->driver, cuOccupancyMaxActiveClusters, clusters, ready.module->function,
-                &config);
+    const driver *cuda = call->runtime->driver;
+    const cu_result result =
+        cuda->api.cuOccupancyMaxActiveClusters(clusters, ready.module->function, &config);
+    /* Some drivers say so in place of counting none. */
+    if (result == CUDA_INVALID_CLUSTER_SIZE || result == CUDA_NOT_SUPPORTED) {
+        *clusters = 0;
+        return KILN_OK;
+    }
+    return driver_check(cuda, "cuOccupancyMaxActiveClusters", result);
 }
 
 kiln_status launch_global(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,

@@ -238,10 +238,7 @@ static kiln_status compile_source(linker *session, kiln_part *part, int32_t form
 }
 
 static definition **bucket_of(linker *session, word name) {
-    uint32_t hash = 0;
-    for (int i = 0; i < name.length; i++)
-        hash = hash * 33 + (unsigned char)name.start[i];
-    return &session->definitions[hash % DEFINITION_BUCKETS];
+    return &session->definitions[word_hash(name) % DEFINITION_BUCKETS];
 }
 
 /* nvJitLink would print a line, keep one of the two, and report success. */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "jit/headers.h"
+#include "jit/targets.h"
 
 /* The second limit leaves room for our own headers, whose growth must not refuse a plugin that compiled
  * before. */
@@ -130,7 +131,12 @@ static kiln_status run_compiler(const compiler *with, const header_set *headers,
     for (const char *const *option = job->source.options; option && *option; option++) {
         if (count == COUNT_OF(options) - MAX_HEADER_FOLDERS)
             return FAIL(KILN_UNSUPPORTED, "%s has too many options", job->title);
-        options[count++] = *option;
+        const char *named = target_in_option(*option), *number = named ? strchr(named, '_') : NULL;
+        if (named && (!number || strcmp(number + 1, job->architecture) != 0))
+            return FAIL(KILN_INVALID, "%s is being compiled for sm_%s, so it cannot have the option %s",
+                        job->title, job->architecture, *option);
+        if (!named)
+            options[count++] = *option;
     }
     for (int32_t i = 0; headers && i < headers->option_count; i++)
         options[count++] = headers->options[i];
@@ -147,7 +153,7 @@ static kiln_status run_compiler(const compiler *with, const header_set *headers,
     KILN_TRY(take_lowered(with, job, program, memory));
     if (job->format == KILN_LTOIR)
         return take_ltoir(with, program, memory, &job->code);
-    if (job->keeps_ptx && job->format == KILN_CUBIN)
+    if (!job->is_part && job->format == KILN_CUBIN)
         KILN_TRY(take(with, program, api->nvrtcGetPTXSize, api->nvrtcGetPTX, memory, &job->ptx));
     return job->format == KILN_PTX
                ? take(with, program, api->nvrtcGetPTXSize, api->nvrtcGetPTX, memory, &job->code)

@@ -20,9 +20,9 @@ typedef struct nvrtc_job {
     int32_t format;           /* KILN_CUBIN, KILN_PTX or KILN_LTOIR */
     bool is_part;             /* relocatable, for a link */
     const char *title;        /* for messages */
-    bool keeps_ptx;           /* from which a cubin is made */
     const char *const *names; /* to be lowered; may be NULL */
-    /* The results. The log is set after a failure too, and a NUL follows the code and each lowered name. */
+    /* The results. A whole cubin comes with its PTX. The log is set after a failure too, and a NUL follows
+     * the code and each lowered name. */
     bytes code, ptx, lowered;
     const char *log;
 } nvrtc_job;

@@ -5,13 +5,15 @@
 #include "base/runtime.h"
 #include "base/settings.h"
 #include "base/sized.h"
+#include "files.h"
 #include "jit/cache.h"
 #include "jit/compile.h"
 #include "jit/headers.h"
+#include "jit/targets.h"
 
 #include <stdlib.h>
 
-enum { VARIANT_BUCKETS = 64 };
+enum { VARIANT_BUCKETS = 64, OLDEST_SUPPORTED = 75 };
 
 typedef struct variant {
     struct variant *next;
@@ -20,6 +22,7 @@ typedef struct variant {
     os_mutex lock; /* held while compiling or loading */
     os_shared image, modules;
     os_shared untraced_origin;
+    const char *file; /* of its cache entry, or empty; set before `image` */
     int32_t constants[];
 } variant;
 
@@ -120,7 +123,7 @@ static const module *find_module(variant *slot, const context *in) {
 
 /* ---- The slow path, under the variant's lock ---- */
 
-static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, image **result) {
+static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, image **result, path *file) {
     const cache_key *key = &wanted->key;
     const int32_t driver_version = call_driver_version(call);
     const char *dump_folder = call->runtime->kernels->dump_folder;
@@ -141,7 +144,7 @@ static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, 
     wanted->was_fetched = true;
     /* The cache holds no PTX beside a cubin, so a dump needs a compile. */
     if (!(with && dump_folder) &&
-        (*result = cache_load(call->runtime, key, with, driver_version, &obstacles)) != NULL)
+        (*result = cache_load(call->runtime, key, with, driver_version, &obstacles, file)) != NULL)
         return KILN_OK;
     if (status != KILN_OK) {
         text name = TEXT_OF(1024);
@@ -149,24 +152,31 @@ static kiln_status read_or_compile(const kiln_call *call, ready_kernel *wanted, 
         return FAIL(status, "%s for sm_%d is not in the cache%s, and %s", name.start, key->architecture,
                     obstacles.start, error_text());
     }
+    KILN_TRY(choose_listed_target(key, &to));
     to.is_ptx |= key->wants_ptx;
     wanted->origin = "compiled";
     const kiln_status outcome = compile(call->runtime, key, with, to, driver_version, dump_folder, result);
     if (outcome == KILN_OK) {
-        cache_store(call->runtime, key, with, *result);
-    } else if (headers &&
-               headers->advice[0]) { /* a machine that has the missing headers may have compiled it */
+        *file = cache_store(call->runtime, key, with, *result);
+    } else if (headers && headers->advice[0]) {
+        /* A machine that has the missing headers may have compiled it. */
         wanted->origin = "disk";
-        *result = cache_load(call->runtime, key, NULL, driver_version, &obstacles);
+        *result = cache_load(call->runtime, key, NULL, driver_version, &obstacles, file);
     }
     return *result ? KILN_OK : outcome;
 }
 
 static kiln_status make_image(const kiln_call *call, variant *slot, ready_kernel *wanted) {
     image *made;
-    KILN_TRY(read_or_compile(call, wanted, &made));
+    path file = path_of("");
+    const kiln_status status = read_or_compile(call, wanted, &made, &file);
+    if (status != KILN_OK && wanted->key.architecture < OLDEST_SUPPORTED)
+        return FAIL(status, "sm_%d is older than sm_%d (RTX 20, T4), which Kiln's own kernels need. %s",
+                    wanted->key.architecture, OLDEST_SUPPORTED, error_text());
+    KILN_TRY(status);
+    slot->file = arena_copy(&call->runtime->memory, file.text);
     /* One zero more, which ends PTX whatever the file held. */
-    image *kept = arena_take(&call->runtime->memory, sizeof *made + made->code_bytes + 1);
+    image *kept = slot->file ? arena_take(&call->runtime->memory, sizeof *made + made->code_bytes + 1) : NULL;
     if (kept)
         os_store_release(&slot->image, memcpy(kept, made, sizeof *made + made->code_bytes));
     free(made);
@@ -187,7 +197,7 @@ static kiln_status open_function(const kiln_call *call, const char *entry, modul
 /* Only [kiln] target can lead to code that the GPU cannot run. */
 static kiln_status check_target(const kiln_call *call, const image *code) {
     const int32_t actual = active(call)->context->gpu->architecture;
-    if (code->architecture <= actual && (code->is_ptx || code->architecture / 10 == actual / 10))
+    if (target_runs_on(image_target(code), actual))
         return KILN_OK;
     const setting *forced = settings_find(call->runtime, "kiln", "target");
     return FAIL(KILN_UNSUPPORTED, "%s: target = %s does not run on this GPU, which is sm_%d", forced->origin,
@@ -259,5 +269,6 @@ kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const
         status = complete(call, slot, found);
         unlock_and_flush_log(&slot->lock);
     }
+    found->file = status == KILN_OK ? slot->file : NULL;
     return status;
 }

@@ -20,10 +20,11 @@ typedef struct ready_kernel {
     cache_key key;
     const image *image;
     const module *module; /* NULL where the call has no context */
+    const char *file;     /* of its cache entry; empty if it has none */
     const char *origin;   /* "compiled", "disk" or "memory" */
     bool was_fetched;     /* just now, so not from memory */
-    os_shared
-        *untraced_origin; /* keeps that for the first launch, if the variant was asked for a name before */
+    /* Keeps the origin for the first launch, if the variant was asked for a name before. */
+    os_shared *untraced_origin;
 } ready_kernel;
 
 /* Reads the settings that the table keeps. */

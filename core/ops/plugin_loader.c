@@ -9,15 +9,23 @@
 
 #include <stdlib.h>
 
-#define APPEND(type, list, items)                                                                            \
+/* Adds the run from `first` to `last`, which may be empty, to one list of a `contents`. */
+#define APPEND(to, kind, first, last)                                                                        \
     do {                                                                                                     \
-        type **end = &(list); /* NOLINT: a declaration */                                                    \
-        while (*end)                                                                                         \
-            end = &(*end)->next;                                                                             \
-        *end = (items);                                                                                      \
+        if (first) {                                                                                         \
+            *((to)->last_##kind ? &(to)->last_##kind->next : &(to)->kind##s) = (first);                      \
+            (to)->last_##kind = (last);                                                                      \
+        }                                                                                                    \
     } while (0)
 
-/* ---- Reading a plugin's descriptors into a registry of its own ---- */
+/* ---- Reading a plugin's descriptors ---- */
+
+static const kiln_op *own_op(const contents *own, const char *name) {
+    const kiln_op *op = own->ops;
+    while (op && strcmp(op->schema.name, name) != 0)
+        op = op->next;
+    return op;
+}
 
 static kiln_status read_tuning(provider *into) {
     FOR_EACH_SIZED (kiln_tuning, given, into->about.tuning) {
@@ -33,7 +41,7 @@ static kiln_status read_tuning(provider *into) {
     return KILN_OK;
 }
 
-static kiln_status read_provider(const registry *own, const kiln_provider *given, provider *into) {
+static kiln_status read_provider(const contents *own, const kiln_provider *given, provider *into) {
     kiln_provider *about = &into->about;
     copy_sized(about, sizeof *about, given);
     if (!is_name(about->name, "_.") || !is_name(about->op, "_.") || !about->run ||
@@ -41,7 +49,7 @@ static kiln_status read_provider(const registry *own, const kiln_provider *given
         return FAIL(KILN_INVALID, "a provider needs an op, a lower-case name and a function");
     if (about->device_type != KILN_CPU && about->device_type != KILN_CUDA)
         return FAIL(KILN_INVALID, "%s has the unknown device type %d", about->name, about->device_type);
-    const kiln_op *op = registry_op_named(own, about->op);
+    const kiln_op *op = own_op(own, about->op);
     if (about->param_count < 0 || (!about->param_count && !op))
         return FAIL(KILN_INVALID, "%s serves another plugin's op, %s, so it must set param_count",
                     about->name, about->op);
@@ -50,13 +58,13 @@ static kiln_status read_provider(const registry *own, const kiln_provider *given
     return read_tuning(into);
 }
 
-static kiln_status read_plugin(kiln_runtime *runtime, const plugin *owner, registry *own) {
+static kiln_status read_plugin(kiln_runtime *runtime, const plugin *owner, contents *own) {
     FOR_EACH_SIZED (kiln_schema, schema, owner->about.ops) {
         kiln_op *op;
         KILN_TRY(schema_parse(&runtime->memory, schema, &op));
         op->runtime = runtime;
         op->owner = owner;
-        APPEND(kiln_op, own->ops, op);
+        APPEND(own, op, op, op);
     }
     FOR_EACH_SIZED (kiln_provider, given, owner->about.providers) {
         provider *read = arena_take(&runtime->memory, sizeof *read);
@@ -64,7 +72,7 @@ static kiln_status read_plugin(kiln_runtime *runtime, const plugin *owner, regis
             return OUT_OF_MEMORY();
         read->owner = owner;
         KILN_TRY(read_provider(own, given, read));
-        APPEND(provider, own->providers, read);
+        APPEND(own, provider, read, read);
     }
     FOR_EACH_SIZED (kiln_case, given, owner->about.cases) {
         listed_case *read = arena_take(&runtime->memory, sizeof *read);
@@ -76,52 +84,89 @@ static kiln_status read_plugin(kiln_runtime *runtime, const plugin *owner, regis
         if (read->about.flags & ~(uint32_t)(KILN_BENCHMARK | KILN_FLOAT_ATOMICS))
             return FAIL(KILN_INVALID, "the case %s has flags unknown to Kiln " KILN_VERSION,
                         read->about.name);
-        APPEND(listed_case, own->cases, read);
+        APPEND(own, case, read, read);
     }
     return KILN_OK;
 }
 
 /* ---- Adding it ---- */
 
-static const provider *namesake(const provider *list, const provider *subject) {
-    while (list && (list == subject || strcmp(list->about.name, subject->about.name) != 0 ||
-                    strcmp(list->about.op, subject->about.op) != 0))
-        list = list->next;
-    return list;
+static bool are_namesakes(const provider *first, const provider *second) {
+    return strcmp(first->about.name, second->about.name) == 0 &&
+           strcmp(first->about.op, second->about.op) == 0;
 }
 
-static kiln_status check_names(const registry *known, const plugin *owner, const registry *own) {
-    for (const plugin *other = known->plugins; other; other = other->next)
-        if (!other->problem && strcmp(other->about.name, owner->about.name) == 0)
+static bool is_name_taken(const registry *known, const provider *subject) {
+    const provider *earlier = known->buckets[bucket_for(subject->about.op)].providers, *later = subject->next;
+    while (earlier && !are_namesakes(earlier, subject))
+        earlier = earlier->next_in_bucket;
+    while (later && !are_namesakes(later, subject))
+        later = later->next;
+    return earlier || later;
+}
+
+static kiln_status check_names(const registry *known, const plugin *owner, const contents *own) {
+    for (const plugin *other = known->buckets[bucket_for(owner->about.name)].plugins; other;
+         other = other->next_by_name)
+        if (strcmp(other->about.name, owner->about.name) == 0)
             return FAIL(KILN_INVALID, "a plugin named %s is loaded already, from %s", other->about.name,
                         other->file ? other->file : "the host");
     for (const kiln_op *op = own->ops; op; op = op->next)
-        if (registry_op_named(known, op->schema.name) || registry_op_named(own, op->schema.name) != op)
+        if (registry_op_named(known, op->schema.name) || own_op(own, op->schema.name) != op)
             return FAIL(KILN_INVALID, "the op %s exists already", op->schema.name);
     for (const provider *each = own->providers; each; each = each->next)
-        if (namesake(known->providers, each) || namesake(own->providers, each))
+        if (is_name_taken(known, each))
             return FAIL(KILN_INVALID, "%s has a provider named %s already", each->about.op, each->about.name);
     return KILN_OK;
 }
 
-static kiln_status merge(kiln_runtime *runtime, plugin *owner, const registry *own, bool is_trial) {
-    registry *known = runtime->registry;
-    os_lock(&runtime->lock);
-    const kiln_status status = check_names(known, owner, own);
-    if (status == KILN_OK && !is_trial) {
-        owner->next = known->plugins;
-        known->plugins = owner;
-        APPEND(kiln_op, known->ops, own->ops);
-        APPEND(provider, known->providers, own->providers);
-        APPEND(listed_case, known->cases, own->cases);
-        route_forget(runtime);
+/* Whether or not it loaded. */
+static void list_plugin(registry *known, plugin *added) {
+    added->next = known->plugins;
+    known->plugins = added;
+    if (added->real_file) {
+        added->next_by_file = known->buckets[bucket_for(added->real_file)].files;
+        known->buckets[bucket_for(added->real_file)].files = added;
     }
+}
+
+/* An op's providers keep their order, which settles ties. */
+static void file_provider(registry *known, provider *added) {
+    provider **end = &known->buckets[bucket_for(added->about.op)].providers;
+    kiln_op *op = registry_op_named(known, added->about.op);
+    while (*end)
+        end = &(*end)->next_in_bucket;
+    *end = added;
+    if (op)
+        os_store_release(&op->routes, NULL);
+}
+
+static void add_contents(registry *known, plugin *owner, const contents *own) {
+    list_plugin(known, owner);
+    owner->next_by_name = known->buckets[bucket_for(owner->about.name)].plugins;
+    known->buckets[bucket_for(owner->about.name)].plugins = owner;
+    for (kiln_op *op = own->ops; op; op = op->next) {
+        op->next_in_bucket = known->buckets[bucket_for(op->schema.name)].ops;
+        known->buckets[bucket_for(op->schema.name)].ops = op;
+    }
+    for (provider *each = own->providers; each; each = each->next)
+        file_provider(known, each);
+    APPEND(&known->all, op, own->ops, own->last_op);
+    APPEND(&known->all, provider, own->providers, own->last_provider);
+    APPEND(&known->all, case, own->cases, own->last_case);
+}
+
+static kiln_status merge(kiln_runtime *runtime, plugin *owner, const contents *own, bool is_trial) {
+    os_lock(&runtime->lock);
+    const kiln_status status = check_names(runtime->registry, owner, own);
+    if (status == KILN_OK && !is_trial)
+        add_contents(runtime->registry, owner, own);
     os_unlock(&runtime->lock);
     return status;
 }
 
 static kiln_status start_plugin(kiln_runtime *runtime, plugin *added, const kiln_plugin *about) {
-    registry own = {0};
+    contents own = {0};
     if (!about)
         return FAIL(KILN_UNSUPPORTED, "it does not work with Kiln " KILN_VERSION);
     if (about->abi != KILN_ABI)
@@ -165,14 +210,17 @@ static kiln_status begin_file(kiln_runtime *runtime, const char *file, plugin **
     const path real = os_real_path(file);
     *added = NULL;
     os_lock(&runtime->lock);
-    const plugin *earlier = runtime->registry->plugins; /* the list grows only at this end */
+    const plugin *earlier =
+        runtime->registry->buckets[bucket_for(real.text)].files; /* it grows only at this end */
     os_unlock(&runtime->lock);
-    for (; earlier; earlier = earlier->next)
-        if (earlier->file && real.text[0] && strcmp(os_real_path(earlier->file).text, real.text) == 0)
+    for (; earlier; earlier = earlier->next_by_file)
+        if (real.text[0] && strcmp(earlier->real_file, real.text) == 0)
             return KILN_OK;
     *added = arena_take(&runtime->memory, sizeof **added);
-    return *added && ((*added)->file = arena_copy(&runtime->memory, file)) != NULL ? KILN_OK
-                                                                                   : OUT_OF_MEMORY();
+    if (!*added || ((*added)->file = arena_copy(&runtime->memory, file)) == NULL ||
+        ((*added)->real_file = arena_copy(&runtime->memory, real.text)) == NULL)
+        return OUT_OF_MEMORY();
+    return KILN_OK;
 }
 
 static void record_failure(kiln_runtime *runtime, plugin *failed) {
@@ -180,8 +228,7 @@ static void record_failure(kiln_runtime *runtime, plugin *failed) {
     if ((failed->problem = arena_copy(&runtime->memory, error_text())) == NULL)
         failed->problem = "out of memory";
     os_lock(&runtime->lock);
-    failed->next = runtime->registry->plugins;
-    runtime->registry->plugins = failed;
+    list_plugin(runtime->registry, failed);
     os_unlock(&runtime->lock);
 }
 
@@ -201,29 +248,35 @@ void plugins_add_loaded(kiln_runtime *runtime, const char *file, const kiln_plug
         record_failure(runtime, added);
 }
 
-/* Finds the name that follows `after`, so that plugins load in the same order everywhere. */
-typedef struct name_search {
-    path after, next;
-} name_search;
-
-static void consider_name(void *user, const char *name) {
-    name_search *search = user;
+static bool is_library(const char *name) {
     path lowered = path_of(name);
     lower_case(lowered.text);
-    if (ends_with(lowered.text, OS_LIBRARY_SUFFIX) && strcmp(name, search->after.text) > 0 &&
-        (!search->next.text[0] || strcmp(name, search->next.text) < 0))
-        search->next = path_of(name);
+    return ends_with(lowered.text, OS_LIBRARY_SUFFIX);
+}
+
+static void warn_of_folder(kiln_runtime *runtime, const setting *folder) {
+    if (folder->layer != LAYER_DEFAULT) {
+        log_message(runtime, KILN_WARNING, "%s: cannot read the plugin folder %s: %s", folder->origin,
+                    folder->value, os_error().text);
+        return;
+    }
+    log_message(
+        runtime, KILN_WARNING,
+        "Kiln's own plugins are missing: cannot read %s: %s. That folder must lie beside the core library",
+        folder->value, os_error().text);
+    runtime->registry->lost_folder = folder->value;
 }
 
 static kiln_status load_folder(kiln_runtime *runtime, const setting *folder) {
-    for (name_search search = {0};; search = (name_search){.after = search.next}) {
-        if (!os_list(folder->value, consider_name, &search))
-            log_message(runtime, KILN_WARNING, "%s: cannot read the plugin folder %s: %s", folder->origin,
-                        folder->value, os_error().text);
-        if (!search.next.text[0])
-            return KILN_OK;
-        KILN_TRY(load_file(runtime, path_join(folder->value, search.next.text).text));
-    }
+    folder_names found;
+    if (!list_sorted(folder->value, &found))
+        warn_of_folder(runtime, folder);
+    kiln_status status = found.lacks_memory ? OUT_OF_MEMORY() : KILN_OK;
+    for (size_t i = 0; status == KILN_OK && i < found.count; i++)
+        if (is_library(found.names[i]))
+            status = load_file(runtime, path_join(folder->value, found.names[i]).text);
+    free_names(&found);
+    return status;
 }
 
 kiln_status plugins_load(kiln_runtime *runtime) {

@@ -6,15 +6,15 @@
 #include "base/runtime.h"
 
 kiln_op *registry_op_named(const registry *known, const char *name) {
-    kiln_op *op = known->ops;
+    kiln_op *op = known->buckets[bucket_for(name)].ops;
     while (op && strcmp(op->schema.name, name) != 0)
-        op = op->next;
+        op = op->next_in_bucket;
     return op;
 }
 
 void registry_add_op_guess(const registry *known, const char *name, text *to) {
     guess meant = {.misspelt = name};
-    for (const kiln_op *op = known->ops; op; op = op->next)
+    for (const kiln_op *op = known->all.ops; op; op = op->next)
         guess_offer(&meant, op->schema.name);
     text_add_guess(to, &meant);
 }
@@ -26,7 +26,10 @@ kiln_status registry_find_op(kiln_runtime *runtime, const char *name, kiln_op **
     *op = registry_op_named(runtime->registry, name);
     if (!*op) {
         text hint = TEXT_OF(1024);
-        registry_add_op_guess(runtime->registry, name, &hint);
+        if (runtime->registry->lost_folder)
+            text_add(&hint, " Kiln's own plugins are missing from %s", runtime->registry->lost_folder);
+        else
+            registry_add_op_guess(runtime->registry, name, &hint);
         for (const plugin *each = runtime->registry->plugins; each && !hint.length; each = each->next)
             if (each->problem)
                 text_add(&hint, " The plugin %s did not load: %s", each->file, each->problem);
@@ -37,21 +40,31 @@ kiln_status registry_find_op(kiln_runtime *runtime, const char *name, kiln_op **
 }
 
 kiln_op *registry_op_at(kiln_runtime *runtime, int32_t index) {
+    registry *known = runtime->registry;
     os_lock(&runtime->lock);
-    kiln_op *op = index < 0 ? NULL : runtime->registry->ops;
-    for (; op && index > 0; index--)
-        op = op->next;
+    if (!known->op_there || index < known->op_index) {
+        known->op_there = known->all.ops;
+        known->op_index = 0;
+    }
+    for (; known->op_there && known->op_index < index; known->op_index++)
+        known->op_there = known->op_there->next;
+    kiln_op *op = index < 0 ? NULL : known->op_there;
     os_unlock(&runtime->lock);
     return op;
 }
 
 const kiln_case *registry_case_at(kiln_runtime *runtime, int32_t index) {
+    registry *known = runtime->registry;
     os_lock(&runtime->lock);
-    const listed_case *each = index < 0 ? NULL : runtime->registry->cases;
-    for (; each && index > 0; index--)
-        each = each->next;
+    if (!known->case_there || index < known->case_index) {
+        known->case_there = known->all.cases;
+        known->case_index = 0;
+    }
+    for (; known->case_there && known->case_index < index; known->case_index++)
+        known->case_there = known->case_there->next;
+    const listed_case *found = index < 0 ? NULL : known->case_there;
     os_unlock(&runtime->lock);
-    return each ? &each->about : NULL;
+    return found ? &found->about : NULL;
 }
 
 bool is_candidate(const kiln_tuning *key, int64_t value) {
@@ -77,7 +90,7 @@ kiln_status registry_report_plugins(kiln_runtime *runtime, kiln_row_fn row, void
 }
 
 kiln_status registry_report_providers(kiln_runtime *runtime, kiln_row_fn row, void *user) {
-    for (const provider *each = runtime->registry->providers; each; each = each->next)
+    for (const provider *each = runtime->registry->all.providers; each; each = each->next)
         SEND_ROW(row, user, {"op", kiln_string(each->about.op)}, {"name", kiln_string(each->about.name)},
                  {"device", kiln_string(each->about.device_type == KILN_CPU ? "cpu" : "cuda")},
                  {"plugin", kiln_string(each->owner->about.name)},
@@ -86,7 +99,7 @@ kiln_status registry_report_providers(kiln_runtime *runtime, kiln_row_fn row, vo
 }
 
 kiln_status registry_report_tuning(kiln_runtime *runtime, kiln_row_fn row, void *user) {
-    for (const provider *each = runtime->registry->providers; each; each = each->next)
+    for (const provider *each = runtime->registry->all.providers; each; each = each->next)
         for (const kiln_tuning *key = each->tuning; key < each->tuning + each->tuning_count; key++)
             SEND_ROW(row, user, {"op", kiln_string(each->about.op)},
                      {"provider", kiln_string(each->about.name)}, {"key", kiln_string(key->key)},

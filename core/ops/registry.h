@@ -5,15 +5,15 @@
 #include "ops/schema.h"
 
 typedef struct plugin {
-    struct plugin *next;
+    struct plugin *next, *next_by_name, *next_by_file;
     kiln_plugin about;
-    const char *file;    /* NULL if the host added it */
-    const char *problem; /* why it did not load, or NULL */
+    const char *file, *real_file; /* NULL if the host added it; the second has links followed */
+    const char *problem;          /* why it did not load, or NULL */
     void *library, *state;
 } plugin;
 
 typedef struct provider {
-    struct provider *next;
+    struct provider *next, *next_in_bucket;
     const plugin *owner;
     kiln_provider about;
     int32_t tuning_count;
@@ -25,12 +25,34 @@ typedef struct listed_case {
     kiln_case about;
 } listed_case;
 
+/* What one plugin brings, or all of them, in the order in which it was added. */
+typedef struct contents {
+    kiln_op *ops, *last_op;
+    provider *providers, *last_provider;
+    listed_case *cases, *last_case;
+} contents;
+
+enum { NAME_BUCKETS = 1024 };
+
 typedef struct registry {
-    plugin *plugins; /* the last added comes first; in the other lists, the first */
-    kiln_op *ops;
-    provider *providers;
-    listed_case *cases;
+    plugin *plugins; /* the last added comes first */
+    contents all;
+    const char *lost_folder; /* that of the bundled plugins, if it cannot be read */
+    /* By the hash of a name. A provider is filed under its op's. */
+    struct name_bucket {
+        plugin *plugins, *files;
+        kiln_op *ops;
+        provider *providers;
+    } buckets[NAME_BUCKETS];
+    /* Where op_at and case_at last stood, since hosts count upwards. */
+    int32_t op_index, case_index;
+    kiln_op *op_there;
+    const listed_case *case_there;
 } registry;
+
+static inline uint32_t bucket_for(const char *name) {
+    return word_hash(whole(name)) % NAME_BUCKETS;
+}
 
 kiln_status registry_find_op(kiln_runtime *runtime, const char *name, kiln_op **op);
 kiln_op *registry_op_at(kiln_runtime *runtime, int32_t index);

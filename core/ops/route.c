@@ -7,14 +7,17 @@
 
 static const provider *next_provider(const provider *from, const char *op) {
     while (from && strcmp(from->about.op, op) != 0)
-        from = from->next;
+        from = from->next_in_bucket;
     return from;
 }
 
+static const provider *first_provider(const kiln_runtime *runtime, const char *op) {
+    return next_provider(runtime->registry->buckets[bucket_for(op)].providers, op);
+}
+
 #define FOR_EACH_PROVIDER(each, runtime, op)                                                                 \
-    for (const provider *each = next_provider((runtime)->registry->providers, op);                           \
-         each;                                 /* NOLINT: a name */                                          \
-         each = next_provider(each->next, op)) /* NOLINT: a name */
+    for (const provider *each = first_provider(runtime, op); each; /* NOLINT: a name */                      \
+         each = next_provider(each->next_in_bucket, op))           /* NOLINT: a name */
 
 static bool chooses_provider(const setting *line) {
     return strcmp(line->key, "provider") == 0;
@@ -79,7 +82,7 @@ static kiln_status check_absent_op(kiln_runtime *runtime, const setting *line) {
     const size_t family = strcspn(line->section, ".") + 1;
     text hint = TEXT_OF(128);
     registry_add_op_guess(runtime->registry, line->section, &hint);
-    for (const kiln_op *op = runtime->registry->ops; op; op = op->next)
+    for (const kiln_op *op = runtime->registry->all.ops; op; op = op->next)
         if (strncmp(op->schema.name, line->section, family) == 0)
             return FAIL(KILN_INVALID, "%s: unknown op \"%s\".%s", line->origin, line->section, hint.start);
     if (line->layer != LAYER_SHIPPED && line->layer != LAYER_TUNED)
@@ -118,7 +121,7 @@ bool route_replaces(const kiln_runtime *runtime, const setting *later, const set
 }
 
 void route_forget(kiln_runtime *runtime) {
-    for (kiln_op *op = runtime->registry->ops; op; op = op->next)
+    for (kiln_op *op = runtime->registry->all.ops; op; op = op->next)
         os_store_release(&op->routes, NULL);
 }
 

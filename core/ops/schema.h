@@ -30,7 +30,7 @@ typedef struct rule {
 } rule;
 
 struct kiln_op {
-    kiln_op *next;
+    kiln_op *next, *next_in_bucket;
     kiln_runtime *runtime;
     const struct plugin *owner;
     kiln_schema schema;

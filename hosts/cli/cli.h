@@ -66,6 +66,8 @@ engine open_session(const options *given);
 void close_session(void);
 /* Opens a further runtime that differs in one setting, and whose warnings go unheard. */
 kiln_status open_variant(const options *given, const kiln_setting *setting, engine *variant);
+/* A message about a setting of "host" is about the command line. */
+const char *in_callers_words(const char *message);
 /* Fails with the core's message unless the status is KILN_OK. */
 void require_api(kiln_status status);
 kiln_device default_device(engine kiln);

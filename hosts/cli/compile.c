@@ -31,6 +31,20 @@ static void add_architecture(architectures *list, int32_t architecture) {
     list->items[list->count++] = architecture;
 }
 
+static row own_setting(engine kiln, const char *key) {
+    return rows_where(rows_where(report_of(kiln, "settings"), "section", "kiln"), "key", key).rows[0];
+}
+
+/* The core would compile for [kiln] target, whatever the frame says. */
+static void require_unforced(engine kiln, int64_t architecture) {
+    const row forced = own_setting(kiln, "target");
+    const char *value = string_of(forced, "value"), *number = strchr(value, '_');
+    if (number && strcmp(number + 1, formatted("%d", (int)architecture)) != 0)
+        fail("--arch names sm_%d, but %s", (int)architecture,
+             in_callers_words(formatted("%s: target = %s. Add --set kiln.target=auto",
+                                        string_of(forced, "origin"), value)));
+}
+
 static architectures architectures_of(engine kiln, strings names) {
     architectures list = {0};
     for (int32_t i = 0; i < names.count; i++) {
@@ -39,7 +53,12 @@ static architectures architectures_of(engine kiln, strings names) {
             int64_t number;
             if (!take(&cursor, "sm_") || !take_integer(&cursor, &number) || number < 50 || number > 999 ||
                 (*cursor && *cursor != ','))
-                fail_usage("expected an architecture such as sm_120, not \"%s\"", names.items[i]);
+                fail_usage("expected an architecture such as sm_120, not \"%s\"%s", names.items[i],
+                           *cursor == 'a' || *cursor == 'f'
+                               ? ". Name the GPU without the letter; a kernel asks for that with its own "
+                                 "option, as in nvrtc = -arch=sm_90a"
+                               : "");
+            require_unforced(kiln, number);
             add_architecture(&list, (int32_t)number);
         } while (take(&cursor, ","));
     }
@@ -116,8 +135,8 @@ static void add_row(table *rows, const variant *each) {
     ADD_ROW(rows, {"architecture", architecture_of(each->first)}, {"target", field_of(kernel, "target")},
             {"kernel", field_of(kernel, "kernel")}, {"constants", field_of(kernel, "constants")},
             {"registers", field_of(kernel, "registers")}, {"spill_bytes", field_of(kernel, "spill_bytes")},
-            {"local_bytes", field_of(kernel, "local_bytes")}, {"compiled", kiln_bool(each->is_new)},
-            {"benchmark", kiln_bool(each->is_in_benchmark)},
+            {"local_bytes", field_of(kernel, "local_bytes")}, {"early", field_of(kernel, "early")},
+            {"compiled", kiln_bool(each->is_new)}, {"benchmark", kiln_bool(each->is_in_benchmark)},
             {"case", kiln_string(case_title(each->first->subject))});
 }
 
@@ -166,6 +185,24 @@ static void require_no_spill(table kernels, table spills) {
                  string_of(kernels.rows[i], "architecture"));
 }
 
+/* To a program, a kernel that is not kept is only slower. Here it is the job left undone. */
+static void check_kept(engine kiln, variants found, table *failures) {
+    const char *folder = string_of(own_setting(kiln, "cache"), "value");
+    const char *limit = string_of(own_setting(kiln, "cache_size"), "value");
+    for (int32_t i = 0; strcmp(folder, "none") != 0 && i < found.count; i++) {
+        const char *file = string_of(found.items[i].kernel, "file");
+        if (file[0] && file_exists(file))
+            continue;
+        ADD_ROW(failures, {"architecture", architecture_of(found.items[i].first)},
+                {"case", kiln_string(case_title(found.items[i].first->subject))},
+                {"reason",
+                 kiln_string(formatted(
+                     "%s is not kept, since %s", string_of(found.items[i].kernel, "kernel"),
+                     file[0] ? formatted("the cache has too little room: cache_size = %s megabytes", limit)
+                             : formatted("the cache %s cannot be written", folder)))});
+    }
+}
+
 static int report(const compilation *all, const options *given) {
     variants found = {0};
     table kernels = {0}, spills = {0}, failures = {0};
@@ -177,6 +214,7 @@ static int report(const compilation *all, const options *given) {
             ADD_ROW(&failures, {"architecture", architecture_of(done)},
                     {"case", kiln_string(case_title(done->subject))}, {"reason", kiln_string(done->why)});
     }
+    check_kept(all->kiln, found, &failures);
     int compiled = 0;
     for (int32_t i = 0; i < found.count; i++) {
         add_row(&kernels, &found.items[i]);

@@ -121,6 +121,8 @@ static void add_file(selection *chosen, engine kiln, const options *given, const
 
 selection select_cases(engine kiln, const options *given, int sizes) {
     selection chosen = {0};
+    if (!kiln.api->op_at(kiln.runtime, 0))
+        fail("no plugin is loaded; `kiln doctor` says why");
     for (int32_t i = 0; i < given->words.count; i++)
         require_match(kiln, given->words.items[i], sizes);
     const kiln_case *each;

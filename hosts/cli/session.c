@@ -4,6 +4,7 @@
 #include "cli.h"
 
 static engine session;
+static bool has_device_option;
 
 /* Both an op and a PROVIDER.KEY hold dots. The key follows the architecture, or else the last dot. */
 static kiln_setting parse_setting(const char *line) {
@@ -41,6 +42,7 @@ static kiln_options options_for(const options *given, const kiln_setting *last) 
 engine open_session(const options *given) {
     kiln_options wanted = options_for(given, NULL);
     wanted.message = print_warning;
+    has_device_option = given->device != NULL;
     const path core =
         path_join(path_parent(os_library_path((os_function)close_session).text).text, KILN_LIBRARY);
     session.api = core.text[0] ? kiln_load(core.text) : NULL;
@@ -62,8 +64,17 @@ kiln_status open_variant(const options *given, const kiln_setting *setting, engi
     return session.api->open(&wanted, &variant->runtime);
 }
 
+const char *in_callers_words(const char *message) {
+    return take(&message, "host: ")
+               ? formatted("%s: %s",
+                           has_device_option && starts_with(message, "device ") ? "--device" : "--set",
+                           message)
+               : message;
+}
+
 void require_api(kiln_status status) {
-    require(status, session.api->error());
+    if (status != KILN_OK)
+        require(status, in_callers_words(session.api->error()));
 }
 
 kiln_device default_device(engine kiln) {

@@ -4,103 +4,88 @@
 
 #include <stdlib.h>
 
-typedef struct found_path {
-    struct found_path *next;
-    const char *text;
-} found_path;
+/* A plugin folder of the settings. */
+typedef struct listed_folder {
+    struct listed_folder *next;
+    const char *name;
+} listed_folder;
 
 typedef struct search {
     const kiln_host *host;
     kiln_runtime *runtime;
-    arena memory;
-    const char *folder; /* that is being listed */
-    int32_t depth;
-    found_path *found;
+    arena *memory;
+    listed_folder *folders, **end;
     bool lacks_memory;
 } search;
 
-static void insert(search *into, found_path **before, const char *file) {
-    found_path *added = arena_take(&into->memory, sizeof *added);
-    if (!added || (added->text = arena_copy(&into->memory, file)) == NULL) {
-        into->lacks_memory = true;
-        return;
-    }
-    added->next = *before;
-    *before = added;
-}
-
 static void note_folder(void *user, const kiln_field *fields, int32_t count) {
-    search *folders = user;
-    found_path **end = &folders->found;
-    while (*end)
-        end = &(*end)->next;
-    if (strcmp(kiln_field_named(fields, count, "section").as.string, "plugins") == 0 &&
-        strcmp(kiln_field_named(fields, count, "key").as.string, "path") == 0)
-        insert(folders, end, kiln_field_named(fields, count, "value").as.string);
-}
-
-static void note_manifest(void *user, const char *name);
-
-/* What is no folder is passed over. The core warns of a plugin folder that does not exist. */
-static void search_folder(search *manifests, const char *folder) {
-    os_file_info info;
-    text warning = TEXT_OF(PATH_BYTES + 512);
-    manifests->folder = folder;
-    if (!os_file_info_of(folder, &info) || !info.is_folder || os_list(folder, note_manifest, manifests))
+    search *all = user;
+    if (strcmp(kiln_field_named(fields, count, "section").as.string, "plugins") != 0 ||
+        strcmp(kiln_field_named(fields, count, "key").as.string, "path") != 0)
         return;
-    text_add(&warning, "cannot look for source plugins in %s: %s", folder, os_error().text);
-    manifests->host->message(manifests->runtime, KILN_WARNING, warning.start);
-}
-
-/* They are kept sorted, so that they load in the same order everywhere. */
-static void note_manifest(void *user, const char *name) {
-    search *manifests = user;
-    const char *folder = manifests->folder;
-    const path file = path_join(folder, name);
-    const char *plain = lowered(whole(name), &TEXT_OF(PATH_BYTES)).start;
-    if (name[0] == '.' || !file.text[0])
+    listed_folder *added = arena_take(all->memory, sizeof *added);
+    if (!added ||
+        (added->name = arena_copy(all->memory, kiln_field_named(fields, count, "value").as.string)) == NULL) {
+        all->lacks_memory = true;
         return;
-    if (ends_with(plain, MANIFEST_SUFFIX)) {
-        found_path **before = &manifests->found;
-        while (*before && strcmp((*before)->text, file.text) < 0)
-            before = &(*before)->next;
-        insert(manifests, before, file.text);
-    } else if (ends_with(plain, MANIFEST_SUFFIX ".txt")) { /* as Notepad saves it, and Explorer hides */
-        text warning = TEXT_OF(PATH_BYTES + 64);
-        text_add(&warning, "%s is ignored. Take .txt off its name", file.text);
-        manifests->host->message(manifests->runtime, KILN_WARNING, warning.start);
-    } else if (!manifests->depth) {
-        manifests->depth++;
-        search_folder(manifests, file.text);
-        manifests->depth--;
-        manifests->folder = folder;
     }
+    *all->end = added;
+    all->end = &added->next;
 }
 
-static void load(const kiln_host *host, kiln_runtime *runtime, const char *file, arena *memory) {
+static void load(const search *all, const char *file) {
     text why = TEXT_OF(8192);
     const kiln_plugin *plugin = NULL;
-    if (read_manifest(file, memory, &plugin, &why) != KILN_OK)
-        host->fail(NULL, KILN_INVALID, why.start);
-    host->add_loaded(runtime, file, plugin);
+    if (read_manifest(file, all->memory, &plugin, &why) != KILN_OK)
+        all->host->fail(NULL, KILN_INVALID, why.start);
+    all->host->add_loaded(all->runtime, file, plugin);
+}
+
+static void search_folder(search *all, const char *folder, bool is_inner);
+
+static void visit(search *all, const char *file, bool is_inner) {
+    const char *plain = lowered(whole(path_name(file)), &TEXT_OF(PATH_BYTES)).start;
+    if (ends_with(plain, MANIFEST_SUFFIX)) {
+        load(all, file);
+    } else if (ends_with(plain, MANIFEST_SUFFIX ".txt")) { /* as Notepad saves it, and Explorer hides */
+        text warning = TEXT_OF(PATH_BYTES + 64);
+        text_add(&warning, "%s is ignored. Take .txt off its name", file);
+        all->host->message(all->runtime, KILN_WARNING, warning.start);
+    } else if (!is_inner) {
+        search_folder(all, file, true);
+    }
+}
+
+/* What is no folder is passed over. The core warns of a plugin folder that does not exist. */
+static void search_folder(search *all, const char *folder, bool is_inner) {
+    os_file_info info;
+    folder_names found;
+    if (!os_file_info_of(folder, &info) || !info.is_folder)
+        return;
+    if (!list_sorted(folder, &found)) {
+        text warning = TEXT_OF(PATH_BYTES + 512);
+        text_add(&warning, "cannot look for source plugins in %s: %s", folder, os_error().text);
+        all->host->message(all->runtime, KILN_WARNING, warning.start);
+    }
+    for (size_t i = 0; i < found.count; i++) {
+        const path file = path_join(folder, found.names[i]);
+        if (found.names[i][0] != '.' && file.text[0])
+            visit(all, file.text, is_inner);
+    }
+    all->lacks_memory |= found.lacks_memory;
+    free_names(&found);
 }
 
 /* Once a plugin has been added, this must succeed: the descriptors lie in its state. */
 static kiln_status start(const kiln_host *host, kiln_runtime *runtime, void **state) {
-    arena *memory = *state = calloc(1, sizeof *memory);
-    search all = {.host = host, .runtime = runtime};
-    if (!memory)
+    search all = {host, runtime, *state = calloc(1, sizeof(arena)), .end = &all.folders};
+    if (!all.memory)
         return host->fail(NULL, KILN_FAILED, "out of memory");
     host->api->report(runtime, "settings", note_folder, &all);
-    for (const found_path *folder = all.found; folder; folder = folder->next) {
-        all.found = NULL;
-        search_folder(&all, folder->text);
-        for (const found_path *each = all.found; each; each = each->next)
-            load(host, runtime, each->text, memory);
-    }
+    for (const listed_folder *each = all.folders; each; each = each->next)
+        search_folder(&all, each->name, false);
     if (all.lacks_memory)
         host->message(runtime, KILN_WARNING, "some source plugins did not load: out of memory");
-    arena_free(&all.memory);
     return KILN_OK;
 }
 

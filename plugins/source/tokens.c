@@ -7,10 +7,7 @@ void *workspace_take(workspace *room, size_t size) {
 }
 
 static uint32_t bucket_of(word name) {
-    uint32_t hash = 0;
-    for (int i = 0; i < name.length; i++)
-        hash = hash * 33 + (unsigned char)name.start[i];
-    return hash % SYMBOL_BUCKETS;
+    return word_hash(name) % SYMBOL_BUCKETS;
 }
 
 symbol *find_symbol(const workspace *room, word name) {

@@ -164,7 +164,8 @@ static kiln_status count_clusters(const kiln_call *call, void *user) {
 static void counts_resident_clusters(void) {
     if (!can_compile())
         return;
-    fake_driver()->major = 9;
+    fake_state *driver = fake_driver();
+    driver->major = 9;
     const engine kiln =
         probe_engine(SETTINGS({"libraries", "driver", formatted("%s", FIXTURE("fake_driver"))}));
     const kiln_frame *on_gpu = FRAME(.device = FIRST_GPU);
@@ -183,6 +184,31 @@ static void counts_resident_clusters(void) {
     }
     CHECK_FAILS(run_script(kiln, PREPARING(86), count_clusters, &(int32_t){2}), KILN_UNSUPPORTED,
                 "needs clusters");
+    int32_t number = 2;
+    driver->cluster_result = CUDA_INVALID_CLUSTER_SIZE;
+    REQUIRE_OK(run_script(kiln, on_gpu, count_clusters, &number));
+    CHECK(number == 0);
+}
+
+/* Before the runtime's first call and after it, with that context current and with none. */
+static void starts_a_primary_context_that_was_reset(void) {
+    if (!can_compile())
+        return;
+    fake_state *driver = fake_driver();
+    const kiln_options options =
+        test_options(SETTINGS({"libraries", "driver", formatted("%s", FIXTURE("fake_driver"))}));
+    engine kiln = {api, NULL};
+    REQUIRE_OK(api->open(&options, &kiln.runtime));
+    REQUIRE_OK(api->add_plugin(kiln.runtime, &probe_plugin));
+    for (int round = 1; round <= 3; round++) {
+        driver->pushed = round % 2;
+        driver->resets = round;
+        driver->is_inactive = true;
+        REQUIRE_OK(run_script(kiln, FRAME(.device = FIRST_GPU), launch_fill, &(fill_job){0}));
+        CHECK(!driver->is_inactive && driver->pushed == round % 2 && driver->objects == round);
+    }
+    api->close(kiln.runtime);
+    CHECK(!driver->retained);
 }
 
 static void says_that_an_entry_is_too_new_for_the_driver(void) {
@@ -199,6 +225,7 @@ static void says_that_an_entry_is_too_new_for_the_driver(void) {
 }
 
 const test driver_faults_tests[] = {TEST(counts_resident_clusters),
+                                    TEST(starts_a_primary_context_that_was_reset),
                                     TEST(says_that_an_entry_is_too_new_for_the_driver),
                                     TEST(prepares_what_an_old_driver_can_load),
                                     TEST(each_call_fails_in_turn),

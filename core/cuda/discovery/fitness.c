@@ -40,7 +40,7 @@ static fitness fitness_for_gpu(const library_candidate *candidate, machine on, t
         older--;
     if (older <= 0)
         return UNFIT;
-    *best = (target){older, older / 10 != on.architecture / 10 || is_embedded(on.architecture)};
+    *best = (target){older, older / 10 != on.architecture / 10 || is_embedded(on.architecture), ""};
     if (!best->is_ptx) {
         text_add(why, ", only its relative sm_%d", older);
         return FITS_AS_RELATIVE;
@@ -59,7 +59,7 @@ static fitness fitness_for_gpu(const library_candidate *candidate, machine on, t
 
 fitness candidate_fitness(const library_candidate *candidate, machine on, target *best, text *why) {
     int32_t oldest = library_kinds[candidate->library].oldest;
-    *best = (target){on.architecture, false};
+    *best = (target){on.architecture, false, ""};
     if (candidate->fault)
         text_add(why, "%s", candidate->fault);
     else if (candidate->major < 0)

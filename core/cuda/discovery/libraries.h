@@ -9,6 +9,7 @@
 typedef struct target {
     int32_t architecture;
     bool is_ptx;
+    char suffix[2]; /* "a" for the features of that GPU alone, "f" for its family's, or empty */
 } target;
 
 typedef struct compiler {

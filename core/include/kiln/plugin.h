@@ -140,7 +140,8 @@ typedef struct kiln_kernel {
 
 enum {
     /* The kernel calls await_earlier_kernels() before it touches global memory, so a GPU that can do so
-     * may start it while the stream's previous kernel finishes. */
+     * may start it while the stream's previous kernel finishes. It does not if the kernel is linked, or loads
+     * through the read-only cache (const __restrict__, __ldg): such loads can pass the wait. */
     KILN_LAUNCH_EARLY = 1
 };
 

@@ -16,11 +16,11 @@ static void expect(kiln_runtime *runtime, const char *file, const void *content,
                    const image *stored) {
     const size_t stored_size = sizeof *stored + stored->code_bytes;
     save_input(file, content, size);
-    image *found = cache_load(runtime, &variant, NULL, 0, &TEXT_OF(256));
+    image *found = cache_load(runtime, &variant, NULL, 0, &TEXT_OF(256), &(path){{0}});
     ENSURE((found != NULL) == (size == stored_size && memcmp(content, stored, size) == 0));
     ENSURE(!found || memcmp(found, stored, size) == 0);
     free(found);
-    free(cache_load(runtime, &variant, NULL, 12080, &TEXT_OF(256)));
+    free(cache_load(runtime, &variant, NULL, 12080, &TEXT_OF(256), &(path){{0}}));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
