@@ -33,8 +33,8 @@ KERNEL(SUM_MAX_THREADS) add_partial_sums(const __grid_constant__ sum_arguments a
     const sum_job &job = a.jobs[index];
     const int64_t column = (int64_t)(blockIdx.x - job.first_block) * blockDim.x + threadIdx.x;
     const int parts = column < job.columns ? job.parts : 0, splits = blockDim.y;
-    const int64_t offset = offset_in_total(a, job, column), pitch = job.pitch;
-    const T *partials = (const T *)job.partials + column;
+    const int64_t offset = threadIdx.y ? 0 : offset_in_total(a, job, column), stride = splits * job.pitch;
+    const T *next = (const T *)job.partials + threadIdx.y * job.pitch + column;
     await_earlier_kernels();
     admit_later_kernels();
 
@@ -43,8 +43,8 @@ KERNEL(SUM_MAX_THREADS) add_partial_sums(const __grid_constant__ sum_arguments a
     for (int first = threadIdx.y; first < parts; first += SUM_LOADS_IN_FLIGHT * splits) {
         T loaded[SUM_LOADS_IN_FLIGHT];
         UNROLL
-        for (int i = 0, part = first; i < SUM_LOADS_IN_FLIGHT; i++, part += splits)
-            loaded[i] = part < parts ? partials[part * pitch] : 0;
+        for (int i = 0; i < SUM_LOADS_IN_FLIGHT; i++, next += stride)
+            loaded[i] = first + i * splits < parts ? *next : 0;
         UNROLL
         for (int i = 0; i < SUM_LOADS_IN_FLIGHT; i++)
             sum += loaded[i];

@@ -7,7 +7,7 @@ enum {
     SUM_MAX_AXES = 32, /* of all jobs together */
     SUM_MAX_THREADS = 1024,
     SUM_MAX_SPLITS = 32,
-    SUM_LOADS_IN_FLIGHT = 8
+    SUM_LOADS_IN_FLIGHT = 10
 };
 
 typedef struct sum_axis {
