@@ -7,6 +7,7 @@
 #include "cases.h"
 #include "files.h"
 
+#include <kiln/plugin.h>
 #include <stdlib.h>
 
 #define FAKE_GPU ((kiln_device){KILN_CUDA, 0})

@@ -4,6 +4,8 @@
 #include "arena.h"
 #include "cases.h"
 
+#include <kiln/plugin.h>
+
 /* The headers of these two use names that cases.h does. */
 kiln_status read_manifest(const char *file, arena *memory, const kiln_plugin **plugin, text *why);
 const kiln_api *kiln_get_api(uint32_t abi);
