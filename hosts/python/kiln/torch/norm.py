@@ -81,11 +81,11 @@ class NormFunction(torch.autograd.Function):
         return *_differentiate(ctx, dout)[:3], None, None, None, None, None, None
 
 
-class _KernelFunction(NormFunction):
-    """The same for a call that is checked and routed already. A small call is mostly such work."""
+class _KernelFunction(torch.autograd.Function):
+    """NormFunction for a call that is checked and routed already. A small call is mostly such work."""
 
     @staticmethod
-    def forward(  # type: ignore[override]
+    def forward(
         ctx: Any,
         x: Tensor,
         weight: Any,
@@ -100,8 +100,33 @@ class _KernelFunction(NormFunction):
             x, weight, bias, shape, eps, rms, dtype, round_x, not rms, True, round_x
         )
         ctx.save_for_backward(rounded if round_x else x, weight, bias, mean, rstd)
-        ctx.options = shape, eps, rms, False, x.dtype
+        ctx.options = shape, eps, rms, x.dtype
         return out
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, bias, mean, rstd = ctx.saved_tensors
+        shape, eps, rms, dtype = ctx.options
+        needs, backward = ctx.needs_input_grad, _backward if is_compiling() else _backward.eager
+        dout = _dense(dout, shape)
+        args = (
+            x,
+            weight,
+            bias,
+            shape,
+            eps,
+            rms,
+            dout,
+            mean,
+            rstd,
+            False,
+            None,
+            dtype,
+            needs[1],
+            needs[2],
+            False,
+        )
+        return (*backward(*args), None, None, None, None)
 
 
 class _AddNormFunction(torch.autograd.Function):
@@ -132,7 +157,7 @@ class _AddNormFunction(torch.autograd.Function):
         return dx, dweight, dbias, None, None, None, dresidual
 
 
-_kernel = _norm_ops.forward_to_save._kernel
+_kernel, _backward = _norm_ops.forward_to_save._kernel, _norm_ops.backward
 _norm_with_autograd = quick_apply(NormFunction)
 _add_norm_with_autograd = quick_apply(_AddNormFunction)
 

@@ -16,12 +16,13 @@ class Masters:
     def __init__(self, optimizer: Any, are_wanted: bool) -> None:
         self._optimizer, self._are_wanted = optimizer, are_wanted
         self.pairs: dict[int, tuple[Tensor, Tensor]] = {}  # a master and its parameter, by the master's id
+        self._by_param: dict[int, Tensor] = {}
         self._versions: dict[int, int] = {}  # of each parameter, when it last agreed with its master
 
     def _adopt(self, param: Tensor) -> Tensor:
-        master = next((master for master, own in self.pairs.values() if own is param), None)
+        master = self._by_param.get(id(param))
         if master is None:
-            master = param.detach().float().requires_grad_()
+            master = self._by_param[id(param)] = param.detach().float().requires_grad_()
             self.pairs[id(master)] = master, param
             if param in self._optimizer.state:
                 self._optimizer.state[master] = self._optimizer.state.pop(param)
