@@ -32,7 +32,9 @@ typedef struct rule_inputs {
     int32_t l2norm, beta_sigmoid;
 } rule_inputs;
 
-enum { RECURRENT_WARPS = 4 };
+/* Blocks share out a head's value channels in strips of this many. */
+enum { STRIP = 32 };
+
 /* The axis along which the recurrent kernel moves states in vectors of four. */
 enum { VECTORS_NONE, VECTORS_ALONG_VALUE, VECTORS_ALONG_KEY };
 
@@ -40,7 +42,7 @@ typedef struct recurrent_arguments {
     rule_inputs in;
     token_view gk, gv, out;
     state_view initial, final;
-    divisor column_blocks;
+    divisor strips; /* in a head */
 } recurrent_arguments;
 
 enum { MAX_CLEARED = 5, CLEAR_THREADS = 256 };
@@ -59,19 +61,26 @@ typedef struct prepare_arguments {
     void *reverse_records, *token_factors; /* NULL in the forward pass */
 } prepare_arguments;
 
-/* One walk through time. In reverse, `first` and `last` are the gradients of the final and initial states. */
+/* One pass through time. In reverse, `first` and `last` are the gradients of the final and initial states. */
 typedef struct sweep_job {
     token_view input, output;
     state_view first, last;
     const void *records;
-    void *states; /* the state as the walk enters each chunk; NULL in the forward pass */
+    void *states; /* the state as the sweep enters each chunk; NULL in the forward pass */
 } sweep_job;
+
+/* A block of the sweep has two warps for each strip that it can take. */
+enum { MAX_STRIPS = 4, SWEEP_THREADS = 256 };
 
 typedef struct sweep_arguments {
     rule_inputs in;
     sweep_job forward, reverse;
-    divisor column_blocks;
+    int32_t strips;        /* in a block */
+    divisor column_blocks; /* in a head */
 } sweep_arguments;
+
+/* The key channels that a warp differentiates. */
+enum { WARP_KEYS = 32 };
 
 typedef struct gradient_arguments {
     rule_inputs in;
@@ -87,10 +96,8 @@ typedef struct gradient_arguments {
 #define RECORD_BYTES(chunk, bytes, terms) (((terms) + 1) * TRIANGLE_BYTES(chunk, bytes) + 512)
 #define PREPARE_SHARED_BYTES(chunk, bytes, keys)                                                             \
     (2 * (chunk) * ((keys) * (bytes) > 160 ? (keys) * (bytes) : 160) + 512)
-#define SWEEP_SHARED_BYTES(chunk, bytes, terms, keys, warps, stages)                                         \
-    ((stages) * ((chunk) * (2 * (keys) + 16 * (warps)) * (bytes) + RECORD_BYTES(chunk, bytes, terms)) +      \
-     (warps) * (chunk)*16 * (bytes))
-#define GRADIENT_SHARED_BYTES(chunk, bytes, terms, keys)                                                     \
-    ((chunk) * (2 * (keys) * (bytes) + 6 * 128) + 2 * (terms)*TRIANGLE_BYTES(chunk, bytes) + 4096)
+#define STAGE_BYTES(chunk, bytes, terms, keys)                                                               \
+    ((chunk) * (2 * (keys) + MAX_STRIPS * STRIP) * (bytes) + RECORD_BYTES(chunk, bytes, terms))
+#define GRADIENT_SHARED_BYTES(chunk, bytes, keys) ((chunk) * (2 * (keys) * (bytes) + 6 * 128) + 512)
 
 #endif

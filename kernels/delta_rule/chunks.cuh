@@ -80,7 +80,7 @@ DEVICE token_range chunk_in_slot(const rule_inputs &in, int32_t slot) {
 template <typename Element = const T>
 DEVICE global_tile<Element> tile_of(const token_view &view, const token_range &chunk, int32_t head,
                                     int32_t width, int32_t column = 0) {
-    return {(Element *)view.data + offset_of(view, chunk, 0, head) + column * view.channel,
+    return {(Element *)view.data + offset_of(view, chunk, 0, head, column),
             view.token,
             view.channel,
             chunk.count,

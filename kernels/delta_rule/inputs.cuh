@@ -45,8 +45,16 @@ struct token_range {
     int32_t batch, start, count;
 };
 
-DEVICE int64_t offset_of(const token_view &view, const token_range &tokens, int32_t token, int32_t head) {
-    return tokens.batch * view.batch + (tokens.start + token) * view.token + head * view.head;
+/* Unsigned indices take half the instructions to multiply by a stride. */
+DEVICE int64_t offset_of(const token_view &view, const token_range &tokens, uint32_t token, uint32_t head,
+                         uint32_t channel = 0) {
+    return (uint32_t)tokens.batch * view.batch + (tokens.start + token) * view.token + head * view.head +
+           channel * view.channel;
+}
+
+DEVICE int64_t offset_of(const state_view &view, uint32_t sequence, uint32_t head, uint32_t key,
+                         uint32_t value) {
+    return sequence * view.sequence + head * view.head + key * view.key + value * view.value;
 }
 
 DEVICE int32_t bound_at(const vector_view &cu_seqlens, int32_t index, int32_t length) {
@@ -76,25 +84,28 @@ DEVICE float beta_of(const rule_inputs &in, float raw) {
     return in.beta_scale * (!in.beta.data ? 1.0f : in.beta_sigmoid ? sigmoid(raw) : raw);
 }
 
-/* One token's g, with what the fused gate needs. */
+/* A head's parameters of the fused gate. */
 struct gate {
-    loaded_number g, a_log, dt_bias;
+    loaded_number a_log = {}, dt_bias = {};
     bool is_fused;
 
-    DEVICE gate(const rule_inputs &in, const token_range &tokens, int32_t token, int32_t head)
-        : g(load_number(in.g, offset_of(in.g, tokens, token, head), token < tokens.count)),
-          a_log(load_number(in.a_log, head * in.a_log.stride)),
-          dt_bias(load_number(in.dt_bias, head * in.dt_bias.stride)), is_fused(in.a_log.data) {}
-
-    DEVICE float biased() const {
-        return g.value() + dt_bias.value();
+    DEVICE gate(const rule_inputs &in, uint32_t head) : is_fused(in.a_log.data) {
+        if (is_fused) {
+            a_log = load_number(in.a_log, head * in.a_log.stride);
+            dt_bias = load_number(in.dt_bias, head * in.dt_bias.stride);
+        }
     }
     DEVICE float rate() const {
         return -expf(a_log.value());
     }
-    DEVICE float log_decay() const {
-        const float x = biased();
-        return is_fused ? rate() * (fmaxf(x, 0) + log1pf(expf(-fabsf(x)))) : x;
+    DEVICE float log_decay(float g) const {
+        if (!is_fused)
+            return g;
+        const float x = g + dt_bias.value();
+        return rate() * (fmaxf(x, 0) + log1pf(expf(-fabsf(x))));
+    }
+    DEVICE float derivative(float g) const {
+        return rate() * sigmoid(g + dt_bias.value());
     }
 };
 

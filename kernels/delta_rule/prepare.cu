@@ -1,21 +1,14 @@
 /* Makes the records of chunks.cuh, for all chunks at once. A block is one warp, and takes a chunk of one
  * head.
- *
- * The tensor cores give K K^T and Q K^T. Then lane j finds column j of the inverses by forward substitution,
- * in fp32. A power series would be quicker, but its terms explode on near-equal keys. */
-#include "delta_rule/chunks.cuh"
-
-/* Rows this far apart let a fragment's lanes write pairs without a bank conflict. */
-constexpr int PITCH = 40;
+ * The tensor cores give K K^T and Q K^T, whose diagonals hold the norms. */
+#include "delta_rule/substitution.cuh"
 
 struct prepare_shared {
     union {
         struct {
             key_tile q, k;
         } tiles;
-        struct {
-            float L[CHUNK][PITCH], M[CHUNK][PITCH];
-        } products;
+        chunk_products products;
     };
     token_factors tokens[WARP];
 };
@@ -47,79 +40,6 @@ template <typename Blocks> DEVICE float own_diagonal(Blocks block) {
     return own;
 }
 
-/* Rows `row` to `row` + 7 of the lane's column. */
-template <int COUNT> DEVICE void store_column(triangle *to, int row, const float *column) {
-    const int j = lane_id() / 16;
-    if (j > row / 16)
-        return;
-    float rest[8];
-    UNROLL
-    for (int term = 0; term < COUNT; term++) {
-        UNROLL
-        for (int e = 0; e < 8; e += triangle::VECTOR) {
-            const auto rounded = pack<T, triangle::VECTOR>((term ? rest : column) + e);
-            store(&to[term].at(block_row(row / 16, j) + lane_id() % 16, row % 16 + e), rounded);
-            UNROLL
-            for (int n = 0; n < triangle::VECTOR; n++)
-                rest[e + n] = column[e + n] - item(rounded, n);
-        }
-    }
-}
-
-/* sums[i] += the product of 8 entries of row i with x, or with IS_DIAGONAL those up to entry i. */
-template <bool IS_DIAGONAL> DEVICE void add_rows(float (&sums)[8], const float *corner, const float *x) {
-    UNROLL
-    for (int i = 0; i < 8; i++) {
-        const packed<float, 8> row = load<8>(corner + i * PITCH);
-        UNROLL
-        for (int m = 0; m < 8; m++)
-            if (!IS_DIAGONAL || m <= i)
-                sums[i] += item(row, m) * x[m];
-    }
-}
-
-/* With N = L (I + B L)^-1, the two inverses are I - N B and I - B N. A turn finds 8 rows of the lane's
- * column. */
-DEVICE void substitute(const prepare_shared &shared, float own_beta, chunk_record *forward,
-                       chunk_record *reverse) {
-    float above[CHUNK - 8] = {}; /* the rows of (I + B L)^-1 that earlier turns found, latest first */
-    ROLLED
-    for (int first = 0; first < CHUNK; first += 8) {
-        const float *L = &shared.products.L[first][first], *M = &shared.products.M[first][first];
-        float n[8] = {}, mix[8] = {}, inverse[8], forward_inverse[8];
-        UNROLL
-        for (int back = 8; back < CHUNK; back += 8) {
-            if (back <= first) {
-                add_rows<false>(n, L - back, above + back - 8);
-                add_rows<false>(mix, M - back, above + back - 8);
-            }
-        }
-        UNROLL
-        for (int i = 0; i < 8; i++) {
-            const packed<float, 8> row = load<8>(L + i * PITCH);
-            UNROLL
-            for (int m = 0; m < 8; m++)
-                if (m < i)
-                    n[i] += item(row, m) * inverse[m];
-            const float identity = first + i == lane_id();
-            inverse[i] = identity - shared.tokens[first + i].beta * n[i];
-            forward_inverse[i] = identity - n[i] * own_beta;
-        }
-        add_rows<true>(mix, M, inverse);
-        UNROLL
-        for (int i = CHUNK - 9; i >= 0; i--)
-            above[i] = i < 8 ? inverse[i] : above[i - 8];
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            mix[i] *= reverse ? 1 : own_beta;
-
-        store_column<TERMS>(forward->inverse, first, forward_inverse);
-        store_column<1>(reverse ? &reverse->mix : &forward->mix, first, mix);
-        if (reverse)
-            store_column<TERMS>(reverse->inverse, first, inverse);
-    }
-}
-
 DEVICE void store_factors(chunk_record &to, float read, float query, float write, float decay) {
     to.read[lane_id()] = read;
     to.query[lane_id()] = query;
@@ -134,6 +54,7 @@ KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
     uint32_t slot = blockIdx.x;
     const int32_t head = take_axis(slot, in.heads), key_head = divide(head, in.group), lane = lane_id();
     await_earlier_kernels();
+    admit_later_kernels();
     const token_range chunk = chunk_in_slot(in, slot);
     if (chunk.count <= 0)
         return;
@@ -142,9 +63,11 @@ KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
     load_tile_async<WARP>(shared.tiles.q, tile_of(in.q, chunk, key_head, in.key_dim));
     cp_async_commit_group();
     const bool exists = lane < chunk.count;
-    const gate g(in, chunk, lane, head);
+    const gate head_gate(in, head);
+    const loaded_number g = load_number(in.g, offset_of(in.g, chunk, lane, head), exists);
     const loaded_number raw_beta = load_number(in.beta, offset_of(in.beta, chunk, lane, head), exists);
-    const float c = running_sum(exists ? greatest_or_nan(g.log_decay() * LOG2_E, MIN_LOG2_DECAY) : 0);
+    const float c =
+        running_sum(exists ? greatest_or_nan(head_gate.log_decay(g.value()) * LOG2_E, MIN_LOG2_DECAY) : 0);
     const float beta = exists ? beta_of(in, raw_beta.value()) : 0;
     cp_async_wait_group<0>();
     __syncwarp();
@@ -208,5 +131,5 @@ KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
                       decay);
         ((token_factors *)a.token_factors)[(int64_t)blockIdx.x * WARP + lane] = own;
     }
-    substitute(shared, beta, forward, reverse);
+    substitute(shared.products, shared.tokens, forward, reverse);
 }

@@ -1,208 +1,213 @@
-/* The rule token by token, in fp32:  S *= exp(g);  S += k (beta (v - S^T k))^T;  out = S^T q.
+/* The rule token by token, in fp32. With S decayed, u = beta (v - S^T k), out = S^T q + (q . k) u, and then
+ * S += k u^T. In this order all sums over the key are known at once, so a token needs one barrier.
  *
- * K_KEYS       key_dim, rounded up so that every lane has as many rows
- * K_COLUMNS    the value channels that a warp owns
+ * K_KEYS       key_dim, rounded up to 32
  * K_INITIAL    the dtype of the initial state
  * K_VECTORS    the axis along which states move in vectors
  * K_CHANNELS   whether gk or gv is given
+ * K_ONE_TOKEN  whether every sequence is known to have one token, which frees the loop's registers
  *
- * A warp keeps all rows of its columns of S in registers, each lane in squares of 4 x 4, so that sums over
- * the key need only shuffles. Each warp stages one token in shared memory, and then all of them walk those.
- */
+ * A block has a strip of one head's S, and a warp keeps a 32 x 32 square of that in registers. For the
+ * vectors of a token, lane i stands for the square's row i and its column i. */
 #include "delta_rule/inputs.cuh"
 
-constexpr int ACROSS = K_COLUMNS / 4, DOWN = WARP / ACROSS, SQUARES = K_KEYS / (4 * DOWN);
-constexpr int BLOCK_COLUMNS = RECURRENT_WARPS * K_COLUMNS;
-
 typedef element<K_DTYPE> T;
-typedef float state_squares[SQUARES][16];
 
-/* A run is the elements of a square that move in one access. */
-constexpr bool IS_DOWN = K_VECTORS == VECTORS_ALONG_KEY;
-constexpr int RUN = K_VECTORS == VECTORS_NONE ? 1 : 4, RUN_STEP = IS_DOWN ? 4 : 1;
+constexpr int KEY_WARPS = K_KEYS / WARP;
 
-struct alignas(16) staged_token {
-    float q[K_KEYS], k[K_KEYS], row_decay[K_CHANNELS ? K_KEYS : 4];
-    float v[BLOCK_COLUMNS], beta[BLOCK_COLUMNS], column_decay[BLOCK_COLUMNS];
+/* A lane has 8 runs of 4 elements. Eight lanes make a line of the square, which is 128 bytes in memory. */
+constexpr int RUNS = 8, RUN = 4, VECTOR = K_VECTORS == VECTORS_NONE ? 1 : RUN;
+constexpr bool LINES_ARE_ROWS = K_VECTORS != VECTORS_ALONG_KEY;
+constexpr int ROWS = LINES_ARE_ROWS ? RUNS : RUN, COLUMNS = LINES_ARE_ROWS ? RUN : RUNS;
+
+struct state {
+    float runs[RUNS][RUN];
+
+    DEVICE float &operator()(int i, int j) {
+        return LINES_ARE_ROWS ? runs[i][j] : runs[j][i];
+    }
 };
 
-/* What a block works on, and where a lane's squares lie. */
-struct place {
-    int32_t sequence, head, block_column, column, row;
+/* Where the lane's row or column `i` lies in the square. */
+DEVICE int place_of(bool is_line, int i) {
+    return is_line ? threadIdx.x / 8 + 4 * i : threadIdx.x % 8 * RUN + i;
+}
+DEVICE int row_place(int i) {
+    return place_of(LINES_ARE_ROWS, i);
+}
+DEVICE int column_place(int j) {
+    return place_of(!LINES_ARE_ROWS, j);
+}
 
-    DEVICE place(const recurrent_arguments &a) {
+/* The warp's square. */
+struct square {
+    int32_t sequence, head, key, value;
+
+    DEVICE explicit square(const recurrent_arguments &a) : key(threadIdx.y * WARP) {
         uint32_t index = blockIdx.x;
-        block_column = take_axis(index, a.column_blocks) * BLOCK_COLUMNS;
+        value = take_axis(index, a.strips) * STRIP;
         head = take_axis(index, a.in.heads);
         sequence = index;
-        column = threadIdx.x / WARP * K_COLUMNS + threadIdx.x % ACROSS * 4;
-        row = threadIdx.x % WARP / ACROSS * 4;
-    }
-    DEVICE int32_t row_of(int square) const {
-        return row + square * 4 * DOWN;
     }
 };
 
-/* Calls move(offset, exists, its first element) for each of a lane's runs. */
-
+/* Calls move(index, exists, its elements) for each vector of the lane's state. The index counts vectors:
+ * given offsets in elements, NVRTC splits the stores. */
 template <typename Move>
-DEVICE void for_each_run(const rule_inputs &in, const state_view &view, const place &at, state_squares &S,
-                         Move move) {
-
-    const int32_t left = at.block_column + at.column;
-    const int64_t corner =
-        at.sequence * view.sequence + at.head * view.head + at.row * view.key + left * view.value;
+DEVICE void for_each_vector(const rule_inputs &in, const state_view &view, const square &at, state &S,
+                            Move move) {
+    const int32_t key = at.key + row_place(0), value = at.value + column_place(0);
+    const int32_t rows = view.data ? in.key_dim - key : 0, columns = in.value_dim - value;
+    const int64_t corner = offset_of(view, at.sequence, at.head, key, value) / VECTOR;
     UNROLL
-    for (int square = 0; square < SQUARES; square++) {
-        UNROLL
-        for (int n = 0; n < 16; n += RUN) {
-            const int i = IS_DOWN ? 0 : n / 4, j = IS_DOWN ? n / 4 : n % 4;
-            move(corner + (square * 4 * DOWN + i) * view.key + j * view.value,
-                 view.data && at.row_of(square) + i < in.key_dim && left + j < in.value_dim,
-                 &S[square][4 * i + j]);
-        }
+    for (int n = 0; n < RUNS * RUN; n += VECTOR) {
+        const int run = n / RUN, first = n % RUN;
+        const int down = LINES_ARE_ROWS ? 4 * run : first, across = LINES_ARE_ROWS ? first : 4 * run;
+        move(corner + down / VECTOR * view.key + across / VECTOR * view.value,
+             down < rows && across < columns, &S.runs[run][first]);
     }
 }
 
-DEVICE void stage_token(const recurrent_arguments &a, const place &at, const token_range &tokens, int32_t t,
-                        staged_token &to) {
-    constexpr int KEY_TURNS = (K_KEYS + WARP - 1) / WARP, VALUE_TURNS = BLOCK_COLUMNS / WARP;
+/* The lane's inputs as they were loaded, so that the loads overlap the token before. */
+struct token {
+    T q, k, v;
+    loaded_number g, beta, gk, gv;
+};
+
+DEVICE token load_token(const recurrent_arguments &a, const square &at, const token_range &tokens,
+                        int32_t t) {
     const rule_inputs &in = a.in;
-    const int32_t lane = threadIdx.x % WARP, key_head = divide(at.head, in.group);
-    const auto offset = [&](const token_view &view, int32_t head, int32_t channel) {
-        return offset_of(view, tokens, t, head) + channel * view.channel;
-    };
-
-    const gate g(in, tokens, t, at.head);
-    T q[KEY_TURNS] = {}, k[KEY_TURNS] = {}, v[VALUE_TURNS] = {};
-    loaded_number gk[KEY_TURNS], gv[VALUE_TURNS], beta[VALUE_TURNS];
-    UNROLL
-    for (int turn = 0; turn < KEY_TURNS; turn++) {
-        const int32_t i = turn * WARP + lane;
-        if (i < in.key_dim) {
-            q[turn] = ((const T *)in.q.data)[offset(in.q, key_head, i)];
-            k[turn] = ((const T *)in.k.data)[offset(in.k, key_head, i)];
-        }
-        gk[turn] = load_number(a.gk, offset(a.gk, at.head, i), K_CHANNELS && i < in.key_dim);
-    }
-    UNROLL
-    for (int turn = 0; turn < VALUE_TURNS; turn++) {
-        const int32_t j = at.block_column + turn * WARP + lane;
-        if (j < in.value_dim)
-            v[turn] = ((const T *)in.v.data)[offset(in.v, at.head, j)];
-        beta[turn] = load_number(in.beta, offset(in.beta, at.head, j), j < in.value_dim);
-        gv[turn] = load_number(a.gv, offset(a.gv, at.head, j), K_CHANNELS && j < in.value_dim);
-    }
-
-    float q_squares = 0, k_squares = 0;
-    UNROLL
-    for (int turn = 0; turn < KEY_TURNS; turn++) {
-        q_squares += widen(q[turn]) * widen(q[turn]);
-        k_squares += widen(k[turn]) * widen(k[turn]);
-    }
-    const float q_factor = in.scale * norm_factor(in, warp_reduce(q_squares));
-    const float k_factor = norm_factor(in, warp_reduce(k_squares)), log_decay = g.log_decay();
-    UNROLL
-    for (int turn = 0; turn < KEY_TURNS; turn++) {
-        const int32_t i = turn * WARP + lane;
-        to.q[i] = widen(q[turn]) * q_factor;
-        to.k[i] = widen(k[turn]) * k_factor;
-        if constexpr (K_CHANNELS)
-            to.row_decay[i] = expf(gk[turn].value());
-    }
-    UNROLL
-    for (int turn = 0; turn < VALUE_TURNS; turn++) {
-        const int32_t j = turn * WARP + lane;
-        to.v[j] = widen(v[turn]);
-        to.beta[j] = beta_of(in, beta[turn].value());
-        to.column_decay[j] = expf(K_CHANNELS ? log_decay + gv[turn].value() : log_decay);
-    }
+    const int32_t key = at.key + threadIdx.x, value = at.value + threadIdx.x,
+                  key_head = divide(at.head, in.group);
+    const bool exists = t < tokens.count, has_key = exists && key < in.key_dim,
+               has_value = exists && value < in.value_dim;
+    const T *q = (const T *)in.q.data + offset_of(in.q, tokens, t, key_head, key),
+            *k = (const T *)in.k.data + offset_of(in.k, tokens, t, key_head, key),
+            *v = (const T *)in.v.data + offset_of(in.v, tokens, t, at.head, value);
+    return {has_key ? *q : T{},
+            has_key ? *k : T{},
+            has_value ? *v : T{},
+            load_number(in.g, offset_of(in.g, tokens, t, at.head), exists),
+            load_number(in.beta, offset_of(in.beta, tokens, t, at.head, value), has_value),
+            load_number(a.gk, offset_of(a.gk, tokens, t, at.head, key), K_CHANNELS && has_key),
+            load_number(a.gv, offset_of(a.gv, tokens, t, at.head, value), K_CHANNELS && has_value)};
 }
 
+/* One warp's sums over its keys, with q and k as they are stored. */
+struct alignas(16) key_sums {
+    float qq, kk, qk, unused;
+    float Sq[STRIP], Sk[STRIP];
+};
+
+/* Over the lanes that have the same columns. */
 DEVICE float sum_down(float value) {
     UNROLL
-    for (int distance = ACROSS; distance < WARP; distance *= 2)
+    for (int distance = LINES_ARE_ROWS ? 8 : 1; distance < (LINES_ARE_ROWS ? WARP : 8); distance *= 2)
         value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 }
 
-DEVICE void advance(state_squares &S, const staged_token &x, const place &at, float (&out)[4]) {
-    const auto decay = load<4>(x.column_decay + at.column), v = load<4>(x.v + at.column),
-               beta = load<4>(x.beta + at.column);
-    float u[4] = {};
+DEVICE void share_sums(key_sums &to, state &S, float q, float k, const float (&k_rows)[ROWS]) {
+    const float qq = warp_reduce(q * q), kk = warp_reduce(k * k), qk = warp_reduce(q * k);
+    float Sq[COLUMNS] = {}, Sk[COLUMNS] = {};
     UNROLL
-    for (int square = 0; square < SQUARES; square++) {
-        const auto k = load<4>(x.k + at.row_of(square));
+    for (int i = 0; i < ROWS; i++) {
+        const float q_row = __shfl_sync(ALL_LANES, q, row_place(i));
         UNROLL
-        for (int n = 0; n < 16; n++) {
-            float &s = S[square][n];
-            s *=
-                K_CHANNELS ? item(decay, n % 4) * x.row_decay[at.row_of(square) + n / 4] : item(decay, n % 4);
-            u[n % 4] += s * item(k, n / 4);
+        for (int j = 0; j < COLUMNS; j++) {
+            Sq[j] += S(i, j) * q_row;
+            Sk[j] += S(i, j) * k_rows[i];
         }
     }
     UNROLL
-    for (int j = 0; j < 4; j++) {
-        u[j] = item(beta, j) * (item(v, j) - sum_down(u[j]));
-        out[j] = 0;
+    for (int j = 0; j < COLUMNS; j++) {
+        Sq[j] = sum_down(Sq[j]);
+        Sk[j] = sum_down(Sk[j]);
     }
     UNROLL
-    for (int square = 0; square < SQUARES; square++) {
-        const auto k = load<4>(x.k + at.row_of(square)), q = load<4>(x.q + at.row_of(square));
-        UNROLL
-        for (int n = 0; n < 16; n++) {
-            float &s = S[square][n];
-            s += item(k, n / 4) * u[n % 4];
-            out[n % 4] += s * item(q, n / 4);
-        }
+    for (int j = 0; j < COLUMNS && row_place(0) == 0; j++) {
+        to.Sq[column_place(j)] = Sq[j];
+        to.Sk[column_place(j)] = Sk[j];
     }
-    UNROLL
-    for (int j = 0; j < 4; j++)
-        out[j] = sum_down(out[j]);
+    if (threadIdx.x == 0)
+        store(&to.qq, packed<float, 4>{{qq, kk, qk}});
 }
 
-KERNEL(RECURRENT_WARPS *WARP) delta_rule_recurrent(const __grid_constant__ recurrent_arguments a) {
-    __shared__ staged_token staged[RECURRENT_WARPS];
-    const place at(a);
-    const int32_t warp = threadIdx.x / WARP;
+/* Takes S past one token, and returns the lane's column of out. */
+DEVICE float advance(state &S, const rule_inputs &in, const gate &head_gate, const token &x,
+                     key_sums (&sums)[KEY_WARPS]) {
+    const float decay = expf(head_gate.log_decay(x.g.value()) + (K_CHANNELS ? x.gv.value() : 0)),
+                row_decay = K_CHANNELS ? expf(x.gk.value()) : 1;
+    float k_rows[ROWS];
+    UNROLL
+    for (int i = 0; i < ROWS; i++) {
+        k_rows[i] = __shfl_sync(ALL_LANES, widen(x.k), row_place(i));
+        const float factor = K_CHANNELS ? __shfl_sync(ALL_LANES, row_decay, row_place(i)) : 1;
+        UNROLL
+        for (int j = 0; j < COLUMNS; j++)
+            S(i, j) *= factor;
+    }
+    share_sums(sums[threadIdx.y], S, widen(x.q), widen(x.k), k_rows);
+    __syncthreads();
+
+    float qq = 0, kk = 0, qk = 0, Sq = 0, Sk = 0;
+    UNROLL
+    for (const key_sums &share : sums) {
+        qq += share.qq;
+        kk += share.kk;
+        qk += share.qk;
+        Sq += share.Sq[threadIdx.x];
+        Sk += share.Sk[threadIdx.x];
+    }
+    const float k_factor = norm_factor(in, kk);
+    const float u = beta_of(in, x.beta.value()) * (widen(x.v) - decay * k_factor * Sk) * k_factor;
+    UNROLL
+    for (int j = 0; j < COLUMNS; j++) {
+        const float u_column = __shfl_sync(ALL_LANES, u, column_place(j));
+        const float column_decay = K_CHANNELS ? __shfl_sync(ALL_LANES, decay, column_place(j)) : decay;
+        UNROLL
+        for (int i = 0; i < ROWS; i++)
+            S(i, j) = S(i, j) * column_decay + k_rows[i] * u_column;
+    }
+    return in.scale * norm_factor(in, qq) * (decay * Sq + qk * u);
+}
+
+KERNEL(K_KEYS, 1) delta_rule_recurrent(const __grid_constant__ recurrent_arguments a) {
+    __shared__ key_sums sums[2][KEY_WARPS]; /* tokens alternate between the two */
+    const square at(a);
     await_earlier_kernels();
     admit_later_kernels();
 
-    state_squares S;
-    for_each_run(a.in, a.initial, at, S, [&](int64_t offset, bool exists, float *elements) {
-        packed<element<K_INITIAL>, RUN> run = {};
+    state S;
+    for_each_vector(a.in, a.initial, at, S, [&](int64_t index, bool exists, float *elements) {
+        packed<element<K_INITIAL>, VECTOR> vector = {};
         if (exists)
-            run = load<RUN>((const element<K_INITIAL> *)a.initial.data + offset);
+            vector = ((const decltype(vector) *)a.initial.data)[index];
         UNROLL
-        for (int e = 0; e < RUN; e++)
-            elements[e * RUN_STEP] = item(run, e);
+        for (int e = 0; e < VECTOR; e++)
+            elements[e] = item(vector, e);
     });
 
-    const token_range tokens = sequence_at(a.in, at.sequence);
+    const token_range tokens = K_ONE_TOKEN ? token_range{at.sequence, 0, 1} : sequence_at(a.in, at.sequence);
+    const int32_t value = at.value + threadIdx.x;
+    const gate head_gate(a.in, at.head);
+    token next = load_token(a, at, tokens, 0);
     ROLLED
     for (int32_t t = 0; t < tokens.count; t++) {
-        if (t % RECURRENT_WARPS == 0) {
-            if (t > 0)
-                __syncthreads();
-            if (t + warp < tokens.count)
-                stage_token(a, at, tokens, t + warp, staged[warp]);
-            __syncthreads();
-        }
-        float out[4];
-        advance(S, staged[t % RECURRENT_WARPS], at, out);
-        /* All lanes down a column have its sum. The first four write one column each. */
-        const int32_t j = at.row / 4, column = at.block_column + at.column + j;
-        if (j < 4 && column < a.in.value_dim)
-            ((T *)a.out.data)[offset_of(a.out, tokens, t, at.head) + column * a.out.channel] =
-                narrow<T>(j < 2 ? (j == 0 ? out[0] : out[1]) : (j == 2 ? out[2] : out[3]));
+        const token current = next;
+        if (t + 1 < tokens.count)
+            next = load_token(a, at, tokens, t + 1);
+        const float out = advance(S, a.in, head_gate, current, sums[t % 2]);
+        if (at.key == 0 && value < a.in.value_dim)
+            ((T *)a.out.data)[offset_of(a.out, tokens, t, at.head, value)] = narrow<T>(out);
     }
 
-    for_each_run(a.in, a.final, at, S, [&](int64_t offset, bool exists, float *elements) {
-        packed<float, RUN> run;
+    for_each_vector(a.in, a.final, at, S, [&](int64_t index, bool exists, float *elements) {
+        packed<float, VECTOR> vector;
         UNROLL
-        for (int e = 0; e < RUN; e++)
-            run.words[e] = elements[e * RUN_STEP];
+        for (int e = 0; e < VECTOR; e++)
+            vector.words[e] = elements[e];
         if (exists)
-            store((float *)a.final.data + offset, run);
+            ((decltype(vector) *)a.final.data)[index] = vector;
     });
 }

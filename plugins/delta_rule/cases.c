@@ -9,8 +9,8 @@
     "g=f16[" axes "] beta=f32[" axes "] l2norm=true a_log=f32[" heads "]:uniform(-4,-1) dt_bias=bf16[" heads \
     "] beta_sigmoid=true beta_scale=2 "
 
-/* Two value heads share a key head. */
-#define GROUPED QKV("bf16", "1,70", "1,32", "2,24") GATES("1,70,2") "initial_state=f32[1,2,32,24] "
+/* Two value heads share a key head. Both widths take several warps, of which the last is not full. */
+#define GROUPED QKV("bf16", "1,70", "1,40", "2,72") GATES("1,70,2") "initial_state=f32[1,2,40,72] "
 /* No tensor can move in vectors, and the sequences leave tokens out at both ends. */
 #define PACKED                                                                                               \
     QKV("f16", "1,50", "1,20", "1,19")                                                                       \
@@ -39,8 +39,8 @@
 
 const kiln_case delta_rule_cases[] = {
     KILN_CASE("delta_rule.recurrent", "decode",
-              QKV("bf16", "2,1", "1,32", "2,24")
-                  GATES("2,1,2") "initial_state=f32[2,2,32,24] final_state=@initial_state",
+              QKV("bf16", "2,1", "1,40", "2,72")
+                  GATES("2,1,2") "initial_state=f32[2,2,40,72] final_state=@initial_state",
               1e-5),
     KILN_CASE("delta_rule.recurrent", "packed",
               PACKED "final_state=auto gk=f32[1,50,1,20]:uniform(-0.1,0) gv=f16[1,50,1,19]:uniform(-0.1,0)",
@@ -48,7 +48,7 @@ const kiln_case delta_rule_cases[] = {
     KILN_CASE("delta_rule.forward", "grouped", GROUPED "final_state=auto", BF16_TOLERANCE),
     KILN_CASE("delta_rule.forward", "packed", PACKED "final_state=auto", F16_TOLERANCE),
     KILN_CASE("delta_rule.backward", "grouped",
-              GROUPED "dout=bf16[1,70,2,24] dg=auto dbeta=auto dinitial_state=auto", BF16_TOLERANCE),
+              GROUPED "dout=bf16[1,70,2,72] dg=auto dbeta=auto dinitial_state=auto", BF16_TOLERANCE),
     KILN_CASE("delta_rule.backward", "packed",
               PACKED "dout=f16[1,50,1,19] dfinal_state=f32[3,1,19,20] dg=auto dbeta=auto dinitial_state=auto "
                      "da_log=auto ddt_bias=auto",

@@ -93,7 +93,7 @@ kiln_status cuda_forward(const kiln_call *call);
 kiln_status cuda_recurrent(const kiln_call *call);
 kiln_status cuda_backward(const kiln_call *call);
 
-extern const kiln_tuning forward_tuning[], recurrent_tuning[], backward_tuning[];
+extern const kiln_tuning forward_tuning[], backward_tuning[];
 extern const kiln_source delta_rule_sources[];
 extern const kiln_case delta_rule_cases[];
 

@@ -20,9 +20,6 @@ rule_inputs inputs_of(const rule_args *rule);
 kiln_status clear_unused_tokens(const kiln_call *call, const rule_args *rule,
                                 const kiln_tensor *const *tensors, int32_t count);
 /* The recurrent kernel, for a call of delta_rule.forward or delta_rule.recurrent. */
-kiln_status launch_recurrent(const kiln_call *call, const kiln_tensor *gk, const kiln_tensor *gv,
-                             int32_t columns);
-
-enum { USUAL_RECURRENT_COLUMNS = 16 };
+kiln_status launch_recurrent(const kiln_call *call, const kiln_tensor *gk, const kiln_tensor *gv);
 
 #endif

@@ -124,7 +124,7 @@ static const kiln_provider providers[] = {
     KILN_PROVIDER("delta_rule.recurrent", "delta_rule.cpu", KILN_CPU, cpu_recurrent),
     KILN_PROVIDER("delta_rule.forward", "delta_rule.cuda", KILN_CUDA, cuda_forward, forward_tuning),
     KILN_PROVIDER("delta_rule.backward", "delta_rule.cuda", KILN_CUDA, cuda_backward, backward_tuning),
-    KILN_PROVIDER("delta_rule.recurrent", "delta_rule.cuda", KILN_CUDA, cuda_recurrent, recurrent_tuning),
+    KILN_PROVIDER("delta_rule.recurrent", "delta_rule.cuda", KILN_CUDA, cuda_recurrent),
     {0}};
 
 const kiln_plugin *kiln_plugin_entry(const kiln_host *host) {

@@ -86,6 +86,18 @@ static void inverts_the_triangle_of_equal_keys(void) {
                   (const double[]){2, 0}, 2, 1, 1);
 }
 
+#define TEN_ZEROS ",0,0,0,0,0,0,0,0,0,0"
+#define KEY_OF_40(second) "1," second ",0,0,0,0,0,0,0,0" TEN_ZEROS TEN_ZEROS TEN_ZEROS
+
+/* The keys' products with dfinal_state are 513 and 512, which bf16 cannot tell apart. */
+static void keeps_the_difference_of_near_equal_keys(void) {
+    const instance *result =
+        run_case(BACKWARD "q=bf16[1,2,1,40] k=bf16[1,2,1,40]:values(" KEY_OF_40("0.001953125") "," KEY_OF_40(
+            "0") ") "
+                 "v=bf16[1,2,2,8] dout=bf16[1,2,2,8]:values(0) dfinal_state=f32[1,2,40,8]:values(512)");
+    check_repeats(result, "dv", (const double[]){1, 512}, 2, 16, 1);
+}
+
 #define COPIES                                                                                               \
     "q=f16[%s,1]:values(1) k=f16[%s,1]:values(1) v=f16[%s,1]:values(1) g=f32[%s]:values(" LN_HALF ") "       \
     "beta=f32[%s]:values(0.5) cu_seqlens=i32[%d]:ramp(0,3) "
@@ -253,6 +265,7 @@ const test delta_rule_tests[] = {DEVICE_TEST(gives_the_base_case),
                                  DEVICE_TEST(keeps_small_decays_after_a_huge_one),
                                  DEVICE_TEST(keeps_all_history_without_decay),
                                  DEVICE_TEST(inverts_the_triangle_of_equal_keys),
+                                 DEVICE_TEST(keeps_the_difference_of_near_equal_keys),
                                  DEVICE_TEST(takes_many_packed_copies),
                                  DEVICE_TEST(fits_the_widest_heads_in_64_kb),
                                  DEVICE_TEST(passes_the_state_through_an_empty_sequence),

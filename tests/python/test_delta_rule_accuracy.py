@@ -110,6 +110,17 @@ def test_every_option_on_packed_sequences(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("rate", [0.1, 1, 10])
+def test_positive_inputs(rate):
+    """Any two such keys have a cosine near 0.75."""
+    inputs = draw("cuda", torch.bfloat16, 300)
+    for name in "qkv":
+        inputs[name].uniform_()
+    inputs["g"] = rate * F.logsigmoid(torch.rand_like(inputs["g"]))
+    check(inputs)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(("spread", "beta"), [(0.01, 0.98), (0.02, 1), (0.05, 0.99), (0.2, 0.98)])
 def test_near_equal_keys_without_decay(spread, beta):
     inputs = draw("cuda", torch.bfloat16, 512)

@@ -1,0 +1,79 @@
+#include "chunks.h"
+
+#define SWEEP_CONSTANTS(K)                                                                                   \
+    CHUNK_CONSTANTS(K)                                                                                       \
+    K(STAGES)                                                                                                \
+    K(BACKWARD)
+typedef CONSTANTS_OF(CHUNK_CONSTANTS) chunk_constants;
+typedef CONSTANTS_OF(SWEEP_CONSTANTS) sweep_constants;
+
+static const kiln_kernel prepare_kernel = RULE_KERNEL("prepare", NAMES_OF(CHUNK_CONSTANTS));
+static const kiln_kernel sweep_kernel = RULE_KERNEL("sweep", NAMES_OF(SWEEP_CONSTANTS));
+
+enum { GEFORCE_SHARED_BYTES = 99 * 1024, TOKEN_FACTOR_BYTES = 16, MAX_STAGES = 3 };
+
+chunk_plan plan_chunks(const kiln_call *call, const rule_args *rule, const kiln_tensor *const *tiled,
+                       int32_t count) {
+    chunk_plan plan = {.in = inputs_of(rule),
+                       .keys = (int32_t)round_up(rule->q->shape[CHANNELS], 32),
+                       .terms = rule->q->dtype == KILN_BF16 ? 2 : 1,
+                       .bytes = (int32_t)kiln_dtype_bytes(rule->q->dtype),
+                       .shared_limit = (int32_t)min64(call->gpu->shared_per_block, GEFORCE_SHARED_BYTES)};
+    const int64_t shared_bytes = max64(STAGE_BYTES(32, plan.bytes, plan.terms, plan.keys),
+                                       GRADIENT_SHARED_BYTES(32, plan.bytes, plan.keys));
+    plan.chunk = shared_bytes <= plan.shared_limit ? 32 : 16;
+    const int64_t length = plan.in.length, sequences = plan.in.sequences,
+                  chunks = divide_up(length, plan.chunk);
+    plan.in.chunks = divisor_of(chunks);
+    plan.slots = rule->cu_seqlens && sequences ? length / plan.chunk + sequences : sequences * chunks;
+    plan.entries = plan.slots * plan.in.heads.value;
+    plan.is_aligned = plan.in.q.is_aligned && plan.in.k.is_aligned && plan.in.v.is_aligned;
+    for (int32_t i = 0; i < count; i++)
+        plan.is_aligned = plan.is_aligned && token_view_of(tiled[i]).is_aligned;
+    return plan;
+}
+
+kiln_status acquire_scratch(const kiln_call *call, int64_t bytes, void **memory) {
+    *memory = NULL;
+    return bytes ? call->host->scratch(call, (uint64_t)bytes, memory) : KILN_OK;
+}
+
+kiln_status launch_prepare(const kiln_call *call, const chunk_plan *plan, bool is_backward,
+                           prepare_arguments *arguments) {
+    const int64_t record_bytes = plan->entries * RECORD_BYTES(plan->chunk, plan->bytes, plan->terms);
+    *arguments = (prepare_arguments){.in = plan->in};
+    KILN_TRY(acquire_scratch(call, record_bytes, &arguments->forward_records));
+    if (is_backward) {
+        KILN_TRY(acquire_scratch(call, record_bytes, &arguments->reverse_records));
+        KILN_TRY(acquire_scratch(call, plan->entries * WARP * TOKEN_FACTOR_BYTES, &arguments->token_factors));
+    }
+    const chunk_constants constants = {CHUNK_VALUES(plan)};
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {plan->entries}, {WARP},
+                                          PREPARE_SHARED_BYTES(plan->chunk, plan->bytes, plan->keys));
+    return kiln_launch_with(call, &prepare_kernel, constants.values, &shape, arguments);
+}
+
+/* Wide blocks read q and k fewer times, but a few long sequences must still reach every multiprocessor. */
+static int64_t choose_strips(const kiln_call *call, const chunk_plan *plan, int64_t heads) {
+    if (call->tuning[TUNED_COLUMNS])
+        return call->tuning[TUNED_COLUMNS] / STRIP;
+    const int64_t strips = divide_up(plan->in.value_dim, STRIP);
+    return divide_up(strips,
+                     max64(divide_up(strips, MAX_STRIPS), call->gpu->multiprocessors / max64(heads, 1)));
+}
+
+kiln_status launch_sweep(const kiln_call *call, const chunk_plan *plan, const sweep_job *forward,
+                         const sweep_job *reverse) {
+    const int32_t passes = reverse ? 2 : 1;
+    const int64_t heads = (int64_t)plan->in.sequences * plan->in.heads.value;
+    const int64_t strips = choose_strips(call, plan, passes * heads);
+    const int64_t column_blocks = divide_up(plan->in.value_dim, strips * STRIP);
+    const int32_t stage_bytes = STAGE_BYTES(plan->chunk, plan->bytes, plan->terms, plan->keys);
+    const int32_t stages = (int32_t)min64(MAX_STAGES, plan->shared_limit / stage_bytes);
+    const sweep_arguments arguments = {plan->in, *forward, reverse ? *reverse : *forward, (int32_t)strips,
+                                       divisor_of(column_blocks)};
+    const sweep_constants constants = {CHUNK_VALUES(plan), .K_STAGES = stages, .K_BACKWARD = reverse != NULL};
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {column_blocks * heads, passes}, {SWEEP_THREADS},
+                                          stages * stage_bytes);
+    return kiln_launch_with(call, &sweep_kernel, constants.values, &shape, &arguments);
+}
