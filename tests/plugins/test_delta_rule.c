@@ -120,16 +120,16 @@ static void takes_many_packed_copies(void) {
     "scale=1 " GATES("3", LN_HALF, "0.5")
 
 static void fits_the_widest_heads_in_64_kb(void) {
-    const engine small = fresh_engine((const kiln_setting[]){{"kiln", "shared_memory", "64"}, {0}});
+    const engine turing = fresh_engine((const kiln_setting[]){{"kiln", "shared_memory", "64"}, {0}});
     static const char *const dtypes[] = {"f16", "f32"};
     for (int32_t i = 0; i < COUNT_OF(dtypes); i++) {
         const char *dtype = dtypes[i];
         for (int32_t op = 0; op < 2; op++)
             check_repeats(
-                run_case_on(small, test_device, NULL, "%s" WIDE_HEADS, forward_ops[op], dtype, dtype, dtype),
+                run_case_on(turing, test_device, NULL, "%s" WIDE_HEADS, forward_ops[op], dtype, dtype, dtype),
                 "out", base_out, 3, 512, 1);
         const instance *result = run_case_on(
-            small, test_device, NULL, BACKWARD WIDE_HEADS "dout=%s[1,3,1,512]:values(1) dg=auto dbeta=auto",
+            turing, test_device, NULL, BACKWARD WIDE_HEADS "dout=%s[1,3,1,512]:values(1) dg=auto dbeta=auto",
             dtype, dtype, dtype, dtype);
         check_repeats(result, "dv", base_dv, 3, 512, 1);
         check_repeats(result, "dk", base_dk, 3, 256, 512 / 16.0);

@@ -1,6 +1,7 @@
 """The delta rule's ops against autograd through a recurrence in fp64, by relative RMS error."""
 
 import itertools
+import random
 
 import pytest
 import torch.nn.functional as F
@@ -96,6 +97,39 @@ def check(inputs, slack=1):
 )
 def test_random_inputs(dtype, sizes):
     check(draw("cuda", dtype, **sizes))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", range(12))
+def test_random_shapes_and_bounds(case):
+    """From a few heads to more than there are multiprocessors, so that the sweep takes every width."""
+    rng = random.Random(case)
+    length, key_heads, sequences = rng.randint(33, 140), rng.randint(1, 6), rng.randint(1, 12)
+    is_packed = case % 2
+    inputs = draw(
+        "cuda",
+        torch.bfloat16,
+        length,
+        batch=1 if is_packed else sequences,
+        key_heads=key_heads,
+        heads=key_heads * rng.randint(1, 3),
+        key_dim=8 * rng.randint(13, 16),
+        value_dim=8 * rng.randint(4, 28),
+        sequences=sequences,
+    )
+    if is_packed:
+        bounds = sorted(rng.choices(range(length), k=sequences - 1))
+        inputs["cu_seqlens"] = torch.tensor([0, *bounds, length], device="cuda")
+    check(inputs)
+
+
+@pytest.mark.gpu
+def test_offsets_past_31_bits():
+    inputs = draw("cuda", torch.bfloat16, 70)
+    rows = torch.empty(1, 70, 2**25, device="cuda", dtype=torch.bfloat16)
+    for index, name in enumerate("qkv"):
+        inputs[name] = rows.unflatten(-1, (-1, 2, 128))[:, :, index].copy_(inputs[name])
+    check(inputs)
 
 
 def test_every_option_on_packed_sequences(device):
