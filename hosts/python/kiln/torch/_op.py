@@ -31,6 +31,7 @@ Result = TypeVar("Result")
 
 _MAX_LAYOUTS = 256
 _NO_OUTPUTS: Outputs = {}
+# The user has heard of that already, so it brings no second warning.
 _UNSAVED = "the forward pass ran in plain PyTorch, and saved nothing for the kernel"
 _kernel_then_formula = quick_apply(_gradients.KernelThenFormula)
 
@@ -287,11 +288,12 @@ class Op(Generic[Result]):
             raise
         return match.lacks_only_dtypes() or (self._exceeds is not None and self._exceeds(*args))
 
-    def _fall_back(self, cause: str | KilnError, args: Args) -> Any:
+    def _fall_back(self, cause: str | KilnError, args: Args, warns: bool = True) -> Any:
         if self._formula is None:
             raise UnsupportedError(f"{self._name}: {cause}, and the Op has no formula")
         device = self._signature.tensors(args)[0].device
-        fall_back(self._name, cause, device)
+        if warns or not are_allowed():
+            fall_back(self._name, cause, device)
         return self._by_formula(device.type, args)
 
     def _by_formula(self, device_type: str, args: Args) -> Any:
@@ -329,7 +331,7 @@ class Op(Generic[Result]):
     def _run_registered(self, *args: Any) -> Any:
         outputs = self._new_outputs(args)
         if self._lacks_saved and self._lacks_saved(args):
-            self._fill(self._fall_back(_UNSAVED, args), outputs)
+            self._fill(self._fall_back(_UNSAVED, args, warns=False), outputs)
             return self._with_empties(outputs, args)
         try:
             self._kernel(*args, **outputs)
@@ -397,7 +399,7 @@ class Op(Generic[Result]):
         rule, op = self._rule, self._backward_op
         assert rule is not None
         args = rule.backward_arguments(ctx, douts)
-        return rule.by_argument(op._fall_back(_UNSAVED, args) if ctx.lacks_saved else op(*args))
+        return rule.by_argument(op._fall_back(_UNSAVED, args, warns=False) if ctx.lacks_saved else op(*args))
 
     def _setup_context(self, ctx: Any, inputs: Args, output: Any) -> None:
         signature, rule = self._signature, self._rule
