@@ -53,13 +53,21 @@ kiln_status launch_prepare(const kiln_call *call, const chunk_plan *plan, bool i
     return kiln_launch_with(call, &prepare_kernel, constants.values, &shape, arguments);
 }
 
-/* Wide blocks read q and k fewer times, but a few long sequences must still reach every multiprocessor. */
+/* A multiprocessor holds one block. That takes about as long with one strip as with two, which give each of
+ * its four schedulers a warp, and a little less than twice as long with four. */
+static int64_t relative_time(const kiln_call *call, const chunk_plan *plan, int64_t heads, int64_t strips) {
+    const int64_t blocks = heads * divide_up(plan->in.value_dim, strips * STRIP);
+    return divide_up(blocks, call->gpu->multiprocessors) * (1 + 3 * max64(strips, 2));
+}
+
 static int64_t choose_strips(const kiln_call *call, const chunk_plan *plan, int64_t heads) {
     if (call->tuning[TUNED_COLUMNS])
         return call->tuning[TUNED_COLUMNS] / STRIP;
-    const int64_t strips = divide_up(plan->in.value_dim, STRIP);
-    return divide_up(strips,
-                     max64(divide_up(strips, MAX_STRIPS), call->gpu->multiprocessors / max64(heads, 1)));
+    int64_t best = 1;
+    for (int64_t strips = 2; strips <= MAX_STRIPS; strips++)
+        if (relative_time(call, plan, heads, strips) < relative_time(call, plan, heads, best))
+            best = strips;
+    return best;
 }
 
 kiln_status launch_sweep(const kiln_call *call, const chunk_plan *plan, const sweep_job *forward,
