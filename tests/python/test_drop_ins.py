@@ -226,6 +226,12 @@ def test_the_same_as_users_have_it_on_the_cpu(name, way, fallbacks):
     check(way, *start(name, "cpu"))
 
 
+@pytest.mark.parametrize("name", ["causal_conv1d_fn with states", "chunk_gated_delta_rule"])
+def test_a_compiled_call_on_the_cpu_takes_the_formula_too(name, fallbacks, providers):
+    check(compiling, *start(name, "cpu"))
+    assert not providers.rows
+
+
 def spoiled(name, device, spoil):
     """A call whose last tensor, a parameter if it has any, went through `spoil`."""
     f, x = start(name, device)

@@ -71,7 +71,9 @@ def _image(
     )
 
 
-backward: Op[Tensor] = Op("rope.backward", lambda dy, freqs, cos, sin: _sequences(dy, freqs, cos, sin, True))
+backward: Op[Tensor] = Op(
+    "rope.backward", lambda dy, freqs, cos, sin: _sequences(dy, freqs, cos, sin, True), cpu_formula=True
+)
 forward = Op(
     "rope.forward",
     lambda x, freqs, cos, sin: _sequences(x, freqs, cos, sin, False),
@@ -79,7 +81,9 @@ forward = Op(
     cpu_formula=True,
 )
 backward_packed = Op(
-    "rope.backward_packed", lambda dy, cu_seqlens, freqs: _packed(dy, cu_seqlens, freqs, True)
+    "rope.backward_packed",
+    lambda dy, cu_seqlens, freqs: _packed(dy, cu_seqlens, freqs, True),
+    cpu_formula=True,
 )
 forward_packed = Op(
     "rope.forward_packed",
@@ -88,7 +92,9 @@ forward_packed = Op(
     cpu_formula=True,
 )
 backward_2d = Op(
-    "rope.backward_2d", lambda dy, cos_h, sin_h, cos_w, sin_w: _image(dy, cos_h, sin_h, cos_w, sin_w, True)
+    "rope.backward_2d",
+    lambda dy, cos_h, sin_h, cos_w, sin_w: _image(dy, cos_h, sin_h, cos_w, sin_w, True),
+    cpu_formula=True,
 )
 forward_2d = Op(
     "rope.forward_2d",

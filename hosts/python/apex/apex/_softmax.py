@@ -31,7 +31,7 @@ def _gradient(dy: Tensor, y: Tensor, scale: float, causal: bool) -> Tensor:
     return (scale * wide_y * (wide_dy - (wide_dy * wide_y).sum(-1, keepdim=True))).to(dy.dtype)
 
 
-gradient = Op("softmax.backward", _gradient)
+gradient = Op("softmax.backward", _gradient, cpu_formula=True)
 softmax = Op("softmax.forward", _softmax, gradient, cpu_formula=True)
 
 

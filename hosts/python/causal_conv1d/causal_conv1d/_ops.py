@@ -42,7 +42,7 @@ def _update_with_gradients(
     return out.squeeze(2) if x.dim() == 2 else out
 
 
-backward = Op("conv1d.backward", _formulas.backward, exceeds=_has_other_width)
+backward = Op("conv1d.backward", _formulas.backward, exceeds=_has_other_width, cpu_formula=True)
 forward = Op("conv1d.forward", _formulas.forward, backward, exceeds=_has_other_width, cpu_formula=True)
 update: Op[Tensor] = Op(
     "conv1d.update",

@@ -105,6 +105,7 @@ class Op(Generic[Result]):
                 formula and _gradients.backward_formula(signature, formula, derived),
                 name=name and f"{name}_backward",
                 inline=inline,
+                cpu_formula=cpu_formula,
                 allocate=allocate and {key: make for key, make in allocate.items() if key in derived.outputs},
                 exceeds=exceeds and self._backward_exceeds,
                 follow_tf32=follow_tf32,
@@ -148,7 +149,7 @@ class Op(Generic[Result]):
         # Checkpointing repeats a call outside any mode that watched it, and must find the same tensors saved.
         # So a watched call takes the formula whenever an eager one would.
         is_watched = way == DISPATCHER and _is_only_watched(tensors) and not _obstacle(tensors)
-        if (way != DISPATCHER or is_watched) and self._cpu_formula and tensors[0].is_cpu and are_allowed():
+        if (way != DISPATCHER or is_watched) and self._prefers_formula(args):
             return self._on_cpu(*args)
         if is_watched and self._formula and torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
             try:
@@ -159,8 +160,11 @@ class Op(Generic[Result]):
             return self._fall_back("the kernel takes no nested tensor", args)
         return self._call_indirectly(way, args)
 
+    def _prefers_formula(self, args: Args) -> bool:
+        """It is quicker than the CPU's reference provider, which still runs where fallbacks are errors."""
+        return self._cpu_formula and self._signature.tensors(args)[0].is_cpu and are_allowed()
+
     def _on_cpu(self, *args: Any) -> Any:
-        """The formula is quicker than the reference provider, which still runs where fallbacks are errors."""
         try:
             self._check(*args)
         except KilnError as error:
@@ -334,15 +338,19 @@ class Op(Generic[Result]):
             self._fill(self._fall_back(_UNSAVED, args, warns=False), outputs)
             return self._with_empties(outputs, args)
         try:
-            self._kernel(*args, **outputs)
+            if not self._prefers_formula(args):
+                self._kernel(*args, **outputs)
+                return self._with_empties(outputs, args)
+            self._check(*args)
+            results = self._by_formula("cpu", args)
         except KilnError as error:
-            results = self._signature.unpack(self._stand_in(error, args))
-            for name, result in zip(self._signature.outputs, results):
-                if name in outputs and result is None:
-                    outputs[name].zero_()
-                    self._note_unsaved(args)
-                elif name in outputs:
-                    outputs[name].copy_(result)
+            results = self._stand_in(error, args)
+        for name, result in zip(self._signature.outputs, self._signature.unpack(results)):
+            if name in outputs and result is None:
+                outputs[name].zero_()
+                self._note_unsaved(args)
+            elif name in outputs:
+                outputs[name].copy_(result)
         return self._with_empties(outputs, args)
 
     # ---- Autograd ----
