@@ -40,9 +40,10 @@ $(FAULTS)/thread: $(call host_inputs,threads)
 	@mkdir -p $(@D)
 	@$(CC) $(FAULT_FLAGS) -fsanitize=thread $(filter %.c %.a,$^) -ldl -lm -o $@
 
-# $(call scenario,COMMAND,BUILD)
+# $(call scenario,COMMAND,BUILD). LeakSanitizer guesses where a loaded library's thread-local block lies, and
+# crashes if the heap happens to mislead it.
 scenario = rm -rf $(FAULTS)/$@ && mkdir $(FAULTS)/$@ && \
-    $(1) $(@:fault-%=%) build/$(2) $(FAULTS)/fakes $(FAULTS)/$@
+    ASAN_OPTIONS=intercept_tls_get_addr=0 $(1) $(@:fault-%=%) build/$(2) $(FAULTS)/fakes $(FAULTS)/$@
 
 $(SCENARIOS): $(FAULTS)/address
 	@$(call scenario,$<,$(if $(filter %-ops,$@),sanitized,faults/slim))
@@ -62,7 +63,7 @@ $(FAULTS)/objects/%.o: %.c
 	@clang $(FUZZ_FLAGS) -Wno-missing-field-initializers -MMD -MP -c $< -o $@
 
 # Tracing the hash would guide nothing, and take nearly all of the time.
-$(FAULTS)/objects/core/base/sha256.o: FUZZ_FLAGS := $(FAULT_FLAGS) -O2
+$(FAULTS)/objects/core/base/sha256.o: FUZZ_FLAGS := $(FAULT_FLAGS) -iquote core -O2
 
 -include $(shell find $(FAULTS)/objects -name '*.d' 2>/dev/null)
 

@@ -34,6 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     runtime = runtime ? runtime : bare_runtime("cache");
     memcpy(stored, data, size);
     stored->code_bytes = whole_size - sizeof *stored;
+    stored->name_bytes %= stored->code_bytes + 1;
     cache_store(runtime, &variant, &with, stored);
     os_list("cache", note_entry, &file);
     expect(runtime, file.text, stored, whole_size, stored);
