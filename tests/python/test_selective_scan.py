@@ -209,6 +209,13 @@ def test_inner(device, providers, extras):
     assert providers.of("ssm.backward") == {f"ssm.{device}"}
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 0, 1)])
+def test_inner_takes_any_order_of_axes_in_memory(device, order):
+    inputs = inner_inputs(device)
+    inputs["xz"] = inputs["xz"].permute(order).contiguous().movedim((0, 1, 2), order)
+    assert_agrees(mamba_inner_fn, oracle.inner, inputs, 5 * TOLERANCES[F32])
+
+
 def test_inner_takes_an_fp32_bias_with_narrow_weights(device):
     inputs = inner_inputs(device, torch.bfloat16) | {"out_proj_bias": draw(5, device=device)}
     (out,) = assert_agrees(mamba_inner_fn, oracle.inner, inputs, 2 * TOLERANCES[torch.bfloat16])

@@ -1,7 +1,7 @@
 """Mamba-1 from the convolution to the output projection.
 
-Its sequences, (batch, rows, length), lie in memory as matrices, (rows, batch * length). So each projection
-is one product with the weight on the left, and the kernels find a row's steps side by side.
+Its sequences, (batch, rows, length), lie in memory as matrices, (rows, batch * length), row-major or
+column-major. So each projection is one product with the weight on the left, and nothing is transposed.
 """
 
 from __future__ import annotations
@@ -49,8 +49,9 @@ def as_sequences(matrix: Tensor, like: Tensor) -> Tensor:
 
 
 def laid_as_matrix(sequences: Tensor) -> Tensor:
-    rows_first = sequences.transpose(0, 1)
-    return sequences if rows_first.is_contiguous() else rows_first.contiguous().transpose(0, 1)
+    if sequences.stride(0) == sequences.shape[2] * sequences.stride(2):
+        return sequences
+    return sequences.transpose(0, 1).contiguous().transpose(0, 1)
 
 
 def unfused(
