@@ -13,7 +13,7 @@ from mamba_ssm import Mamba, Mamba2, MambaLMHeadModel
 from mamba_ssm.models.config_mamba import MambaConfig
 from mamba_ssm.modules import mamba_simple
 from mamba_ssm.modules.mha import MHA
-from mamba_ssm.utils.generation import InferenceParams, modify_logit_for_repetition_penalty, sample
+from mamba_ssm.utils.generation import InferenceParams, decode, modify_logit_for_repetition_penalty, sample
 
 MAMBA2 = {"layer": "Mamba2", "d_state": 4, "headdim": 8}
 ATTENTION = {"num_heads": 4, "num_heads_kv": 2, "head_dim": 8, "causal": True, "rotary_emb_dim": 4}
@@ -59,6 +59,14 @@ def test_decoding_gives_the_logits_of_the_whole_sequence(device, name, cg):
         )
         assert torch.equal(out.sequences, tokens) and out["scores"] is out[1]
         assert_near(torch.stack(out.scores, 1), model(tokens).logits[:, prompt - 1 : -1], tolerance(device))
+
+
+@pytest.mark.parametrize("name", ["Mamba1", "hybrid"])
+def test_decoding_under_autocast_stays_on_the_kernels(device, name):
+    model, tokens = build(name, device), torch.randint(29, (2, 6), device=device)
+    with torch.autocast(device, torch.bfloat16):
+        out = decode(tokens[:, :3], model, 6, teacher_outputs=tokens, output_scores=True)
+    assert_near(torch.stack(out.scores, 1), model(tokens).logits[:, 2:-1], 0.1)
 
 
 @pytest.mark.gpu

@@ -64,6 +64,8 @@ def convolve(
 
 
 def convolve_step(conv: nn.Conv1d, x: Tensor, state: Tensor, activation: str | None) -> Tensor:
+    if x.dtype is not state.dtype:  # as under autocast. The kernel takes one dtype for both
+        return convolve_step(conv, x.to(state.dtype), state, activation).to(x.dtype)
     return causal_conv1d_update(x, state, conv.weight.squeeze(1), conv.bias, activation)
 
 
