@@ -12,6 +12,7 @@ import random
 import re
 import statistics
 import time
+from functools import partial
 
 import torch.nn.functional as F
 
@@ -26,6 +27,9 @@ from apex.transformer.functional.fused_softmax import scaled_masked_softmax
 from causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 from fla.modules import FusedRMSNormGated
 from fla.ops import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
+from mamba_ssm import selective_scan_fn
+from mamba_ssm.ops.triton.selective_state_update import selective_state_update
+from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 from torch import nn, randn
 
 
@@ -132,6 +136,36 @@ def delta_rules():
     )
 
 
+def state_spaces():
+    from transformers.models.mamba import modeling_mamba as mamba
+    from transformers.models.mamba2 import modeling_mamba2 as mamba2
+
+    def scan(function):
+        return lambda u, dt, A, B, C, D, z: function(u, dt, A, B, C, D, z, delta_softplus=True)
+
+    def chunked(function):
+        return lambda x, dt, A, B, C, D: function(x, dt, A, B, C, 64, D, dt_softplus=True)
+
+    def updates(plain, *inputs):
+        return (partial(each, *inputs, dt_softplus=True) for each in (selective_state_update, plain))
+
+    (u, dt, z), (B, C) = randn(3, 1, 1536, 64), randn(2, 1, 16, 64)
+    A, D = -torch.rand(1536, 16), randn(1536)
+    scans = selective_scan_fn, inspect.unwrap(mamba.mamba_selective_scan)
+    yield from forward_and_train("scan", *map(scan, scans), u, dt, A, B, C, D, z)
+    step = randn(1, 1536, 16), u[..., 0], dt[..., 0], A, B[..., 0], C[..., 0], D
+    yield "scan.update", *updates(inspect.unwrap(mamba.mamba_selective_state_update), *step)
+
+    x, dt, (B, C) = randn(1, 256, 8, 64), randn(1, 256, 8), randn(2, 1, 256, 1, 64)
+    A, D = -torch.rand(8), randn(8)
+    scans = mamba_chunk_scan_combined, inspect.unwrap(mamba2.mamba2_chunk_scan)
+    yield from forward_and_train("ssd", *map(chunked, scans), x, dt, A, B, C, D)
+    dt, D = dt[:, 0, :, None].expand(1, 8, 64), D.view(8, 1).expand(8, 64)
+    A = A.view(8, 1, 1).expand(8, 64, 64)
+    step = randn(1, 8, 64, 64), x[:, 0], dt, A, B[:, 0], C[:, 0], D
+    yield "ssd.update", *updates(inspect.unwrap(mamba2.mamba2_selective_state_update), *step)
+
+
 def microseconds_in_turn(functions, seconds):
     """The lower quartile, since other work on the machine only adds."""
     times, deadline = [[] for _ in functions], time.perf_counter() + seconds
@@ -150,7 +184,7 @@ def main():
     parser.add_argument("--seconds", default=0.5, type=float, help="how long to time each row")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    for family in convolutions, layers, attention, optimizer_steps, delta_rules:
+    for family in convolutions, layers, attention, optimizer_steps, delta_rules, state_spaces:
         for name, *functions in family():
             if args.only.search(name):
                 ours, plain = microseconds_in_turn(functions, args.seconds)

@@ -20,7 +20,7 @@ CHUNK = 64
 
 def check_shape(op: str, name: str, tensor: Tensor | None, *allowed: tuple[int, ...]) -> None:
     """PyTorch would broadcast what the kernels refuse. Under torch.jit.trace, sizes are tensors."""
-    if tensor is None or is_tracing() or any(tuple(tensor.shape) == shape for shape in allowed):
+    if tensor is None or is_tracing() or tuple(tensor.shape) in allowed:
         return
     wanted = " or ".join(dict.fromkeys(str(shape) for shape in allowed))
     raise InvalidError(f"{op}: {name} has shape {tuple(tensor.shape)}, but must have shape {wanted}")

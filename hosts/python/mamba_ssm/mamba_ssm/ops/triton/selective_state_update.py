@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -9,6 +10,23 @@ from causal_conv1d._ops import _autograd_can_record
 from kiln.torch import Op, fall_back, is_compiling
 from selective_scan_cuda._formula import check_divides, check_rank, check_shape, gated, working_dtype
 from torch import Tensor
+
+
+def _check(
+    state: Tensor, x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, *optional: Tensor | None
+) -> None:
+    op, (d, z, dt_bias, state_indices) = "selective_state_update", optional
+    check_rank(op, "x", x, 2, 3)
+    check_rank(op, "B", b, 2, 3)
+    (batch, *channels), (_, *groups, states) = x.shape, b.shape
+    check_divides(op, "groups", groups[0] if groups else 1, "heads", channels[0])
+    for name, tensor, shape in (
+        ("state", state, (batch if state_indices is None else state.shape[0], *channels, states)),
+        *(("A", a, (*channels, states)), ("B", b, (batch, *groups, states)), ("C", c, b.shape)),
+        *(("dt", dt, x.shape), ("z", z, x.shape), ("D", d, channels), ("dt_bias", dt_bias, channels)),
+        ("state_batch_indices", state_indices, (batch,)),
+    ):
+        check_shape(op, name, tensor, tuple(shape))
 
 
 def _formula(
@@ -24,44 +42,32 @@ def _formula(
     dt_softplus: bool = False,
     state_indices: Tensor | None = None,
 ) -> Tensor:
-    op = "selective_state_update"
-    check_rank(op, "x", x, 2, 3)
-    check_rank(op, "B", b, 2, 3)
-    batch, channels, states, groups = (
-        x.shape[0],
-        tuple(x.shape[1:]),
-        b.shape[-1],
-        b.shape[1] if b.dim() == 3 else 1,
-    )
-    check_shape(op, "state", state, (batch if state_indices is None else state.shape[0], *channels, states))
-    check_shape(op, "A", a, (*channels, states))
-    check_shape(op, "B", b, (batch, *b.shape[1:]))
-    check_divides(op, "groups", groups, "heads", channels[0])
-    for name, tensor, shape in (
-        *(("dt", dt, x.shape), ("z", z, x.shape), ("C", c, b.shape), ("D", d, channels)),
-        *(("dt_bias", dt_bias, channels), ("state_batch_indices", state_indices, (batch,))),
-    ):
-        check_shape(op, name, tensor, tuple(shape))
-
+    _check(state, x, dt, a, b, c, d, z, dt_bias, state_indices)
     dtype = working_dtype(x)
-    u, dt = x.to(dtype), dt.to(dtype) if dt_bias is None else dt.to(dtype) + dt_bias.to(dtype)
+    u, dt, a, b, c = (each if each.dtype is dtype else each.to(dtype) for each in (x, dt, a, b, c))
+    dt = dt if dt_bias is None else dt + dt_bias.to(dtype)
     dt = torch.nn.functional.softplus(dt) if dt_softplus else dt
-    b, c = (weights.to(dtype).reshape(batch, groups, *[1] * len(channels), states) for weights in (b, c))
     if state_indices is None:
-        before = state.to(dtype, copy=True)  # autograd may keep it, and the state is about to change
+        before = state.to(
+            dtype, copy=torch.is_grad_enabled()
+        )  # autograd may keep it, and it is about to change
     else:
-        is_real = ((state_indices >= 0) & (state_indices < state.shape[0])).view(batch, *[1] * len(channels))
+        is_real = ((state_indices >= 0) & (state_indices < state.shape[0])).view(-1, *[1] * (x.dim() - 1))
         rows = torch.where(is_real.flatten(), state_indices.long(), state.shape[0])
         pool = torch.cat([state, state.new_zeros(1, *state.shape[1:])])  # padding goes to the last entry
         before = pool[rows].to(dtype)
-    by_group = (groups, channels[0] // max(groups, 1))
-    decayed = (torch.exp(dt.unsqueeze(-1) * a.to(dtype)) * before).unflatten(1, by_group)
-    after = decayed + (dt * u).unflatten(1, by_group).unsqueeze(-1) * b
-    y = (after * c).sum(-1).flatten(1, 2)
-    out = gated(y if d is None else y + d.to(dtype) * u, z).to(x.dtype)
-    after = after.flatten(1, 2).to(state.dtype)
-    after = after if state_indices is None else pool.index_copy(0, rows, after)[:-1]
-    (state if is_compiling() or _autograd_can_record(state, x) else state.detach()).copy_(after)
+
+    # Each group of each row is a matrix, (its channels, states).
+    groups, states = b.shape[1] if b.dim() == 3 else 1, b.shape[-1]
+    matrices, channels = x.shape[0] * groups, math.prod(x.shape[1:]) // (groups or 1)
+    decayed = ((dt.unsqueeze(-1) * a).exp_() * before).reshape(matrices, channels, states)
+    after = torch.addcmul(decayed, (dt * u).reshape(matrices, channels, 1), b.reshape(matrices, 1, states))
+    y = torch.bmm(after, c.reshape(matrices, states, 1)).view(x.shape)
+    out = gated(y if d is None else torch.addcmul(y, d, u), z).to(x.dtype)
+    after = after.reshape(before.shape)
+    after = after if state_indices is None else pool.index_copy(0, rows, after.to(state.dtype))[:-1]
+    is_writable = is_compiling() or not after.requires_grad or _autograd_can_record(state, x)
+    (state if is_writable else state.detach()).copy_(after)
     return out if state_indices is None else torch.where(is_real, out, 0)
 
 
