@@ -191,19 +191,12 @@ def check(way, f, x):
 COMPILED_ON_THE_CPU = ("FastLayerNorm", "SyncBatchNorm", "FusedRMSNormGated")
 
 
-NOT_YET = {
-    fx: ("selective_scan_fn", "mamba_inner_fn", "mamba_split_conv1d_scan_combined", "Mamba", "Mamba2"),
-    onnx: ("mamba_chunk_scan_combined", "mamba_split_conv1d_scan_combined", "Mamba2"),
-}
-
-
 def table():
     for (name, case), way, device in itertools.product(CASES.items(), WAYS, ["cpu", "cuda"]):
         is_void = case.kind == "no gradient" and way in (func_grad, func_jvp, second_derivative)
         is_slow = way is compiling and device == "cpu" and name not in COMPILED_ON_THE_CPU
         if not (is_void or is_slow or (way is pickling and not case.make)):
             marks = [pytest.mark.gpu] if device == "cuda" else []
-            marks += [pytest.mark.xfail] if name in NOT_YET.get(way, ()) else []
             yield pytest.param(device, name, way, id=f"{device}-{name}-{way.__name__}", marks=marks)
 
 

@@ -10,10 +10,6 @@ from kiln import KilnError, MissingError, UnsupportedError, _runtime
 _warned: set[object] = set()
 
 
-def is_forbidden() -> bool:
-    return not are_allowed()
-
-
 def are_allowed() -> bool:
     return _runtime.setting("kiln", "fallback") != "error"
 

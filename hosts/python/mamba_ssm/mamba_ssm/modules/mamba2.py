@@ -120,10 +120,10 @@ class Mamba2(_mixer.CachingMixer, _HubMethods):
         return zxbcdt.split_with_sizes(widths, -1)
 
     def _heads_and_groups(self, xBC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        lead, states = xBC.shape[:-1], self.ngroups * self.d_state
+        groups, states = (self.ngroups, self.d_state), self.ngroups * self.d_state
         x, B, C = xBC.split_with_sizes([self.d_ssm, states, states], -1)
-        groups = (*lead, self.ngroups, self.d_state)
-        return x.view(*lead, self.nheads, self.headdim), B.view(groups), C.view(groups)
+        heads = torch.unflatten(x, -1, (self.nheads, self.headdim))
+        return heads, torch.unflatten(B, -1, groups), torch.unflatten(C, -1, groups)
 
     def _finish(self, y: Tensor, z: Tensor, mlp: Tensor) -> Tensor:
         """What out_proj takes, from the scan's output."""
@@ -175,9 +175,8 @@ class Mamba2(_mixer.CachingMixer, _HubMethods):
                 raise InvalidError(f"with cu_seqlens the batch must be 1, but is {xBC.shape[0]}")
             conv_state.copy_(causal_conv1d_varlen_states(xBC[0], cu_seqlens, conv_state.shape[2]))
             conv_state = None
-        x, B, C = self._heads_and_groups(
-            _mixer.convolve(self.conv1d, xBC.mT, conv_state, self.activation, seq_idx).mT
-        )
+        convolved = _mixer.convolve(self.conv1d, xBC.transpose(1, 2), conv_state, self.activation, seq_idx)
+        x, B, C = self._heads_and_groups(convolved.transpose(1, 2))
         y = mamba_chunk_scan_combined(
             *(x, dt, _mixer.decay_rates(self.A_log), B, C, self.chunk_size, self._skip_weights()),
             *(None if self.rmsnorm else z.view(x.shape), self.dt_bias, initial_states, seq_idx, cu_seqlens),
@@ -247,6 +246,6 @@ class Mamba2(_mixer.CachingMixer, _HubMethods):
     ) -> tuple[Tensor, Tensor]:
         zeros = self.conv1d.weight.new_zeros
         return (
-            zeros(batch_size, self.d_conv, self.conv1d.in_channels, dtype=dtype).mT,
+            zeros(batch_size, self.d_conv, self.conv1d.in_channels, dtype=dtype).transpose(1, 2),
             zeros(batch_size, self.nheads, self.headdim, self.d_state, dtype=dtype),
         )

@@ -85,13 +85,14 @@ class Mamba(_mixer.CachingMixer):
 
         x, z = xz.chunk(2, 1)
         x = _mixer.convolve(self.conv1d, x, conv_state, self.activation)
-        low_rank, B, C = self.x_proj(x.mT).mT.split([self.dt_rank, self.d_state, self.d_state], 1)
+        projected = self.x_proj(x.transpose(1, 2)).transpose(1, 2)
+        low_rank, B, C = projected.split([self.dt_rank, self.d_state, self.d_state], 1)
         y, last_state = selective_scan_fn(
             x, dt_proj.weight @ low_rank, A, B, C, self.D, z, dt_proj.bias, True, return_last_state=True
         )
         if ssm_state is not None:
             ssm_state.copy_(last_state)
-        out: Tensor = self.out_proj(y.mT)
+        out: Tensor = self.out_proj(y.transpose(1, 2))
         return out
 
     def step(

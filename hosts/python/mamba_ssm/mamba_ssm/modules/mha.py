@@ -135,9 +135,9 @@ class MHA(_mixer.CachingMixer):
                 [qkv.shape[-1] - self.mlp_dim, self.mlp_dim // 2, self.mlp_dim // 2], -1
             )
         if continues and conv_state is not None:
-            qkv = _mixer.convolve_step(self.conv1d, qkv.mT, conv_state, None).mT
+            qkv = _mixer.convolve_step(self.conv1d, qkv.transpose(1, 2), conv_state, None).transpose(1, 2)
         elif self.d_conv:
-            qkv = _mixer.convolve(self.conv1d, qkv.mT, conv_state, None).mT
+            qkv = _mixer.convolve(self.conv1d, qkv.transpose(1, 2), conv_state, None).transpose(1, 2)
         heads = [self.num_heads, self.num_heads_kv, self.num_heads_kv]
         q, k, v = qkv.unflatten(-1, (-1, self.head_dim)).split(heads, 2)
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from kiln.torch import AUTOGRAD, formula_gradients, has_tangent, is_compiling, route
 from kiln.torch._eager import is_symbolic
-from kiln.torch._fallback import is_forbidden
+from kiln.torch._fallback import are_allowed
 from kiln.torch._op import _is_only_watched, _obstacle
 from torch import Tensor
 
@@ -21,7 +21,7 @@ from torch import Tensor
 def can_fuse(x: Tensor, *others: Tensor | None) -> bool:
     """Whether this is eager training. A dispatch mode does not count against that, because checkpointing
     needs a call that is watched to save the same tensors as its repetition, which may not be."""
-    if is_compiling() or (x.is_cpu and not is_forbidden()):  # the ops' formulas are the quicker on the CPU
+    if is_compiling() or (x.is_cpu and are_allowed()):  # the ops' formulas are the quicker on the CPU
         return False
     tensors = x, *others
     way = route(*tensors)

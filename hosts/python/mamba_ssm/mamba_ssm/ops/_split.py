@@ -52,7 +52,7 @@ class Options(NamedTuple):
     def split_convolved(self, xBC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """x, B and C, from (batch, channels, length)."""
         (batch, _, length), states = xBC.shape, self.groups * self.states
-        x, B, C = xBC.mT.split_with_sizes([self.heads * self.width, states, states], 2)
+        x, B, C = xBC.transpose(1, 2).split_with_sizes([self.heads * self.width, states, states], 2)
         by_group = batch, length, self.groups, self.states
         return x.view(batch, length, self.heads, self.width), B.view(by_group), C.view(by_group)
 
@@ -97,7 +97,9 @@ def unfused(
 ) -> tuple[Tensor, Tensor | None]:
     """The result, whose batch and length are one axis after a projection; and the final states if wanted."""
     mlp, z, xBC, dt = options.split_row(zxbcdt)
-    convolved = steps.conv(xBC.mT, conv_weight, conv_bias, activation=options.activation, seq_idx=seq_idx)
+    convolved = steps.conv(
+        xBC.transpose(1, 2), conv_weight, conv_bias, activation=options.activation, seq_idx=seq_idx
+    )
     inputs = options.for_scan(
         convolved, z if norm_weight is None else None, dt, dt_bias, A, D, initial_states, seq_idx
     )
@@ -122,7 +124,7 @@ def _gradients(
     y, rstd, checkpoints = saved[11:]
     dzxbcdt, dnorm_weight = torch.empty_like(zxbcdt), None
     (_, z, xBC, dt), (_, dz, dxBC, ddt) = options.split_row(zxbcdt), options.split_row(dzxbcdt)
-    dy, xBC = dout if out_proj is None else (dout @ out_proj).view(y.shape), xBC.mT
+    dy, xBC = dout if out_proj is None else (dout @ out_proj).view(y.shape), xBC.transpose(1, 2)
     if norm_weight is not None:
         dy, _, dnorm_weight, _, y = _gated_norm.backward.run(
             *options.for_norm(y, z, norm_weight), dy, None, rstd, needs[9], dz=dz
@@ -145,7 +147,7 @@ def _gradients(
         dz=dz.view(dx.shape) if norm_weight is None else None,
     )
     _, dconv_weight, dconv_bias, _ = causal_conv1d_bwd_function(
-        xBC, conv_weight, conv_bias, dconvolved, seq_idx, None, None, dxBC.mT, False, True
+        xBC, conv_weight, conv_bias, dconvolved, seq_idx, None, None, dxBC.transpose(1, 2), False, True
     )
     return (
         *(dzxbcdt, dconv_weight, dconv_bias, ddt_bias, dA, dD, dinitial_states, None, dnorm_weight),
@@ -173,7 +175,8 @@ class Mamba2Split(torch.autograd.Function):
             out_bias,
         ) = inputs
         _, z, xBC, dt = options.split_row(zxbcdt)
-        convolved, has_norm = _convolve(xBC.mT, conv_weight, conv_bias, seq_idx), norm_weight is not None
+        convolved = _convolve(xBC.transpose(1, 2), conv_weight, conv_bias, seq_idx)
+        has_norm = norm_weight is not None
         # With z, the backward kernel computes the states again, and does not read checkpoints.
         y, final_states, checkpoints = _ssd.forward.run(
             *options.for_scan(convolved, None if has_norm else z, dt, dt_bias, A, D, initial_states, seq_idx),

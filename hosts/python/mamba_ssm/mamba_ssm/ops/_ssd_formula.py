@@ -70,8 +70,8 @@ def recurrence(
         if restarts is not None:
             state = torch.where(restarts[:, start, None, None, None, None], 0, state)
         between, since_start = segment_sums(log_decay).exp(), log_decay.cumsum(-1).exp().unsqueeze(-1)
-        pieces.append((between * (c @ b.mT)) @ u + since_start * (c @ state.mT))
-        state = since_start[..., -1:, :] * state + (between[..., -1, :, None] * u).mT @ b
+        pieces.append((between * (c @ b.transpose(3, 4))) @ u + since_start * (c @ state.transpose(3, 4)))
+        state = since_start[..., -1:, :] * state + (between[..., -1, :, None] * u).transpose(3, 4) @ b
     return torch.cat(pieces, 3).flatten(1, 2).movedim(2, 1).contiguous(), state.flatten(1, 2)
 
 

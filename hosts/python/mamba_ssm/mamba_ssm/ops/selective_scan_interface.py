@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
+
 from kiln.torch import fall_back
 from mamba_ssm.ops import _fusion, _inner
 from selective_scan_cuda import _formula, _ops
@@ -29,6 +32,8 @@ def selective_scan_fn(
     (batch, states, length), (batch, groups, states, length), or the constant (dim, states). With
     return_last_state the result is (out, state), where the state is fp32 (batch, dim, states).
     """
+    if isinstance(u, Proxy):  # torch.fx records the whole call
+        return handle_torch_function(selective_scan_fn, (u,), **locals())
     out, last_state = _ops.scan(
         u, delta, A, B, C, D, z, delta_bias, bool(delta_softplus), bool(return_last_state)
     )
@@ -99,6 +104,8 @@ def mamba_inner_fn(
     delta_proj widens delta. The rms weights normalize B, C and the widened delta. The scan and out_proj
     follow. With a checkpoint_lvl of 1, the backward pass computes u and delta again.
     """
+    if isinstance(xz, Proxy):  # torch.fx records the whole call
+        return handle_torch_function(mamba_inner_fn, (xz,), **locals())  # type: ignore[no-any-return]
     conv = _checked_taps(xz, conv1d_weight, x_proj_weight, delta_proj_weight, A, B, C), conv1d_bias
     if out_proj_bias is not None:  # which transformers passes in fp32, whatever the model's dtype
         out_proj_bias = out_proj_bias.to(out_proj_weight.dtype)

@@ -8,6 +8,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
+
 import torch
 from kiln import InvalidError
 from mamba_ssm.ops import _fusion, _split, _ssd, _ssd_formula
@@ -168,6 +171,8 @@ def mamba_split_conv1d_scan_combined(
     there is an rmsnorm_weight, and else in the scan. silu(z0) * x0, usually empty, goes in front of that
     result, and the output projection follows if it is given. Returns out, or (out, final states).
     """
+    if isinstance(zxbcdt, Proxy):  # torch.fx records the whole call
+        return handle_torch_function(mamba_split_conv1d_scan_combined, (zxbcdt,), **locals())
     if outproj_weight is None and outproj_bias is not None:
         raise InvalidError("mamba_split_conv1d_scan_combined: outproj_bias needs outproj_weight")
     options = _split.Options._make(
