@@ -66,4 +66,5 @@ const kiln_host host_table = {.size = sizeof(kiln_host),
                               .copy = copy,
                               .add_loaded = plugins_add_loaded,
                               .resident_clusters = launch_resident_clusters,
-                              .lowered_name = launch_lowered_name};
+                              .lowered_name = launch_lowered_name,
+                              .function = launch_function};

@@ -193,6 +193,14 @@ kiln_status launch_lowered_name(const kiln_call *call, const kiln_kernel *kernel
     return *name ? KILN_OK : FAIL(KILN_INVALID, "%s has no name %d", ready.key.kernel->entry, index);
 }
 
+kiln_status launch_function(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                            void **function) {
+    ready_kernel ready;
+    KILN_TRY(variant_find(call, kernel, constants, &ready));
+    *function = is_preparing(call) ? NULL : ready.module->function;
+    return KILN_OK;
+}
+
 /* No NVRTC from before CUDA 12.1 is ever chosen, so only the driver and the GPU can lower it. */
 int32_t launch_parameter_limit(const kiln_call *call) {
     const int32_t driver_version = call_driver_version(call);

@@ -14,6 +14,8 @@ kiln_status launch_global(const kiln_call *call, const kiln_kernel *kernel, cons
                           const char *name, void **address, uint64_t *size);
 kiln_status launch_lowered_name(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
                                 int32_t index, const char **name);
+kiln_status launch_function(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                            void **function);
 int32_t launch_parameter_limit(const kiln_call *call);
 
 #endif

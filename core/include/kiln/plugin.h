@@ -219,6 +219,10 @@ struct kiln_host {
      * closes, at the same address. */
     kiln_status (*lowered_name)(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
                                 int32_t index, const char **name);
+    /* A variant's CUfunction in the call's context, for a launch that `launch` cannot make. It lasts until
+     * the runtime closes. NULL under KILN_PREPARE. */
+    kiln_status (*function)(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                            void **function);
 };
 
 /* `fail` with a format. */
