@@ -39,7 +39,7 @@ template <class _T, class _Update> __device__ _T atomic_update(_T *__address, _U
     __device__ inline T gpuAtomicAdd(T *address, T value) { return atomicAdd(address, value); } \
     __device__ inline void gpuAtomicAddNoReturn(T *address, T value) { atomicAdd(address, value); }
 
-__device__ inline int64_t atomicAdd(int64_t *address, int64_t value) { return atomicAdd((uint64_t *)address, (uint64_t)value); }
+__device__ inline int64_t atomicAdd(int64_t *address, int64_t value) { return atomicAdd((unsigned long long *)address, (unsigned long long)value); }
 KILN_ATOMIC(atomicAdd, int16_t, a + b)
 KILN_ATOMIC(atomicAdd, int8_t, a + b)
 KILN_ATOMIC(atomicAdd, uint8_t, a + b)
