@@ -138,12 +138,18 @@ target("core", {
     includes = { "core", "support" }, uses = { "support" }, needs = { "inih" },
 })
 
+local slicer = {}
+for _, part in ipairs { "outline", "preprocessor", "slice", "tokens" } do
+    table.insert(slicer, "plugins/source/" .. part .. ".c")
+end
+
 for _, file in ipairs(sorted(os.matchfiles("plugins/**plugin.c"))) do
     local folder = path.getdirectory(file)
     local plugin = path.getname(folder)
     target("plugin-" .. plugin, {
         kind = "SharedLib", name = plugin, folder = "plugins", is_module = true,
-        files = { folder .. "/*.c", embed(plugin) }, includes = { "plugins", "kernels", "support" },
+        files = table.join({ folder .. "/*.c", embed(plugin) }, plugin == "extension" and slicer or {}),
+        includes = { "plugins", "kernels", "support" },
         uses = { "support" }, needs = plugin == "source" and { "inih" } or nil,
     })
 end

@@ -46,7 +46,7 @@ lint-python: venv
 
 make_wheel = "$(CURDIR)/$(TOOLS)/bin/hatchling" build -t wheel -d "$(CURDIR)/dist"
 
-wheel: wheel-linux wheel-windows
+wheel: wheel-linux wheel-windows wheel-builder
 
 # What a wheel holds. It leaves out the tests, so installing from source does not need CUnit.
 wheel-binaries:

@@ -37,6 +37,9 @@ static void print_overview(void) {
     printf("usage: kiln COMMAND [OPTIONS]\n\n");
     for (int32_t i = 0; i < COUNT_OF(commands); i++)
         printf("  %-10s%s\n", commands[i].name, commands[i].summary);
+    printf("\nWith the Python package kiln-build:\n"
+           "  with      Run a command, with PyTorch's extensions built by Kiln\n"
+           "  build     Make the wheel of a PyTorch extension\n");
     printf("\n`kiln COMMAND --help` shows a command's options, and `kiln --version` the version.\n");
 }
 
@@ -55,6 +58,8 @@ static const command *find_command(const char *name) {
             return &commands[i];
         guess_offer(&search, commands[i].name);
     }
+    if (strcmp(name, "with") == 0 || strcmp(name, "build") == 0)
+        fail_usage("that command is Python's: pip install kiln-build, then `python -m kiln %s --help`", name);
     if (name[0] == '-')
         fail_usage("options follow the command, as in `kiln list %s ...`", name);
     text hint = TEXT_OF(128);

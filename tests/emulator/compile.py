@@ -96,6 +96,12 @@ def names_as_code(options):
         f"{EXPORTED} void (*lowered_use_{number})() = lowered_name_{number}<{name}>;"
         for number, name in enumerate(names)
     ]
+    code += [
+        f'extern "C" {EXPORTED} const size_t lowered_variable_{number}[] = '
+        f"{{(size_t){name}, sizeof *{name}}};"
+        for number, name in enumerate(names)
+        if number and name.startswith("&")
+    ]
     return "\n".join(["", *code, ""])
 
 

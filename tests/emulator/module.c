@@ -101,7 +101,11 @@ cu_result cuModuleGetFunction(cu_function *function, cu_module module, const cha
 }
 
 cu_result cuModuleGetGlobal_v2(cu_address *address, size_t *size, cu_module module, const char *name) {
-    *address = (uintptr_t)find_symbol(module, name, size);
+    text described = TEXT_OF(64); /* compile.py notes the address and size of a name that starts with & */
+    if (starts_with(name, "lowered_name_"))
+        text_add(&described, "lowered_variable_%ld", strtol(name + strlen("lowered_name_"), NULL, 10));
+    const size_t *noted = described.length ? dlsym(module->library, described.start) : NULL;
+    *address = noted ? (*size = noted[1], noted[0]) : (uintptr_t)find_symbol(module, name, size);
     return *address ? CUDA_OK : refuse(CUDA_NOT_FOUND, "there is no global named %s", name);
 }
 

@@ -345,7 +345,7 @@ static uint64_t seed_of(const char *name) {
 }
 
 /* `try_one` says whether it took a variation. The grid's ops take host functions and tables that no case can
- * vary. They have random tests of their own. */
+ * vary. They have random tests of their own. Those that handle source take no tensors. */
 static void vary_every_op(const scope *within, bool (*try_one)(variation varied, void *user), void *user) {
     kiln_runtime *runtime = shared_engine().runtime;
     const kiln_op *op;
@@ -359,7 +359,7 @@ static void vary_every_op(const scope *within, bool (*try_one)(variation varied,
         for (int32_t i = 0; count < MAX_CASES && i < COUNT_OF(more_cases); i++)
             if (strcmp(more_cases[i].op, name) == 0)
                 cases[count++] = &more_cases[i];
-        if (starts_with(name, "grid."))
+        if (starts_with(name, "grid.") || starts_with(name, "source.") || starts_with(name, "extension."))
             continue;
         for (int32_t i = 0; count && taken < within->variations && i < 40 * within->variations; i++)
             taken += try_one((variation){cases[i % count], within, seed_of(name) + (uint64_t)i, NULL}, user);

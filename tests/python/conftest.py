@@ -15,6 +15,7 @@ sys.path[:0] = PACKAGES
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*PACKAGES, os.environ.get("PYTHONPATH")]))
 os.environ.setdefault("KILN_CACHE", str(ROOT / "build" / "caches" / "kernels"))
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(ROOT / "build" / "caches" / "inductor"))
+os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(ROOT / "build" / "caches" / "extensions"))
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 

@@ -17,6 +17,7 @@ HOSTS = Path(__file__).resolve().parents[2] / "hosts" / "python"
 
 def module_names():
     roots = {project.parent: "**/*.py" for project in HOSTS.glob("*/pyproject.toml")}
+    del roots[HOSTS / "builder"]  # kiln.extension and the command are its public face
     for root, pattern in {**roots, HOSTS: "kiln/**/*.py"}.items():
         for file in root.glob(pattern):
             yield ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")

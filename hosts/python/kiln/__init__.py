@@ -1,6 +1,6 @@
 """Kiln's kernels, on the arrays of PyTorch, NumPy, CuPy or any other library that speaks DLPack."""
 
-from kiln import link
+from kiln import extension, link
 from kiln._call import call
 from kiln._errors import FailedError, InvalidError, KilnError, MissingError, UnsupportedError
 from kiln._kernel import Kernel, add_source
@@ -24,6 +24,7 @@ __all__ = [
     "add_source",
     "call",
     "configure",
+    "extension",
     "link",
     "ops",
     "report",

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 
-from kiln import _entry_points, _fla, _paths
+from kiln import KilnError, _entry_points, _fla, _paths, extension
 
 
 def _with_environment(arguments: list[str]) -> list[str]:
@@ -35,7 +35,17 @@ def _doctor(command: list[str], package: dict[str, str | None]) -> int:
     return done.returncode
 
 
+def _run_builder(arguments: list[str]) -> int:
+    try:
+        return int(extension._builder("command").main(arguments))
+    except KilnError as error:
+        print(f"kiln: {error}", file=sys.stderr)
+        return 1
+
+
 def main() -> int:
+    if sys.argv[1:2] in (["with"], ["build"]):
+        return _run_builder(sys.argv[1:])
     command = [str(_paths.native_folder() / _paths.program_name()), *_with_environment(sys.argv[1:])]
     if sys.argv[1:2] == ["doctor"] and not {"-h", "--help"} & {*sys.argv} and (package := _fla.diagnose()):
         return _doctor(command, package)

@@ -16,6 +16,8 @@ from ctypes import (
 ABI = 1
 KINDS = ("none", "tensor", "tensors", "bool", "int", "float", "ints", "string", "bytes", "callback")
 OUT, INOUT, OPTIONAL, ON_HOST = 1, 2, 4, 16
+CPU, CUDA = 1, 2
+PREPARE = 2
 INVALID = 1
 WARNING = 1
 CUDA_SOURCE = 100
@@ -64,6 +66,30 @@ class Setting(Structure):
 
 RowFunction = CFUNCTYPE(None, c_void_p, c_void_p, c_int32)
 MessageFunction = CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
+
+
+class Callback(Structure):
+    _fields_ = (("function", RowFunction), ("user", c_void_p))
+
+
+class Value(Structure):
+    _fields_ = (("kind", c_int32), ("count", c_uint32), ("pointer", c_char_p))
+
+
+class Frame(Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("device", c_int32 * 2),
+        ("stream", c_void_p),
+        ("allocate", c_void_p),
+        ("release", c_void_p),
+        ("allocator", c_void_p),
+        ("architecture", c_int32),
+        ("provider", c_char_p),
+        ("trace", c_void_p),
+        ("tracer", c_void_p),
+    )
 
 
 class Options(Structure):
@@ -121,7 +147,7 @@ class Api(Structure):
         ("case_at", c_void_p),
         ("schema", CFUNCTYPE(POINTER(Schema), c_void_p)),
         ("describe", c_void_p),
-        ("call", c_void_p),
+        ("call", CFUNCTYPE(c_int32, c_void_p, POINTER(Value), c_int32, POINTER(Frame))),
         ("default_device", c_void_p),
         ("gpu", c_void_p),
         ("allocate", c_void_p),

@@ -1,0 +1,99 @@
+"""Rewrites a copy of CUDA source from nvcc's dialect into clang's. Every line stays where it was."""
+
+from __future__ import annotations
+
+import re
+
+from kiln_build.errors import normal_name
+
+_TOKEN = re.compile(
+    rb"""(?P<skipped>//(?:\\\n|[^\n])*|/\*.*?\*/|R"(?P<mark>\w*)\(.*?\)(?P=mark)"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
+    rb"|(?P<directive>^[ \t]*\#(?:\\\n|/\*.*?\*/|[^\n])*)|\d[\w']*|\w+|[{}();=:\]]",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def _tokens(source: bytes) -> list[re.Match[bytes]]:
+    return [token for token in _TOKEN.finditer(source) if not token["skipped"]]
+
+
+def uses_word(source: bytes, word: bytes) -> bool:
+    return word in source and any(token[0] == word for token in _tokens(source))
+
+
+def with_tight_launches(source: bytes) -> bytes:
+    """Some editors write <<< as << <, which nvcc takes."""
+    return re.sub(rb"(?<!operator)<\s*<\s*<([^;]+?)>\s*>\s*>(?=\s*(?:\\\s*)?\()", _tightened, source)
+
+
+def _tightened(launch: re.Match[bytes]) -> bytes:
+    return b"<<<" + launch[1] + b">>>" + b"\n" * (launch[0].count(b"\n") - launch[1].count(b"\n"))
+
+
+def mend(contents: dict[str, bytes], log: str) -> bool:
+    """Drops each `static` that clang refused after a plain declaration. False if there is none."""
+    is_mended = False
+    for file, line in re.findall(
+        r"^(.+?):(\d+):\d+: error: static declaration of .* follows non-static", log, re.MULTILINE
+    ):
+        name = normal_name(file)
+        lines = contents.get(name, b"").split(b"\n")
+        for index in reversed(range(max(int(line) - 3, 0), min(int(line), len(lines)))):
+            lines[index], count = re.subn(rb"\bstatic\b", b"      ", lines[index], count=1)
+            if count:
+                contents[name], is_mended = b"\n".join(lines), True
+                break
+    return is_mended
+
+
+def _is_device_only(head: list[bytes]) -> bool:
+    """Whether the words before a brace are those of a function that the host cannot need."""
+    start = next((index for index, word in enumerate(head) if word in (b"__global__", b"__device__")), None)
+    if start is None or head[-1] not in (b")", b"const", b"noexcept"):
+        return False
+    if any(b"#" in word for word in head[start:]):  # a condition may take the mark away
+        return False
+    text = b" ".join(word for word in head if b"#" not in word)
+    is_lambda = head[start - 1 : start] == [b"]"]
+    has_initializers = b") :" in text
+    is_needed = re.search(rb"\b(constexpr|auto)\b|(?i:host)", text)
+    return head[start] == b"__global__" or not (is_lambda or has_initializers or is_needed)
+
+
+def _end_of_body(tokens: list[re.Match[bytes]], start: int) -> int | None:
+    """The closing brace's position, unless it depends on a condition."""
+    depth, conditions = 0, []
+    for index in range(start, len(tokens)):
+        directive = re.match(rb"\s*#\s*(if|el|endif)", tokens[index][0])
+        if directive and directive[1] == b"if":
+            conditions.append(depth)
+        elif directive and (
+            not conditions or depth != (conditions.pop() if directive[1] == b"endif" else conditions[-1])
+        ):
+            return None
+        depth += (tokens[index][0] == b"{") - (tokens[index][0] == b"}")
+        if not depth:
+            return None if conditions else index
+    return None
+
+
+def without_device_bodies(source: bytes) -> bytes:
+    """The host pass needs only their heads. That saves time, and hides what clang would refuse."""
+    tokens, result, index = _tokens(source), bytearray(source), 0
+    head: list[bytes] = []
+    while index < len(tokens):
+        word = tokens[index][0]
+        end = _end_of_body(tokens, index) if word == b"{" and _is_device_only(head) else None
+        if end:
+            kept = [
+                token
+                for token in tokens[index:end]
+                if re.match(rb"\s*#\s*(if|el|endif|define|undef)", token[0])
+            ]
+            first, last = tokens[index].end(), tokens[end].start()
+            result[first:last] = re.sub(rb"[^\n]", b" ", source[first:last])
+            for token in kept:
+                result[token.start() : token.end()] = token[0]
+        head = [] if word in (b"{", b"}", b";") else [*head, word]
+        index = (end or index) + 1
+    return bytes(result)

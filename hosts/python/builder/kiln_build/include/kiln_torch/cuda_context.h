@@ -1,0 +1,99 @@
+/* PyTorch's streams, device guards, library handles and checks for CUDA. */
+#pragma once
+
+#include "torch.h"
+
+#include <cuda_runtime.h>
+
+typedef struct cublasContext *cublasHandle_t;
+
+namespace c10::cuda {
+
+DeviceIndex device_count();
+DeviceIndex current_device();
+void set_device(DeviceIndex device);
+inline void device_synchronize() { torch::cuda::synchronize(); }
+void check(cudaError_t error);
+
+class CUDAStream {
+    cudaStream_t stream_;
+    DeviceIndex device_;
+
+  public:
+    CUDAStream(cudaStream_t stream, DeviceIndex device) : stream_(stream), device_(device) {}
+    operator cudaStream_t() const { return stream_; }
+    cudaStream_t stream() const { return stream_; }
+    DeviceIndex device_index() const { return device_; }
+    Device device() const { return {kCUDA, device_}; }
+    void synchronize() const { check(cudaStreamSynchronize(stream_)); }
+    bool operator==(const CUDAStream &other) const {
+        return stream_ == other.stream_ && device_ == other.device_;
+    }
+    bool operator!=(const CUDAStream &other) const { return !(*this == other); }
+};
+
+CUDAStream getCurrentCUDAStream(DeviceIndex device = -1);
+CUDAStream getDefaultCUDAStream(DeviceIndex device = -1);
+CUDAStream getStreamFromPool(bool is_high_priority = false, DeviceIndex device = -1);
+inline CUDAStream getStreamFromExternal(cudaStream_t stream, DeviceIndex device) { return {stream, device}; }
+void setCurrentCUDAStream(CUDAStream stream);
+
+struct OptionalCUDAGuard : OptionalDeviceGuard {
+    OptionalCUDAGuard() = default;
+    explicit OptionalCUDAGuard(optional<Device> device) {
+        if (device)
+            set_device(*device);
+    }
+    explicit OptionalCUDAGuard(optional<DeviceIndex> index) {
+        if (index)
+            set_index(*index);
+    }
+    void set_index(DeviceIndex index) { reset_device({kCUDA, index}); }
+    void set_device(Device device) {
+        TORCH_CHECK(device.is_cuda(), "a CUDAGuard needs a CUDA device, not ", device);
+        reset_device(device);
+    }
+};
+
+struct CUDAGuard : OptionalCUDAGuard {
+    explicit CUDAGuard(DeviceIndex index) { set_index(index); }
+    explicit CUDAGuard(Device device) { set_device(device); }
+};
+
+struct CUDAStreamGuard : kiln::With {
+    explicit CUDAStreamGuard(CUDAStream stream);
+};
+
+namespace CUDACachingAllocator {
+void *raw_alloc(size_t bytes);
+void raw_delete(void *memory);
+void emptyCache();
+}
+
+}
+
+namespace at::cuda {
+
+inline bool is_available() { return torch::cuda::is_available(); }
+inline int64_t getNumGPUs() { return device_count(); }
+inline int warp_size() { return 32; }
+cudaDeviceProp *getDeviceProperties(DeviceIndex device);
+inline cudaDeviceProp *getCurrentDeviceProperties() { return getDeviceProperties(current_device()); }
+cublasHandle_t getCurrentCUDABlasHandle();
+bool check_device(ArrayRef<Tensor> tensors);
+
+namespace detail {
+bool canUse32BitIndexMath(const Tensor &tensor, int64_t limit = INT32_MAX);
+}
+
+}
+
+#define C10_CUDA_CHECK(...) ::c10::cuda::check(static_cast<cudaError_t>(__VA_ARGS__))
+#define AT_CUDA_CHECK C10_CUDA_CHECK
+#define C10_CUDA_KERNEL_LAUNCH_CHECK() C10_CUDA_CHECK(cudaGetLastError())
+#define TORCH_CUDABLAS_CHECK(...)                                                                            \
+    do {                                                                                                     \
+        const int kiln_status = (__VA_ARGS__);                                                               \
+        TORCH_CHECK(!kiln_status, "CUDA error: cuBLAS status ", kiln_status,                                 \
+                    " when calling `" #__VA_ARGS__ "`");                                                     \
+    } while (false)

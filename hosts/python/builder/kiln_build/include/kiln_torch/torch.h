@@ -1,0 +1,9 @@
+/* All of the host side that needs no header of NVIDIA's. It is precompiled. */
+#pragma once
+
+#include "autograd.h"
+#include "dispatch.h"
+#include "library.h"
+#include "utilities.h"
+
+#include <generated/version.h>

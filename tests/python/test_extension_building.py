@@ -1,0 +1,242 @@
+"""The loaders, the cache, errors, `kiln with` and `kiln build`, with no compiler on PATH."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import uuid
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import kiln
+import torch
+from kiln.extension import load, load_inline
+from kiln_build import dialect, flags, toolchain
+
+SOURCES = Path(__file__).parent / "extensions"
+MODULE = 'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("f", f); }\n'
+
+
+@pytest.fixture(autouse=True)
+def no_compiler(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+
+def python(*arguments, status=0, **options):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else done.stdout
+
+
+def test_load_inline_with_flags_and_a_c_file(tmp_path):
+    (tmp_path / "it's 窑").mkdir()
+    (tmp_path / "it's 窑" / "base.h").write_text("#define BASE 40")
+    made = load_inline(
+        "inline_sum",
+        ["#include <base.h>", "at::Tensor f(at::Tensor x) { return x + BASE + MORE + sizeof TEXT; }"],
+        functions={"f": 'Says "more"\n'},
+        extra_cflags=["-O3 -DMORE=2", "-fopenmp", r"-DTEXT=\"ab\""],
+        extra_include_paths=[tmp_path / "it's 窑"],
+    )
+    assert made.f(torch.zeros(())) == 45 and 'Says "more"' in made.f.__doc__
+    assert sys.modules["inline_sum"] is made
+
+    (tmp_path / "plain.c").write_text("int f(void) { return sizeof 'c'; }")
+    (tmp_path / "main.cpp").write_text('#include <torch/extension.h>\nextern "C" int f();\n' + MODULE)
+    assert load("with_c", [tmp_path / "plain.c", tmp_path / "main.cpp"]).f() == 4
+
+
+def test_content_alone_decides_what_is_built(tmp_path, monkeypatch):
+    def project(folder, value):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "value.h").write_text(f"int f() {{ return {value}; }}")
+        (tmp_path / folder / "main.cpp").write_text(
+            '#include <torch/extension.h>\n#include "value.h"\n' + MODULE
+        )
+        return load("by_content", tmp_path / folder / "main.cpp").f()
+
+    assert (project("a", 1), project("a", 2)) == (1, 2)
+    monkeypatch.setattr(toolchain.subprocess, "run", None)
+    assert project("b", 1) == 1
+
+
+def test_processes_that_start_together_build_once(tmp_path):
+    (tmp_path / "main.cpp").write_text(
+        f'#include <torch/extension.h>\nauto f() {{ return "{uuid.uuid4()}"; }}\n' + MODULE
+    )
+    script = """if True:
+        import subprocess, sys, pathlib
+        from kiln_build import builder, toolchain
+        extension, run = builder.Extension("together", [pathlib.Path(sys.argv[1])]), subprocess.run
+        subprocess.run = lambda command, **options: print(command[-1]) or run(command, **options)
+        print(builder.build(extension, toolchain.this_system()))"""
+    command = [sys.executable, "-c", script, tmp_path / "main.cpp"]
+    started = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    outputs = [each.communicate()[0].splitlines() for each in started]
+    assert len({lines[-1] for lines in outputs}) == 1 and Path(outputs[0][-1]).is_file()
+    assert sum(lines.count("./main.cpp") for lines in outputs) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "complaint"),
+    [
+        (
+            "a.cpp",
+            "at::TensorIteratorConfig f();",
+            ":3: Kiln has no at::TensorIteratorConfig. docs/extensions.md",
+        ),
+        (
+            "a.cpp",
+            "void f(at::Tensor x) { x.unsafeGetTensorImpl(); }",
+            ":3: Kiln has no at::Tensor::unsafeGetTensorImpl",
+        ),
+        (
+            "a.cpp",
+            "void f(at::Tensor x) { x.data_ptr<char>(); }",
+            ":3: implicit instantiation of undefined template",
+        ),
+        (
+            "a.cpp",
+            "int elsewhere(); int f() { return elsewhere(); }",
+            ":3: neither Kiln nor the extension defines elsewhere()",
+        ),
+        ("a.cu", "__managed__ int f;", ": Kiln has no __managed__ variables"),
+    ],
+)
+def test_an_error_names_the_file_and_the_line(tmp_path, name, line, complaint):
+    (tmp_path / name).write_text(f"#include <torch/extension.h>\n\n{line}\n{MODULE}")
+    with pytest.raises(kiln.KilnError, match="^" + re.escape(f"{tmp_path / name}{complaint}")):
+        load("wrong", tmp_path / name)
+
+
+def test_wrong_arguments(tmp_path):
+    for arguments, options, complaint in [
+        (("a-b", "a.cpp"), {}, "must be a C identifier"),
+        (("a", []), {}, "has no source file"),
+        (("a", tmp_path / "absent.cu"), {}, "cannot read .*absent.cu"),
+        (("a", "a.sycl"), {}, "builds C, C\\+\\+ and CUDA files"),
+        (("a", "a.cpp"), {"is_standalone": True}, "standalone"),
+        (
+            ("a", "a.cu"),
+            {"extra_cuda_cflags": ["--default-stream per-thread"]},
+            "flag --default-stream=per-thread",
+        ),
+    ]:
+        with pytest.raises(kiln.KilnError, match=complaint):
+            load(*arguments, **options)
+
+
+def test_flags_of_nvcc_and_msvc():
+    given = [
+        "-D N=4 -U__CUDA_NO_HALF_OPERATORS__",
+        "-Xptxas -O3",
+        "--maxrregcount 60",
+        "-use_fast_math",
+        r"-IC:\a",
+    ]
+    made = flags.for_cuda(
+        flags.as_shell_splits([*given, "-Xcompiler /O2,/DWIDE", "-std=c++20", "-arch=sm_86"])
+    )
+    assert {"-DN=4", "-DWIDE=1"} < set(made.macro_flags()) and "HALF_OPERATORS" not in str(made.macro_flags())
+    assert (made.nvrtc, made.standard, made.architectures) == (
+        ["--maxrregcount=60", "--use_fast_math"],
+        20,
+        [86],
+    )
+    assert made.folders == [Path(r"C:\a")]
+
+
+def test_only_bodies_that_the_host_cannot_need_are_blanked():
+    blanked = [
+        "template <int N = 1> __global__ void __launch_bounds__(8) f(int) { if (a) { BODY } }",
+        "struct s { __device__ int f() const { // }\n return '}' + BODY; } };",
+        "__device__ int f() {\n#if A\n{ BODY }\n#endif\n}",
+    ]
+    kept = [
+        "__host__ __device__ int f() { BODY }",
+        "MY_HOST __device__ int f() { BODY }",
+        "#ifdef __CUDA_ARCH__\n__device__\n#endif\nint f() { BODY }",
+        "__device__ constexpr int f() { BODY }",
+        "auto g = [=] __device__ (int) { BODY };",
+        "struct s { __device__ s() : a(1) { BODY } };",
+        "__device__ int table[] = { BODY };",
+        "__device__ int f() {\n#if A\nif (a) {\n#else\nif (b) {\n#endif\nBODY } }",
+        "/* __device__ */ int f() { BODY }",
+    ]
+    for source in blanked + kept:
+        result = dialect.without_device_bodies(f"{source}\nint g() {{ HOST }}".encode()).decode()
+        assert ("BODY" in result, "HOST }" in result) == (source in kept, True), source
+        assert result.count("\n") == source.count("\n") + 1
+
+
+def test_clang_takes_a_kernel_that_nvrtc_cannot(caplog):
+    source = """#include <bitset>
+                template <class T> cudaError_t twice();
+                template <class T> static cudaError_t twice() { return cudaSuccess; }
+                __global__ void k(int *out) { *out = std::bitset<8>().size(); }"""
+    load_inline("fallen_back", "int f() { return 1; }", source, functions="f", verbose=True)
+    assert re.search(
+        r"clang compiles a kernel of cuda.cu that NVRTC cannot: cuda.cu\(7\).*bitset", caplog.text
+    )
+
+
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(SOURCES, tmp_path / "a project")
+
+
+def test_kiln_with_serves_setup_py_and_the_loaders(project):
+    (project / "sample").mkdir()
+    (project / "sitecustomize.py").write_text("import os; os.environ['OWN_SITE'] = 'ran'")
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(project)])}
+    script = """if True:
+        import os, runpy, sys
+        assert "torch" not in sys.modules and os.environ["OWN_SITE"] == "ran"
+        sys.argv = ["setup.py", "-q", "build_ext", "--inplace"]
+        runpy.run_path("setup.py")
+        import glob, torch, sample.kernels
+        torch.ops.load_library(*glob.glob("sample/_ops.*"))
+        print(torch.ops.sample.scaled(torch.tensor(2)).item(), torch.utils.cpp_extension.load.__module__)
+        sys.exit(7)"""
+    done = subprocess.run(
+        [sys.executable, "-m", "kiln", "with", sys.executable, "-c", script],
+        cwd=project,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (7, "6 kiln_build.loaders\n"), done.stderr
+    assert "there is no program named absent" in python("-m", "kiln", "with", "absent", status=1)
+    from torch.utils import cpp_extension
+
+    assert cpp_extension.load.__module__ == cpp_extension.__name__
+
+
+def test_kiln_build_makes_a_wheel_that_needs_no_builder(project, tmp_path):
+    (project / "build/lib").mkdir(parents=True)
+    (project / "build/lib/stale.py").touch()
+    wheel = Path(python("-m", "kiln", "build", project, "--out", tmp_path).strip())
+    assert wheel.name == "sample_project-1.0-py3-none-manylinux_2_28_x86_64.whl"
+    packages = tmp_path / "site-packages"
+    zipfile.ZipFile(wheel).extractall(packages)
+    assert "Requires-Dist: kiln-kernels[headers-cu1" in next(packages.glob("*/METADATA")).read_text()
+    assert not (packages / "stale.py").exists()
+    for library in packages.rglob("*.so"):
+        assert not re.search(rb"lib(torch|c10|cudart|cuda|python|stdc\+\+)[\w.]*\.so", library.read_bytes())
+
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(packages)])}
+    script = """if True:
+        import sys
+        sys.modules["kiln_build"] = None
+        import sample._ops, torch
+        print(torch.ops.sample.scaled(torch.tensor(2)))"""
+    assert python("-c", script, env=environment) == "tensor(6)\n"
+    report = subprocess.run(
+        [sys.executable, "-m", "kiln", "doctor", "--json"], env=environment, capture_output=True
+    ).stdout
+    assert {row["name"]: row["loaded"] for row in json.loads(report)["plugins"]}["sample_project"]
+    assert "has no setup.py" in python("-m", "kiln", "build", packages, status=1)
