@@ -47,6 +47,10 @@ typedef struct scan_arguments {
  * steps, hit different banks; and the count of 16s is odd, so that rows do. */
 #define TILE_PITCH(steps, bytes) (((((steps) * (bytes)) + ((steps) * (bytes)-1) / 128 * 16) / 16 | 1) * 16)
 
+/* Whether B and C are staged as floats. If every lane of a warp reads other steps, shared memory's bandwidth
+ * is scarcer than the instructions that widen them at each use. */
+#define WIDENS_WEIGHTS(lanes) ((lanes) < 32)
+
 /* Bytes of a table with a value for each channel and state. */
 #define TABLE_BYTES(channels, states) (((channels) * ((states) | 1) + 3) / 4 * 16)
 

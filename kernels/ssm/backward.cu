@@ -28,62 +28,59 @@ struct backward_tables {
     state_table rates, starts, carries, dA;
 };
 
-/* Adds the thread's channels to dB and dC. */
-DEVICE void reverse_state(const backward_tables &tables, int n, const run<float> &B, const run<float> &C,
-                          channel_steps *mine, float *dB, float *dC) {
-    float leaving[CHANNELS], dA[CHANNELS];
+/* One state of one channel over the thread's steps: what its second pass needs, and the gradient that leaves
+ * them. `entering` is the state before the steps, and `passed` the gradient from those after. */
+struct scanned_state {
+    float decay[STEPS], input[STEPS], rate, entering, passed, leaving;
+};
+
+DEVICE scanned_state first_pass(const backward_tables &tables, int k, int n, const run<weight_type> &B,
+                                const run<weight_type> &C, const channel_steps &at) {
+    const float start = tables.starts.mine(k, n), carry = tables.carries.mine(k, n);
+    const bool is_first = my_lane() == 0, is_last = my_lane() == LANES - 1;
+    scanned_state state;
+    state.rate = tables.rates.mine(k, n);
+    float s = is_first ? start : 0.0f, passed = is_last ? carry : 0.0f;
     UNROLL
-    for (int k = 0; k < CHANNELS; k++) {
-        channel_steps &at = mine[k];
-        const float rate = tables.rates.mine(k, n), start = tables.starts.mine(k, n),
-                    carry = tables.carries.mine(k, n);
-        const bool is_first = my_lane() == 0, is_last = my_lane() == LANES - 1;
-        float decay[STEPS], input[STEPS], s[STEPS + 1];
-        float end = is_first ? start : 0.0f, passed = is_last ? carry : 0.0f;
-        UNROLL
-        for (int i = 0; i < STEPS; i++) {
-            decay[i] = fast_exp2(at.dt[i] * rate);
-            input[i] = at.dt_u[i] * B[i];
-            end = fmaf(decay[i], end, input[i]);
-        }
-        UNROLL
-        for (int i = STEPS - 1; i >= 0; i--)
-            passed = decay[i] * fmaf(C[i], at.dy[i], passed);
-
-        const float lane_decay = fast_exp2(at.dt_sum * rate);
-        s[0] = from_lane_before<FORWARDS>(scan_lanes<FORWARDS>(lane_decay, end));
-        s[0] = is_first ? start : s[0];
-        leaving[k] = scan_lanes<BACKWARDS>(lane_decay, passed);
-        passed = from_lane_before<BACKWARDS>(leaving[k]);
-        passed = is_last ? carry : passed;
-
-        UNROLL
-        for (int i = 0; i < STEPS; i++) {
-            s[i + 1] = fmaf(decay[i], s[i], input[i]);
-            at.y[i] = fmaf(C[i], s[i + 1], at.y[i]);
-            dC[i] = k ? fmaf(s[i + 1], at.dy[i], dC[i]) : s[i + 1] * at.dy[i];
-        }
-        dA[k] = 0;
-        UNROLL
-        for (int i = STEPS - 1; i >= 0; i--) {
-            const float ds = fmaf(C[i], at.dy[i], passed);
-            passed = decay[i] * ds;
-            const float w = passed * s[i];
-            at.ds_B[i] = fmaf(ds, B[i], at.ds_B[i]);
-            at.w_rate[i] = fmaf(w, rate, at.w_rate[i]);
-            dA[k] = fmaf(w, at.dt[i], dA[k]);
-            dB[i] = k ? fmaf(ds, at.dt_u[i], dB[i]) : ds * at.dt_u[i];
-        }
-        dA[k] = sum_over_lanes(dA[k]);
+    for (int i = 0; i < STEPS; i++) {
+        state.decay[i] = fast_exp2(at.dt[i] * state.rate);
+        state.input[i] = at.dt_u[i] * B[i];
+        s = fmaf(state.decay[i], s, state.input[i]);
     }
-    __syncwarp();
-    if (my_lane() == 0) {
-        UNROLL
-        for (int k = 0; k < CHANNELS; k++) {
-            tables.carries.mine(k, n) = leaving[k];
-            tables.dA.mine(k, n) += dA[k];
-        }
+    UNROLL
+    for (int i = STEPS - 1; i >= 0; i--)
+        passed = state.decay[i] * fmaf(C[i], at.dy[i], passed);
+
+    const float lane_decay = fast_exp2(at.dt_sum * state.rate);
+    s = from_lane_before<FORWARDS>(scan_lanes<FORWARDS>(lane_decay, s));
+    state.entering = is_first ? start : s;
+    state.leaving = scan_lanes<BACKWARDS>(lane_decay, passed);
+    passed = from_lane_before<BACKWARDS>(state.leaving);
+    state.passed = is_last ? carry : passed;
+    return state;
+}
+
+/* Adds channel k to dB and dC, and returns the thread's share of dA. */
+DEVICE float second_pass(int k, const run<weight_type> &B, const run<weight_type> &C,
+                         const scanned_state &state, channel_steps &at, float *dB, float *dC) {
+    float s[STEPS + 1] = {state.entering}, passed = state.passed, dA = 0;
+    UNROLL
+    for (int i = 0; i < STEPS; i++) {
+        s[i + 1] = fmaf(state.decay[i], s[i], state.input[i]);
+        at.y[i] = fmaf(C[i], s[i + 1], at.y[i]);
+        dC[i] = k ? fmaf(s[i + 1], at.dy[i], dC[i]) : s[i + 1] * at.dy[i];
     }
+    UNROLL
+    for (int i = STEPS - 1; i >= 0; i--) {
+        const float ds = fmaf(C[i], at.dy[i], passed);
+        passed = state.decay[i] * ds;
+        const float w = passed * s[i];
+        at.ds_B[i] = fmaf(ds, B[i], at.ds_B[i]);
+        at.w_rate[i] = fmaf(w, state.rate, at.w_rate[i]);
+        dA = fmaf(w, at.dt[i], dA);
+        dB[i] = k ? fmaf(ds, at.dt_u[i], dB[i]) : ds * at.dt_u[i];
+    }
+    return dA;
 }
 
 /* Sums one state's dB and dC over the block's channels. Each set of lanes has a row of both. States use two
@@ -91,7 +88,7 @@ DEVICE void reverse_state(const backward_tables &tables, int n, const run<float>
 struct weight_gradients {
     static constexpr int ROWS = THREADS / LANES, PITCH = EXCHANGE_PITCH(TILE, LANES) / 4,
                          BYTES = 2 * ROWS * PITCH * 4;
-    static constexpr int COLUMNS = (2 * TILE + THREADS - 1) / THREADS; /* that a thread adds up */
+    static_assert(THREADS == 2 * TILE, "a thread adds up one step of dB or of dC");
     float *shared;
     int written[STEPS / 4], read;
 
@@ -110,34 +107,63 @@ struct weight_gradients {
         return (quad * LANES + (lane ^ quad * (WARP / STEPS) % LANES)) * 4 + i % 4;
     }
 
-    /* `partials` is the state's tile in the block's partial sums of dB. Those of dC lie `to_dC` further on.
-     */
-    DEVICE void add_up(int n, const float *dB, const float *dC, float *partials, int64_t to_dC,
-                       int steps) const {
+    DEVICE void put(int n, const float *dB, const float *dC) const {
         float *buffer = shared + (n & 1) * (ROWS * PITCH);
         UNROLL
         for (int i = 0; i < STEPS; i += 4) {
             store(buffer + written[i / 4], pack<float, 4>(dB + i));
             store(buffer + written[i / 4] + TILE, pack<float, 4>(dC + i));
         }
-        __syncthreads();
-        if (THREADS > 2 * TILE && threadIdx.x >= 2 * TILE)
-            return;
+    }
+
+    /* After a barrier. `partials` is the thread's step in the state's partial sums of dB or dC. */
+    DEVICE void add_up(int n, float *partials, bool exists) const {
+        const float *from = shared + (n & 1) * (ROWS * PITCH) + read;
+        float sums[2] = {from[0], from[PITCH]};
         UNROLL
-        for (int j = 0; j < COLUMNS; j++) {
-            const uint32_t column = j * THREADS + threadIdx.x, step = column % TILE;
-            const float *from =
-                buffer +
-                (THREADS >= TILE ? read + j * THREADS : column - step + place_of(step / STEPS, step % STEPS));
-            float sum = from[0];
-            UNROLL
-            for (int row = 1; row < ROWS; row++)
-                sum += from[row * PITCH];
-            if ((int)step < steps)
-                partials[(column < TILE ? 0 : to_dC) + step] = sum;
-        }
+        for (int row = 2; row < ROWS; row++)
+            sums[row % 2] += from[row * PITCH];
+        const float sum = pinned(sums[0] + sums[1]);
+        if (exists)
+            *partials = sum;
     }
 };
+
+/* Software pipelined: while one channel's first pass waits for its exponentials and shuffles, the channel
+ * before it takes its second pass, and the state before it is added up. The first `wanted` states go to
+ * `partials`, `pitch` apart. */
+DEVICE void reverse_states(const backward_tables &tables, const weight_tiles<K_B> &all_B,
+                           const weight_tiles<K_C> &all_C, const weight_gradients &exchange, float *partials,
+                           int pitch, int wanted, channel_steps *mine) {
+    scanned_state state = first_pass(tables, 0, 0, all_B.my_run(0), all_C.my_run(0), mine[0]);
+#pragma unroll 2
+    for (int n = 0; n < STATES; n++, partials += pitch) {
+        if (STATES > 1)
+            exchange.add_up(n - 1, partials - pitch, uint32_t(n - 1) < wanted);
+        const run<weight_type> B = all_B.my_run(n), C = all_C.my_run(n);
+        const int following = (n + 1) % STATES; /* the last is wasted, which costs less than a branch */
+        float dB[STEPS], dC[STEPS], leaving[CHANNELS], dA[CHANNELS];
+        UNROLL
+        for (int k = 0; k < CHANNELS; k++) {
+            const scanned_state next = k + 1 < CHANNELS
+                                           ? first_pass(tables, k + 1, n, B, C, mine[k + 1])
+                                           : first_pass(tables, 0, following, all_B.my_run(following),
+                                                        all_C.my_run(following), mine[0]);
+            dA[k] = sum_over_lanes(second_pass(k, B, C, state, mine[k], dB, dC));
+            leaving[k] = state.leaving;
+            state = next;
+        }
+        exchange.put(n, dB, dC);
+        __syncthreads();
+        UNROLL
+        for (int k = 0; k < CHANNELS; k++) {
+            const float sum = pinned(dA[k] + (my_lane() == 0 ? tables.dA.mine(k, n) : 0.0f));
+            if (my_lane() == 0)
+                tables.carries.mine(k, n) = leaving[k], tables.dA.mine(k, n) = sum;
+        }
+    }
+    exchange.add_up(STATES - 1, partials - pitch, STATES - 1 < wanted);
+}
 
 /* Where the block's partial sums of one state start, in dB_partials and dC_partials. */
 DEVICE int64_t weights_offset(const scan_block &block, int state) {
@@ -162,7 +188,8 @@ DEVICE void load_tables(const scan_block &block, const backward_tables &tables, 
     });
 }
 
-DEVICE void load_starts(const scan_block &block, const backward_tables &tables, int tile, int first_state) {
+DEVICE void load_starts(const scan_block &block, const my_checkpoints &checkpoints,
+                        const backward_tables &tables, int tile, int first_state) {
     if (tile == 0)
         for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
             tables.starts(channel, n) =
@@ -174,8 +201,17 @@ DEVICE void load_starts(const scan_block &block, const backward_tables &tables, 
         for_each_entry<true>(block, first_state, [&](int channel, int n, bool exists) {
             tables.starts(channel, n) =
                 exists && tile < block.end
-                    ? checkpoint(block, tile / CHECKPOINT_STEPS - 1, channel, first_state + n)
+                    ? *checkpoints.at((uint32_t)tile / CHECKPOINT_STEPS - 1, channel, first_state)
                     : 0;
+        });
+}
+
+DEVICE void prefetch_starts(const scan_block &block, const my_checkpoints &checkpoints, int tile) {
+    if (tile > 0)
+        for_each_entry<true>(block, 0, [&](int channel, int, bool exists) {
+            const float *address = checkpoints.at((uint32_t)tile / CHECKPOINT_STEPS - 1, channel, 0);
+            if (exists)
+                prefetch_to_l2(address);
         });
 }
 
@@ -217,6 +253,9 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
     const int my_row = my_table_row();
     const auto table = [&] { return state_table{inputs.take<float>(state_table::BYTES), my_row}; };
     const backward_tables tables = {table(), table(), table(), table()};
+    const my_checkpoints checkpoints(block);
+    float *const my_partials = pinned((threadIdx.x < TILE ? a.dB_partials : a.dC_partials) +
+                                      weights_offset(block, 0) + block.origin + threadIdx.x % TILE);
     weight_tiles<K_B> B(block, a.B, inputs);
     weight_tiles<K_C> C(block, a.C, inputs);
     /* The inputs, the exchange and the outputs follow one another in the same memory. */
@@ -240,11 +279,10 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         delta.fetch(tile);
         z.fetch(tile);
         dout.fetch(tile);
+        fetch_weights(tile, 0);
     };
-    if (K_AHEAD >= 2)
+    if (LOADS_AHEAD)
         fetch(block.last_tile());
-    if (K_AHEAD >= 3 && !K_MORE_STATES)
-        fetch_weights(block.last_tile(), 0);
     float D[CHANNELS], bias[CHANNELS], dD[CHANNELS] = {}, dbias[CHANNELS] = {};
     UNROLL
     for (int k = 0; k < CHANNELS; k++)
@@ -255,19 +293,14 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
     ROLLED
     for (int tile = block.last_tile(); tile >= block.begin; tile -= TILE) {
         const int steps = block.end - tile;
-        if (K_AHEAD < 2)
+        if (!LOADS_AHEAD)
             fetch(tile);
-        if (K_AHEAD < 3 || K_MORE_STATES)
-            fetch_weights(tile, 0);
-        if (K_AHEAD == 1 && tile > block.begin) {
-            u.prefetch(tile - TILE);
-            delta.prefetch(tile - TILE);
-            z.prefetch(tile - TILE);
-            dout.prefetch(tile - TILE);
+        if (!LOADS_AHEAD && tile > block.begin) {
+            u.prefetch(tile - TILE), delta.prefetch(tile - TILE);
+            z.prefetch(tile - TILE), dout.prefetch(tile - TILE);
         }
-        if (K_AHEAD && tile > TILE && threadIdx.x < block.channels && a.states)
-            prefetch_to_l2(&checkpoint(block, (tile - TILE) / CHECKPOINT_STEPS - 1, threadIdx.x, 0));
-        load_starts(block, tables, tile, 0);
+        prefetch_starts(block, checkpoints, tile - TILE);
+        load_starts(block, checkpoints, tables, tile, 0);
         if (K_MORE_STATES)
             load_tables(block, tables, tile, 0);
         u.stage(), delta.stage(), z.stage(), dout.stage(), B.stage(), C.stage();
@@ -292,20 +325,14 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         }
         if (u.IS_STAGED || delta.IS_STAGED || z.IS_STAGED || dout.IS_STAGED)
             __syncthreads();
-        if (K_AHEAD >= 2 && tile > block.begin)
+        if (LOADS_AHEAD && tile > block.begin)
             fetch(tile - TILE);
-        if (K_AHEAD >= 3 && !K_MORE_STATES && tile > block.begin)
-            fetch_weights(tile - TILE, 0);
 
-        float *partials = a.dB_partials + weights_offset(block, 0) + block.origin + tile;
+        float *partials = my_partials + tile;
         for (int first_state = 0;;) {
-            const int count = block.states_from(first_state);
-#pragma unroll(K_UNROLL + 0)
-            for (int n = 0; n < count; n++, partials += a.length) {
-                float dB[STEPS], dC[STEPS];
-                reverse_state(tables, n, B.my_run(n), C.my_run(n), mine, dB, dC);
-                exchange.add_up(n, dB, dC, partials, a.dC_partials - a.dB_partials, steps);
-            }
+            const int wanted = int(threadIdx.x % TILE) < steps ? block.states_from(first_state) : 0;
+            reverse_states(tables, B, C, exchange, partials, a.length, wanted, mine);
+            partials += STATES * (int64_t)a.length;
             __syncthreads();
             if (!K_MORE_STATES)
                 break;
@@ -314,7 +341,7 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
             if (first_state >= a.states)
                 break;
             fetch_weights(tile, first_state);
-            load_starts(block, tables, tile, first_state);
+            load_starts(block, checkpoints, tables, tile, first_state);
             load_tables(block, tables, tile, first_state);
             B.stage(), C.stage();
             __syncthreads();

@@ -16,6 +16,7 @@
 #include "ssm/activations.cuh"
 #include "ssm/arguments.h"
 #include "ssm/checkpoints.h"
+#include "ssm/pinned.cuh"
 
 constexpr int STEPS = K_STEPS, LANES = K_LANES, CHANNELS = K_CHANNELS, STATES = K_STATES;
 constexpr int THREADS = K_WARPS * WARP, TILE = LANES * STEPS;
@@ -26,22 +27,11 @@ static_assert(TILE % CHECKPOINT_STEPS == 0, "a tile must start at a checkpoint")
 typedef element<K_DTYPE> T;
 typedef element<K_DELTA_DTYPE> delta_type;
 typedef element<K_B_DTYPE> B_type;
+typedef either<WIDENS_WEIGHTS(LANES), float, B_type> weight_type; /* of B and C in shared memory */
 
-/* Hides where a value came from. The compiler then keeps it in a register, where it would otherwise work it
- * out again at each use: with 64-bit strides, that is ten instructions for each element. */
-DEVICE int pinned(int value) {
-    uint32_t word = value;
-    forget_derived(word);
-    return word;
-}
-DEVICE float pinned(float value) {
-    return __int_as_float(pinned(__float_as_int(value)));
-}
-template <typename E> DEVICE E *pinned(E *global) {
-    uint32_t low = (uint64_t)global, high = (uint64_t)global >> 32;
-    forget_derived(low), forget_derived(high);
-    return (E *)((uint64_t)high << 32 | low);
-}
+/* One state leaves the scan bound by memory, with registers to spare: the next tile waits in them. With more
+ * states, it waits in L2. */
+constexpr bool LOADS_AHEAD = STATES == 1;
 
 /* This thread's place among the LANES that span a tile, and which such set of lanes it is in. */
 DEVICE int my_lane() {

@@ -1,21 +1,21 @@
 /* s[t] = exp(dt[t] A) s[t-1] + dt[t] u[t] B[t];  y[t] = C[t] . s[t] + D u[t];  out = y silu(z).
  *
- * For each state in turn, a lane scans its own steps, the lanes combine their results with shuffles, and each
- * scans its steps again from the state that enters them. There is no barrier between states. block.cuh says
- * who owns which elements.
+ * For each state, a lane scans its own steps and the lanes combine their results with shuffles. In a second
+ * pass, each scans its steps again from the state that enters them. There is no barrier between states.
+ * block.cuh says who owns which elements.
  *
  * K_OUT_DTYPE   of out and y */
 #include "ssm/states.cuh"
 #include "ssm/tiles.cuh"
 
+static_assert(CHANNELS == 1, "a thread has one channel");
 typedef element<K_OUT_DTYPE> out_type;
 
 constexpr int TILE_CHUNKS = TILE / CHECKPOINT_STEPS, CHUNK_LANES = CHECKPOINT_STEPS / STEPS;
 
-/* The thread's steps of one channel. */
+/* The thread's steps of its channel. */
 struct channel_steps {
     float dt[STEPS], dt_u[STEPS], y[STEPS], dt_sum;
-    run<T> z;
 };
 
 /* `ends` is the state after each chunk of the tile. The last chunk's enters the next tile. */
@@ -38,34 +38,27 @@ struct forward_tables {
     }
 };
 
-DEVICE void scan_state(const forward_tables &tables, int n, const run<float> &B, const run<float> &C,
-                       channel_steps *mine) {
-    float ends[CHANNELS];
+DEVICE void scan_state(const forward_tables &tables, int n, const run<weight_type> &B,
+                       const run<weight_type> &C, channel_steps &mine) {
+    const float rate = tables.rates.mine(0, n), carry = tables.carries().mine(0, n);
+    float decay[STEPS], input[STEPS], s = my_lane() == 0 ? carry : 0.0f;
     UNROLL
-    for (int k = 0; k < CHANNELS; k++) {
-        channel_steps &at = mine[k];
-        const float rate = tables.rates.mine(k, n), carry = tables.carries().mine(k, n);
-        float decay[STEPS], input[STEPS], s = my_lane() == 0 ? carry : 0.0f;
-        UNROLL
-        for (int i = 0; i < STEPS; i++) {
-            decay[i] = fast_exp2(at.dt[i] * rate);
-            input[i] = at.dt_u[i] * B[i];
-            s = fmaf(decay[i], s, input[i]);
-        }
-        ends[k] = scan_lanes<FORWARDS>(fast_exp2(at.dt_sum * rate), s);
-        s = from_lane_before<FORWARDS>(ends[k]);
-        s = my_lane() == 0 ? carry : s;
-        UNROLL
-        for (int i = 0; i < STEPS; i++) {
-            s = fmaf(decay[i], s, input[i]);
-            at.y[i] = fmaf(C[i], s, at.y[i]);
-        }
+    for (int i = 0; i < STEPS; i++) {
+        decay[i] = fast_exp2(mine.dt[i] * rate);
+        input[i] = mine.dt_u[i] * B[i];
+        s = fmaf(decay[i], s, input[i]);
+    }
+    const float end = scan_lanes<FORWARDS>(fast_exp2(mine.dt_sum * rate), s);
+    s = from_lane_before<FORWARDS>(end);
+    s = my_lane() == 0 ? carry : s;
+    UNROLL
+    for (int i = 0; i < STEPS; i++) {
+        s = fmaf(decay[i], s, input[i]);
+        mine.y[i] = fmaf(C[i], s, mine.y[i]);
     }
     __syncwarp();
-    UNROLL
-    for (int k = 0; k < CHANNELS; k++)
-        if (tables.my_end >= 0)
-            state_table{tables.rates.data, tables.my_end}.mine(k, n) = ends[k];
+    if (tables.my_end >= 0)
+        state_table{tables.rates.data, tables.my_end}.mine(0, n) = end;
 }
 
 DEVICE void load_tables(const scan_block &block, const forward_tables &tables, int tile, int first_state) {
@@ -81,18 +74,22 @@ DEVICE void load_tables(const scan_block &block, const forward_tables &tables, i
     });
 }
 
-DEVICE void save_states(const scan_block &block, const forward_tables &tables, int tile, int first_state) {
-    const scan_arguments &a = block.a;
-    if (a.checkpoints.data)
+DEVICE void save_checkpoints(const scan_block &block, const my_checkpoints &checkpoints,
+                             const forward_tables &tables, int tile, int first_state) {
+    UNROLL
+    for (int chunk = 0; chunk < TILE_CHUNKS; chunk++)
         for_each_entry<true>(block, first_state, [&](int channel, int n, bool exists) {
-            UNROLL
-            for (int chunk = 0; chunk < TILE_CHUNKS; chunk++)
-                if (exists && chunk * CHECKPOINT_STEPS < block.end - tile)
-                    checkpoint(block, tile / CHECKPOINT_STEPS + chunk, channel, first_state + n) =
-                        tables.ends(chunk)(channel, n);
+            float *address = checkpoints.at((uint32_t)tile / CHECKPOINT_STEPS + chunk, channel, first_state);
+            const float s = tables.ends(chunk)(channel, n);
+            if (exists & (chunk * CHECKPOINT_STEPS < block.end - tile))
+                *address = s;
         });
+}
+
+DEVICE void save_carries(const scan_block &block, const forward_tables &tables, int tile, int first_state) {
+    const scan_arguments &a = block.a;
     const bool is_last_tile = tile == block.last_tile();
-    if (is_last_tile ? block.segment == a.segments - 1 : K_MORE_STATES)
+    if (!is_last_tile || block.segment == a.segments - 1)
         for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
             const float s = tables.carries()(channel, n);
             if (exists && is_last_tile)
@@ -114,7 +111,8 @@ DEVICE void clear_spare_checkpoints(const scan_block &block) {
     for (int chunk = block.sequence ? 0 : -block.first_chunk; chunk < next - block.first_chunk; chunk++)
         if (chunk < 0 || chunk * (int64_t)CHECKPOINT_STEPS >= block.length)
             for (int i = threadIdx.x; i < block.channels * a.states; i += THREADS)
-                checkpoint(block, chunk, i / a.states, i % a.states) = 0;
+                ((float *)a.checkpoints.data)[checkpoint_offset(block, chunk, i / a.states, i % a.states)] =
+                    0;
 }
 
 KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments a) {
@@ -124,6 +122,7 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
     DYNAMIC_SHARED(char, memory);
     shared_arena inputs = {memory};
     const forward_tables tables(inputs);
+    const my_checkpoints checkpoints(block);
     weight_tiles<K_B> B(block, a.B, inputs);
     weight_tiles<K_C> C(block, a.C, inputs);
     shared_arena outputs = inputs;
@@ -141,58 +140,45 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
         u.fetch(tile);
         delta.fetch(tile);
         z.fetch(tile);
+        fetch_weights(tile, 0);
     };
-    if (K_AHEAD >= 2)
+    if (LOADS_AHEAD)
         fetch(block.begin);
-    if (K_AHEAD >= 3 && !K_MORE_STATES)
-        fetch_weights(block.begin, 0);
-    float D[CHANNELS], bias[CHANNELS];
-    UNROLL
-    for (int k = 0; k < CHANNELS; k++)
-        D[k] = my_D(block, k), bias[k] = my_bias(block, k);
+    const float D = my_D(block, 0), bias = my_bias(block, 0);
     if (!K_MORE_STATES)
         load_tables(block, tables, block.begin, 0);
 
     ROLLED
     for (int tile = block.begin; tile <= block.last_tile(); tile += TILE) {
-        if (K_AHEAD < 2)
+        if (!LOADS_AHEAD) {
             fetch(tile);
-        if (K_AHEAD < 3 || K_MORE_STATES)
-            fetch_weights(tile, 0);
-        if (K_AHEAD == 1) {
-            u.prefetch(tile + TILE);
-            delta.prefetch(tile + TILE);
-            z.prefetch(tile + TILE);
+            u.prefetch(tile + TILE), delta.prefetch(tile + TILE), z.prefetch(tile + TILE);
         }
         if (K_MORE_STATES)
             load_tables(block, tables, tile, 0);
         u.stage(), delta.stage(), z.stage(), B.stage(), C.stage();
         __syncthreads();
 
-        channel_steps mine[CHANNELS];
+        const run<T> my_u = u.my_run(0), my_z = z.my_run(0);
+        channel_steps mine;
+        mine.dt_sum = find_time_steps(delta.my_run(0), bias, block.end - tile, mine.dt);
         UNROLL
-        for (int k = 0; k < CHANNELS; k++) {
-            const run<T> my_u = u.my_run(k);
-            mine[k].z = z.my_run(k);
-            mine[k].dt_sum = find_time_steps(delta.my_run(k), bias[k], block.end - tile, mine[k].dt);
-            UNROLL
-            for (int i = 0; i < STEPS; i++) {
-                mine[k].dt_u[i] = mine[k].dt[i] * my_u[i];
-                mine[k].y[i] = D[k] * my_u[i];
-            }
+        for (int i = 0; i < STEPS; i++) {
+            mine.dt_u[i] = mine.dt[i] * my_u[i];
+            mine.y[i] = D * my_u[i];
         }
-        if (K_AHEAD >= 2)
+        if (LOADS_AHEAD)
             fetch(tile + TILE);
-        if (K_AHEAD >= 3 && !K_MORE_STATES)
-            fetch_weights(tile + TILE, 0);
 
         for (int first_state = 0;;) {
-            const int count = block.states_from(first_state);
-#pragma unroll(K_UNROLL + 0)
-            for (int n = 0; n < count; n++)
+            ROLLED
+            for (int n = 0; n < STATES; n++)
                 scan_state(tables, n, B.my_run(n), C.my_run(n), mine);
             __syncthreads();
-            save_states(block, tables, tile, first_state);
+            if (a.checkpoints.data)
+                save_checkpoints(block, checkpoints, tables, tile, first_state);
+            if (K_MORE_STATES)
+                save_carries(block, tables, tile, first_state);
             first_state += STATES;
             if (!K_MORE_STATES || first_state >= a.states)
                 break;
@@ -202,14 +188,11 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
             __syncthreads();
         }
 
+        y.put(tile, 0, mine.y);
         UNROLL
-        for (int k = 0; k < CHANNELS; k++) {
-            y.put(tile, k, mine[k].y);
-            UNROLL
-            for (int i = 0; i < STEPS; i++)
-                mine[k].y[i] *= K_Z ? silu(mine[k].z[i]) : 1.0f;
-            out.put(tile, k, mine[k].y);
-        }
+        for (int i = 0; i < STEPS; i++)
+            mine.y[i] *= K_Z ? silu(my_z[i]) : 1.0f;
+        out.put(tile, 0, mine.y);
         if (out.IS_STAGED || y.IS_STAGED) {
             __syncthreads();
             out.flush(tile), y.flush(tile);
@@ -217,6 +200,8 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
         }
     }
 
+    if (!K_MORE_STATES)
+        save_carries(block, tables, block.last_tile(), 0);
     out.clear_outside();
     y.clear_outside();
     clear_spare_checkpoints(block);

@@ -28,10 +28,10 @@ DEVICE int64_t state_offset(const state_view &view, const scan_block &block, int
 }
 
 /* `chunk` counts from the start of the sequence. */
-DEVICE float &checkpoint(const scan_block &block, int chunk, int channel, int state) {
+DEVICE int64_t checkpoint_offset(const scan_block &block, int chunk, int channel, int state) {
     const state_view &view = block.a.checkpoints;
-    return ((float *)view.data)[block.batch * view.sequence + (block.first_chunk + chunk) * view.chunk +
-                                (block.first_channel + channel) * view.channel + state * view.state];
+    return block.batch * view.sequence + (block.first_chunk + chunk) * view.chunk +
+           (block.first_channel + channel) * view.channel + state * view.state;
 }
 
 /* These two are for the thread's channel k, and 0 if there is none. */
@@ -46,9 +46,10 @@ DEVICE float my_bias(const scan_block &block, int k) {
     return my_channel(k) < block.channels ? read_element(a.bias, row * a.bias.channel) : 0;
 }
 
-/* A in base 2: a decay is exp2(dt rate). */
+/* A in base 2: a decay is exp2(dt rate). It stays finite, since the steps that pad a tile have a dt of 0. */
 DEVICE float rate_of(const scan_block &block, int channel, int state) {
-    return LOG2_E * read_element(block.a.A, state_offset(block.a.A, block, channel, state));
+    const float A = read_element(block.a.A, state_offset(block.a.A, block, channel, state));
+    return greatest_or_nan(LOG2_E * A, -3e38f);
 }
 
 /* A value in shared memory for each of the block's channels and the STATES states at hand. */
@@ -83,6 +84,22 @@ DEVICE void for_each_entry(const scan_block &block, int first_state, Visit visit
         visit(channel, n, channel < block.channels && first_state + n < block.a.states);
     }
 }
+
+/* The checkpoints of the table entries that for_each_entry() gives this thread. */
+struct my_checkpoints {
+    const state_view &view;
+    float *const first;
+
+    DEVICE my_checkpoints(const scan_block &block)
+        : view(block.a.checkpoints),
+          first(pinned((float *)view.data +
+                       checkpoint_offset(block, 0, threadIdx.x / STATES, threadIdx.x % STATES))) {}
+
+    DEVICE float *at(int chunk, int channel, int first_state) const {
+        return pinned(first + chunk * view.chunk + first_state * view.state) +
+               int(channel - threadIdx.x / STATES) * view.channel;
+    }
+};
 
 /* What enters the block's segment: `outer` enters the sequence, and goes through the summaries of the
  * segments before this one. Backwards, these are gradients. */

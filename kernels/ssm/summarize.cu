@@ -80,7 +80,7 @@ KERNEL(THREADS) ssm_summarize(const __grid_constant__ scan_arguments a) {
             fetch(tile);
         UNROLL
         for (int n = 0; n < STATES; n++) {
-            const run<float> weight = weights.my_run(n);
+            const run<weight_type> weight = weights.my_run(n);
             UNROLL
             for (int k = 0; k < CHANNELS; k++) {
                 const float rate = rates.mine(k, n);

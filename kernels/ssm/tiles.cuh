@@ -41,29 +41,33 @@ template <typename E> struct shared_tile {
     }
 };
 
-/* A tile in global memory, of which `rows` and `steps` exist. */
-template <typename E> struct global_tile {
-    E *data;
-    int64_t row_stride, step_stride;
-    int rows, steps;
+/* A thread's elements of a tensor in global memory. Rows and steps count from its first element in the
+ * sequence, which is `row` and `step` of the block's. With SHARED_ROWS, several channels use each row. */
+template <typename E, int LAYOUT, bool SHARED_ROWS = false> struct global_rows {
+    const scan_block &block;
+    const rows_view &view;
+    const int row, step;
+    E *const first;
 
-    DEVICE E *at(int row, int step) const {
-        return data + row * row_stride + step * step_stride;
+    DEVICE global_rows(const scan_block &block, const rows_view &view, int64_t offset, int row, int step)
+        : block(block), view(view), row(row), step(step),
+          first(pinned((E *)view.data + block.batch * view.batch + (block.origin + step) * step_stride() +
+                       (SHARED_ROWS ? 0 : offset + row * view.row))) {}
+
+    DEVICE int64_t step_stride() const {
+        return LAYOUT == VECTORS ? 1 : view.step;
     }
-    DEVICE bool has(int row, int step) const {
-        return row < rows && step < steps;
+    DEVICE E *at(int rows, int steps) const {
+        if (!SHARED_ROWS)
+            return first + steps * step_stride() + rows * view.row;
+        const divisor sharers = block.a.delta_sharers;
+        const uint32_t channel = block.first_channel + row + rows, shared_row = divide(channel, sharers);
+        return first + steps * step_stride() + shared_row * view.row +
+               (channel - shared_row * sharers.value) * view.sharer;
     }
-};
-
-/* The same for delta, where several channels use each row. */
-template <typename E> struct shared_rows_tile : global_tile<E> {
-    int64_t sharer_stride;
-    int first_channel;
-    divisor sharers;
-
-    DEVICE E *at(int row, int step) const {
-        const uint32_t channel = first_channel + row, shared_row = divide(channel, sharers);
-        return global_tile<E>::at(shared_row, step) + (channel - shared_row * sharers.value) * sharer_stride;
+    /* How many steps of the segment there are from the thread's first in this tile. */
+    DEVICE int steps_from(int tile) const {
+        return block.end - tile - step;
     }
 };
 
@@ -89,32 +93,25 @@ template <typename E, int LAYOUT, int ROWS> struct tile_mover {
                tile.offset(row_of(j * THREADS), step_of(j * THREADS));
     }
 
-    /* Calls visit(j, address, exists) for the thread's pieces. */
-    template <typename Visit> static DEVICE void for_each_piece(const global_tile<E> &tile, Visit visit) {
-        const int row = row_of(threadIdx.x), step = step_of(threadIdx.x);
-        const int rows = pinned(has_pieces() ? tile.rows - row : 0), steps = pinned(tile.steps - step);
-        E *address = tile.at(row, step);
+    /* Calls visit(j, address, exists) for the thread's pieces of the `rows` rows from `first_row`. */
+    template <bool SHARED_ROWS, typename Visit>
+    static DEVICE void for_each_piece(const global_rows<E, LAYOUT, SHARED_ROWS> &global, int tile,
+                                      int first_row, int rows, Visit visit) {
+        const int my_rows = pinned(has_pieces() ? rows - global.row : 0),
+                  my_steps = pinned(global.steps_from(tile));
+        E *address = global.at(first_row, tile);
         UNROLL
         for (int j = 0; j < COUNT; j++) {
             const int piece = j * THREADS, next = piece + THREADS;
-            address = pinned(address);
-            visit(j, address, row_of(piece) < rows && step_of(piece) < steps);
-            address += (row_of(next) - row_of(piece)) * tile.row_stride +
-                       (step_of(next) - step_of(piece)) * tile.step_stride;
-        }
-    }
-    template <typename Visit>
-    static DEVICE void for_each_piece(const shared_rows_tile<E> &tile, Visit visit) {
-        UNROLL
-        for (int j = 0; j < COUNT; j++) {
-            const uint32_t piece = threadIdx.x + j * THREADS;
-            visit(j, tile.at(row_of(piece), step_of(piece)),
-                  has_pieces() && tile.has(row_of(piece), step_of(piece)));
+            address = SHARED_ROWS ? global.at(row_of(piece), tile + step_of(piece)) : pinned(address);
+            visit(j, address, row_of(piece) < my_rows && step_of(piece) < my_steps);
+            address += (row_of(next) - row_of(piece)) * global.view.row +
+                       (step_of(next) - step_of(piece)) * global.step_stride();
         }
     }
 
-    template <typename Tile> DEVICE void fetch(const Tile &from) {
-        for_each_piece(from, [&](int j, const E *address, bool exists) {
+    template <typename Rows> DEVICE void fetch(const Rows &from, int tile, int first_row, int rows) {
+        for_each_piece(from, tile, first_row, rows, [&](int j, const E *address, bool exists) {
             pieces[j] = exists ? load<WIDTH>(address) : packed<E, WIDTH>{};
         });
     }
@@ -134,8 +131,9 @@ template <typename E, int LAYOUT, int ROWS> struct tile_mover {
             }
         }
     }
-    template <typename Tile> static DEVICE void write(const Tile &to, shared_tile<E> from) {
-        for_each_piece(to, [&](int j, E *address, bool exists) {
+    template <typename Rows>
+    static DEVICE void write(const Rows &to, int tile, int rows, shared_tile<E> from) {
+        for_each_piece(to, tile, 0, rows, [&](int j, E *address, bool exists) {
             const E value = *in_shared(from, j);
             if (exists)
                 *address = value;
@@ -143,29 +141,26 @@ template <typename E, int LAYOUT, int ROWS> struct tile_mover {
     }
 };
 
-/* Tiles of B or C, which wait in shared memory as floats. To read one: fetch, stage, a barrier, then my_run.
- */
+/* Tiles of B or C, which the block shares. To read one: fetch, stage, a barrier, then my_run. */
 template <int LAYOUT> struct weight_tiles {
-    const scan_block &block;
-    const rows_view &view;
-    const shared_tile<float> shared;
+    typedef tile_mover<B_type, LAYOUT, STATES> mover_type;
+    const global_rows<B_type, LAYOUT> global;
+    const shared_tile<weight_type> shared;
     const int my_offset = pinned(shared.offset(0, my_step(0)));
-    tile_mover<B_type, LAYOUT, STATES> mover;
+    mover_type mover;
 
     DEVICE weight_tiles(const scan_block &block, const rows_view &view, shared_arena &arena)
-        : block(block), view(view), shared{arena.take<float>(STATES * shared_tile<float>::PITCH)} {}
+        : global(block, view, block.group * view.group, mover_type::row_of(threadIdx.x),
+                 mover_type::step_of(threadIdx.x)),
+          shared{arena.take<weight_type>(STATES * shared_tile<weight_type>::PITCH)} {}
 
     DEVICE void fetch(int tile, int first_state) {
-        const int64_t step = LAYOUT == VECTORS ? 1 : view.step;
-        B_type *data = (B_type *)view.data + block.batch * view.batch + block.group * view.group +
-                       first_state * view.row + (block.origin + tile) * step;
-        mover.fetch(
-            global_tile<B_type>{data, view.row, step, block.states_from(first_state), block.end - tile});
+        mover.fetch(global, tile, first_state, global.block.states_from(first_state));
     }
     DEVICE void stage() const {
         mover.stage(shared);
     }
-    DEVICE run<float> my_run(int n) const {
+    DEVICE run<weight_type> my_run(int n) const {
         return shared.run_at(my_offset + shared.offset(n, 0));
     }
 };
@@ -174,54 +169,51 @@ template <int LAYOUT> struct weight_tiles {
  * barrier, then flush. `tile` is its first step, within the sequence. */
 template <typename E, int LAYOUT, bool SHARED_ROWS = false> struct channel_tiles {
     static constexpr bool IS_STAGED = LAYOUT == ALONG_TIME || LAYOUT == ALONG_ROWS;
+    static constexpr int SETS = THREADS / LANES; /* rows from a thread's channel to its next */
+    typedef tile_mover<E, LAYOUT, BLOCK_CHANNELS> mover_type;
     const scan_block &block;
-    const rows_view &view;
+    const global_rows<E, LAYOUT, SHARED_ROWS> global;
     const shared_tile<E> shared;
-    tile_mover<E, LAYOUT, BLOCK_CHANNELS> mover;
+    mover_type mover;
     run<E> runs[CHANNELS];
 
     DEVICE channel_tiles(const scan_block &block, const rows_view &view, shared_arena &arena)
-        : block(block),
-          view(view), shared{arena.take<E>(IS_STAGED ? BLOCK_CHANNELS * shared_tile<E>::PITCH : 0)} {}
+        : block(block), global(block, view, block.first_channel * view.row,
+                               IS_STAGED ? mover_type::row_of(threadIdx.x) : my_channel(0),
+                               IS_STAGED ? mover_type::step_of(threadIdx.x) : my_step(0)),
+          shared{arena.take<E>(IS_STAGED ? BLOCK_CHANNELS * shared_tile<E>::PITCH : 0)} {}
 
-    DEVICE auto in_global(int tile) const {
-        const int64_t step = LAYOUT == VECTORS ? 1 : view.step;
-        E *data = (E *)view.data + block.batch * view.batch +
-                  (SHARED_ROWS ? 0 : block.first_channel * view.row) + (block.origin + tile) * step;
-        const global_tile<E> rows = {data, view.row, step, block.channels, block.end - tile};
-        if constexpr (SHARED_ROWS)
-            return shared_rows_tile<E>{rows, view.sharer, block.first_channel, block.a.delta_sharers};
-        else
-            return rows;
+    /* Whether the thread's channel k has its step i, in a tensor that is not staged. */
+    DEVICE bool has(int tile, int k, int i) const {
+        return my_channel(k) < block.channels && i < global.steps_from(tile);
     }
 
     DEVICE void fetch(int tile) {
-        const auto from = in_global(tile);
         if constexpr (IS_STAGED) {
-            mover.fetch(from);
+            mover.fetch(global, tile, 0, block.channels);
         } else if constexpr (LAYOUT == VECTORS) {
             UNROLL
             for (int k = 0; k < CHANNELS; k++) {
-                const E *address = pinned(from.at(my_channel(k), my_step(0)));
+                const E *address = pinned(global.at(k * SETS, tile));
                 UNROLL
                 for (int i = 0; i < STEPS; i += PIECE<E>)
-                    runs[k].pieces[i / PIECE<E>] = from.has(my_channel(k), my_step(i))
-                                                       ? load<PIECE<E>>(address + i)
-                                                       : packed<E, PIECE<E>>{};
+                    runs[k].pieces[i / PIECE<E>] =
+                        has(tile, k, i) ? load<PIECE<E>>(address + i) : packed<E, PIECE<E>>{};
             }
         }
     }
     /* Asks L2 for a tile that comes later. */
     DEVICE void prefetch(int tile) const {
-        const auto from = in_global(tile);
         if constexpr (LAYOUT == ALONG_ROWS) {
-            if (threadIdx.x < TILE && from.has(0, threadIdx.x))
-                prefetch_to_l2(from.at(0, threadIdx.x));
+            const int steps = tile + threadIdx.x - global.step;
+            if (threadIdx.x < TILE && steps < global.steps_from(0))
+                prefetch_to_l2(global.at(-global.row, steps));
         } else if constexpr (LAYOUT != OMITTED) {
             UNROLL
             for (int k = 0; k < CHANNELS; k++)
-                if (from.has(my_channel(k), my_step(0)))
-                    prefetch_to_l2(from.at(my_channel(k), my_step(0)));
+                if (my_channel(k) < block.channels && tile + my_step(0) < block.end)
+                    prefetch_to_l2(global.at(IS_STAGED ? my_channel(k) - global.row : k * SETS,
+                                             IS_STAGED ? tile + my_step(0) - global.step : tile));
         }
     }
     DEVICE void stage() const {
@@ -235,25 +227,25 @@ template <typename E, int LAYOUT, bool SHARED_ROWS = false> struct channel_tiles
     }
 
     DEVICE void put(int tile, int k, const float *values) const {
-        const auto to = in_global(tile);
-        E *address = IS_STAGED ? shared.data + shared.offset(my_channel(k), my_step(0))
-                               : to.at(my_channel(k), my_step(0));
+        E *address =
+            IS_STAGED ? shared.data + shared.offset(my_channel(k), my_step(0)) : global.at(k * SETS, tile);
         UNROLL
         for (int i = 0; i < STEPS; i += PIECE<E>) {
             const packed<E, PIECE<E>> piece = pack<E, PIECE<E>>(values + i);
-            if (IS_STAGED || (LAYOUT == VECTORS && to.has(my_channel(k), my_step(i))))
+            if (IS_STAGED || (LAYOUT == VECTORS && has(tile, k, i)))
                 store(address + i, piece);
         }
     }
     DEVICE void flush(int tile) const {
         if constexpr (IS_STAGED)
-            mover.write(in_global(tile), shared);
+            mover.write(global, tile, block.channels, shared);
     }
     /* Writes zeros where a packed batch has no sequence. */
     DEVICE void clear_outside() const {
         if constexpr (LAYOUT != OMITTED)
-            block.for_steps_outside(block.channels,
-                                    [&](int row, int step) { *in_global(0).at(row, step) = E{}; });
+            block.for_steps_outside(block.channels, [&](int row, int step) {
+                *global.at(row - global.row, step - global.step) = E{};
+            });
     }
 };
 

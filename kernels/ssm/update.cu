@@ -13,54 +13,71 @@
 
 #include "ssm/activations.cuh"
 #include "ssm/arguments.h"
+#include "ssm/pinned.cuh"
 
 constexpr int VECTOR = K_VECTOR, LANES = K_LANES, CHANNELS = K_CHANNELS;
 typedef element<K_STATE> state_type;
 
-template <int DTYPE>
-DEVICE element<DTYPE> *address_in(const update_view &view, int64_t batch, uint32_t head, uint32_t channel) {
-    return (element<DTYPE> *)view.data + batch * view.batch + head * view.head + channel * view.channel;
-}
+/* One head of a tensor, which reads as zeros if it is omitted. */
+template <int DTYPE> struct head_of {
+    typedef element<DTYPE ? DTYPE : K_X> E;
+    const update_view &view;
+    E *const data;
 
-template <int DTYPE>
-DEVICE float read(const update_view &view, uint32_t batch, uint32_t head, uint32_t channel) {
-    if constexpr (DTYPE)
-        return widen(*address_in<DTYPE>(view, batch, head, channel));
-    else
-        return 0;
-}
+    DEVICE head_of(const update_view &view, uint32_t batch, uint32_t head)
+        : view(view), data(DTYPE ? pinned((E *)view.data + batch * view.batch + head * view.head) : nullptr) {
+    }
+
+    DEVICE E *at(uint32_t channel) const {
+        return data + channel * view.channel;
+    }
+    DEVICE float operator[](uint32_t channel) const {
+        return DTYPE ? widen(*at(channel)) : 0;
+    }
+    DEVICE void read_states(uint32_t channel, int first, bool is_wanted, float *values) const {
+        packed<E, VECTOR> vector = {};
+        if (K_ALIGNED && is_wanted)
+            vector = load<VECTOR>(at(channel) + first);
+        UNROLL
+        for (int i = 0; i < VECTOR; i++)
+            values[i] =
+                K_ALIGNED || !is_wanted ? item(vector, i) : widen(at(channel)[(first + i) * view.state]);
+    }
+};
 
 template <int DTYPE> DEVICE int64_t entry_of(const update_view &indices, uint32_t batch) {
     if constexpr (DTYPE)
-        return *address_in<DTYPE>(indices, batch, 0, 0);
+        return ((const element<DTYPE> *)indices.data)[batch * indices.batch];
     else
         return batch;
 }
 
-template <typename E> DEVICE void read_states(const E *row, int64_t stride, int first, float *values) {
-    packed<E, VECTOR> vector;
-    if (K_ALIGNED)
-        vector = load<VECTOR>(row + first);
-    UNROLL
-    for (int i = 0; i < VECTOR; i++)
-        values[i] = K_ALIGNED ? item(vector, i) : widen(row[(first + i) * stride]);
-}
-
-KERNEL(UPDATE_THREADS) ssm_update(const __grid_constant__ update_arguments a) {
+KERNEL(UPDATE_THREADS, 5) ssm_update(const __grid_constant__ update_arguments a) {
     const uint32_t warp = blockIdx.x * (UPDATE_THREADS / WARP) + threadIdx.x / WARP;
     const uint32_t head_index = divide(warp, a.head_warps), batch = divide(head_index, a.heads);
     const uint32_t head = head_index - batch * a.heads.value, group = divide(head, a.group_heads);
     const int first_channel =
         (warp - head_index * a.head_warps.value) * (WARP / LANES * CHANNELS) + threadIdx.x % WARP / LANES;
     const int lane = threadIdx.x % LANES;
-    await_earlier_kernels();
-    admit_later_kernels();
+    /* A small batch waits on latency alone, so addresses are found while the earlier kernel still runs. */
+    const head_of<K_STATE> pool(a.state, 0, head);
+    const head_of<K_X> xs(a.x, batch, head), out(a.out, batch, head);
+    const head_of<K_Z> zs(a.z, batch, head);
+    const head_of<K_DT> dts(a.dt, batch, head);
+    const head_of<K_BIAS> biases(a.bias, 0, head);
+    const head_of<K_D> Ds(a.D, 0, head);
+    const head_of<K_A> As(a.A, 0, head);
+    const head_of<K_B> Bs(a.B, batch, group);
+    const head_of<K_C> Cs(a.C, batch, group);
     if (warp >= a.warps)
         return;
+    await_earlier_kernels();
+    admit_later_kernels();
     const int64_t entry = entry_of<K_INDICES>(a.indices, batch);
     const bool is_in_pool = !K_INDICES || (entry >= 0 && entry < a.pool);
+    const int64_t entry_offset = (is_in_pool ? entry : 0) * a.state.batch;
 
-    /* Threads past the head's end repeat its last channel, so that no load is conditional. They store
+    /* Threads past the head's end repeat its last channel, so that no load needs a branch. They store
      * nothing. */
     int channel[CHANNELS];
     bool exists[CHANNELS];
@@ -70,50 +87,54 @@ KERNEL(UPDATE_THREADS) ssm_update(const __grid_constant__ update_arguments a) {
         exists[k] = first_channel + k * (WARP / LANES) < a.width;
         channel[k] = min(first_channel + k * (WARP / LANES), a.width - 1);
         const int own = K_ONE_STEP ? 0 : channel[k];
-        x[k] = read<K_X>(a.x, batch, head, channel[k]);
-        z[k] = read<K_Z>(a.z, batch, head, channel[k]);
-        dt[k] = read<K_DT>(a.dt, batch, head, own) + read<K_BIAS>(a.bias, 0, head, own);
-        D[k] = read<K_D>(a.D, 0, head, own);
-        rate[k] = K_ONE_DECAY ? read<K_A>(a.A, 0, head, own) : 0;
+        x[k] = xs[channel[k]];
+        z[k] = zs[channel[k]];
+        dt[k] = dts[own] + biases[own];
+        D[k] = Ds[own];
+        rate[k] = K_ONE_DECAY ? As[own] : 0;
     }
 
-    for (int first = lane * VECTOR; is_in_pool && first < a.states; first += LANES * VECTOR) {
+    int start = 0;
+    do {
+        const int first = start + lane * VECTOR;
+        const bool has_states = is_in_pool && first < a.states;
         state_type *address[CHANNELS];
         packed<state_type, VECTOR> before[CHANNELS];
         float A[CHANNELS][VECTOR], B[VECTOR], C[VECTOR];
         UNROLL
         for (int k = 0; k < CHANNELS; k++) {
-            address[k] = address_in<K_STATE>(a.state, entry, head, channel[k]) +
-                         first * (VECTOR > 1 ? 1 : a.state.state);
-            before[k] = exists[k] ? load<VECTOR>(address[k]) : packed<state_type, VECTOR>{};
+            address[k] =
+                pinned(pool.at(channel[k]) + entry_offset + first * (VECTOR > 1 ? 1 : a.state.state));
+            before[k] = has_states && exists[k] ? load<VECTOR>(address[k]) : packed<state_type, VECTOR>{};
             if (!K_ONE_DECAY)
-                read_states(address_in<K_A>(a.A, 0, head, channel[k]), a.A.state, first, A[k]);
+                As.read_states(channel[k], first, has_states, A[k]);
         }
-        read_states(address_in<K_B>(a.B, batch, group, 0), a.B.state, first, B);
-        read_states(address_in<K_C>(a.C, batch, group, 0), a.C.state, first, C);
+        Bs.read_states(0, first, has_states, B);
+        Cs.read_states(0, first, has_states, C);
         UNROLL
         for (int k = 0; k < CHANNELS; k++) {
             const float step = K_SOFTPLUS ? softplus(dt[k]) : dt[k], input = step * x[k];
             const float one_decay = fast_exp2(step * LOG2_E * rate[k]);
-            float s[VECTOR];
+            float s[VECTOR], sum = y[k];
             UNROLL
             for (int i = 0; i < VECTOR; i++) {
                 const float decay = K_ONE_DECAY ? one_decay : fast_exp2(step * LOG2_E * A[k][i]);
                 s[i] = fmaf(decay, item(before[k], i), input * B[i]);
-                y[k] = fmaf(C[i], s[i], y[k]);
+                sum = fmaf(C[i], s[i], sum);
             }
-            if (exists[k])
-                store(address[k], pack<state_type, VECTOR>(s));
+            y[k] = has_states ? sum : y[k];
+            const packed<state_type, VECTOR> after = pack<state_type, VECTOR>(s);
+            if (has_states && exists[k])
+                store(address[k], after);
         }
-        if (!K_LONG)
-            break;
-    }
+        start += LANES * VECTOR;
+    } while (K_LONG && start < a.states);
 
     UNROLL
     for (int k = 0; k < CHANNELS; k++) {
         const float sum = warp_reduce<LANES>(y[k]), ungated = K_D ? fmaf(D[k], x[k], sum) : sum;
+        const float result = pinned(is_in_pool ? ungated * (K_Z ? silu(z[k]) : 1.0f) : 0.0f);
         if (lane == 0 && exists[k])
-            *address_in<K_X>(a.out, batch, head, channel[k]) =
-                narrow<element<K_X>>(is_in_pool ? ungated * (K_Z ? silu(z[k]) : 1.0f) : 0.0f);
+            *out.at(channel[k]) = narrow<element<K_X>>(result);
     }
 }

@@ -49,6 +49,7 @@
 const kiln_case ssm_cases[] = {
     FORWARD("gated", GATED(bf16, 1, 5, 136) " checkpoints=auto"),
     FORWARD("awkward", AWKWARD " last_state=auto checkpoints=auto out=f16[1,6,77]:order(0,2,1)"),
+    FORWARD("warp_per_channel", SCAN(bf16, 1, 401, 520, 3, 1) " last_state=auto checkpoints=auto"),
     FORWARD("thin", THIN " last_state=auto"),
 
     BACKWARD("gated", GATED(bf16, 1, 5, 136) GRADIENTS(bf16, 1, 5, 136) " dz=auto"),
@@ -62,8 +63,11 @@ const kiln_case ssm_cases[] = {
                    " b=f16[3,2,37] c=f32[3,2,37] state_indices=i64[3]:ramp(3,-2)"),
 
     TIMED("ssm.forward", "language", GATED(bf16, 4, 5120, 2048)),
+    TIMED("ssm.forward", "prefill", GATED(bf16, 1, 1536, 8192)),
+    TIMED("ssm.forward", "vmamba", SCAN(f32, 32, 768, 3136, 1, 4)),
 
     TIMED("ssm.backward", "language", GATED(bf16, 4, 5120, 2048) GRADIENTS(bf16, 4, 5120, 2048) " dz=auto"),
+    TIMED("ssm.backward", "vmamba", SCAN(f32, 32, 768, 3136, 1, 4) GRADIENTS(f32, 32, 768, 3136)),
 
     TIMED("ssm.update", "mamba1_64", MAMBA1(64, 5120)),
     TIMED("ssm.update", "mamba2_64", MAMBA2(64, 80, 64, 1)),

@@ -48,7 +48,7 @@ static kiln_status launch_backward(const kiln_call *call, const backward_args *a
     if (!args->checkpoints)
         KILN_TRY(recompute_checkpoints(call, args->du, plan));
 
-    KILN_TRY(finish_plan(call, &kernel, (block_shape){8, 8, 2, 4, 255, 1, 1}, plan));
+    KILN_TRY(finish_plan(call, &kernel, (block_shape){8, 8, 2, 4, 255, true}, plan));
 
     const int64_t rows = plan->size.sequences * a->segments * a->dim,
                   weights = a->group_blocks * kiln_elements(args->b);

@@ -8,7 +8,7 @@
 enum { CHANNELS };
 
 const kiln_tuning update_tuning[] = {
-    KILN_TUNING("channels", 4, "1 2 4 8", "Channels that a thread updates, in a large batch"), {0}};
+    KILN_TUNING("channels", 2, "1 2 4", "Channels that a thread updates, in a large batch"), {0}};
 
 #define UPDATE_CONSTANTS(K)                                                                                  \
     K(STATE)                                                                                                 \

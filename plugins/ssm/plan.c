@@ -6,9 +6,6 @@ static const kiln_kernel summarize_kernel =
 /* A shorter segment would spend more time starting than it saves. */
 enum { MIN_SEGMENT_STEPS = 256 };
 
-/* With fewer warps than this on each multiprocessor, segments win, though they go through the steps twice. */
-enum { MIN_RESIDENT_WARPS = 5 };
-
 static int64_t magnitude(int64_t stride) {
     return stride < 0 ? -stride : stride;
 }
@@ -25,8 +22,9 @@ int32_t bind_rows(const scan_plan *plan, const kiln_tensor *tensor, rows_view *v
     if (!plan->constants.K_PACKED && plan->size.length % vector == 0 &&
         vector_along(tensor, time, vector) == vector)
         return VECTORS;
-    return kiln_elements(tensor) && view->row && magnitude(view->row) < magnitude(view->step) ? ALONG_ROWS
-                                                                                              : ALONG_TIME;
+    /* A length of 1 goes by its stride too, so that it needs no variant of its own. */
+    const bool has_closer_rows = view->row && magnitude(view->row) < magnitude(kiln_stride(tensor, time));
+    return kiln_elements(tensor) && has_closer_rows ? ALONG_ROWS : ALONG_TIME;
 }
 
 state_view states_view(const kiln_tensor *tensor) {
@@ -91,6 +89,14 @@ kiln_status borrow(const kiln_call *call, int64_t count, float **memory) {
 
 /* ---- Shared memory, as the kernels divide it ---- */
 
+static void set_shape(scan_constants *k, block_shape shape) {
+    k->K_STEPS = shape.steps;
+    k->K_LANES = shape.lanes;
+    k->K_CHANNELS = shape.channels;
+    k->K_WARPS = shape.warps;
+    k->K_MIN_BLOCKS = 65536 / (shape.registers * shape.warps * WARP);
+}
+
 static int32_t tile_steps(const scan_constants *k) {
     return k->K_LANES * k->K_STEPS;
 }
@@ -117,8 +123,10 @@ static int32_t shared_bytes(const scan_constants *k) {
                             staged_bytes(k, k->K_DDELTA, k->K_SHARED_DELTA ? KILN_F32 : k->K_DELTA_DTYPE);
     const int32_t exchange =
         k->K_BACKWARDS ? 2 * k->K_WARPS * WARP / k->K_LANES * EXCHANGE_PITCH(tile_steps(k), k->K_LANES) : 0;
+    const int32_t weight_bytes = WIDENS_WEIGHTS(k->K_LANES) ? 4 : kiln_dtype_bytes((kiln_dtype)k->K_B_DTYPE);
     return tables * TABLE_BYTES(block_channels(k), k->K_STATES) +
-           2 * k->K_STATES * TILE_PITCH(tile_steps(k), 4) + (int32_t)max64(exchange, max64(inputs, outputs));
+           2 * k->K_STATES * TILE_PITCH(tile_steps(k), weight_bytes) +
+           (int32_t)max64(exchange, max64(inputs, outputs));
 }
 
 /* ---- Segments ---- */
@@ -133,53 +141,68 @@ static kiln_status launch_summaries(const kiln_call *call, const scan_plan *plan
     else
         k.K_Z = OMITTED, k.K_OUT_DTYPE = k.K_DTYPE;
     k.K_C = k.K_OUT = k.K_Y = k.K_DOUT = k.K_DU = k.K_DDELTA = k.K_DZ = OMITTED;
-    k.K_MIN_BLOCKS = k.K_AHEAD = k.K_UNROLL = 0;
+    k.K_MIN_BLOCKS = 0;
     kiln_launch launch = plan->launch;
     launch.grid[1] = divide_up(plan->size.states, k.K_STATES);
     return kiln_launch_with(call, &summarize_kernel, k.values, &launch, &a);
 }
 
-/* As many as the GPU runs at once. The count depends on the GPU, so a call that is only prepared takes the
- * most. */
+/* In arbitrary units, as measured on an H100: a wave of n blocks on a multiprocessor takes n + 2 for each
+ * tile, a block takes a tile's time to start, and the summaries add a quarter to the backward scan and three
+ * quarters to the forward one. */
+static int64_t estimate_time(const kiln_call *call, const scan_plan *plan, int64_t resident, int64_t tiles,
+                             int64_t segments) {
+    const int64_t blocks = divide_up(plan->launch.grid[0] * segments, call->gpu->multiprocessors);
+    const int64_t quarters = segments == 1 ? 4 : plan->constants.K_BACKWARDS ? 5 : 7;
+    return (blocks + 2 * divide_up(blocks, resident)) * (divide_up(tiles, segments) + 1) * quarters;
+}
+
+/* One, or as many as fill one, two or three waves of blocks: whichever is quickest. */
 static kiln_status count_segments(const kiln_call *call, const kiln_kernel *kernel, const scan_plan *plan,
                                   int64_t *segments) {
     const scan_constants *k = &plan->constants;
-    const int64_t blocks = plan->launch.grid[0],
-                  length = plan->size.length / (k->K_PACKED ? plan->size.sequences : 1);
+    const int64_t blocks = plan->launch.grid[0], length = mean_length(plan);
     const int64_t tiles = divide_up(length, tile_steps(k)),
-                  most = length / max64(MIN_SEGMENT_STEPS, tile_steps(k));
-    *segments = 1;
-
-    if (most < 3 || !blocks || !plan->size.states ||
-        blocks * k->K_WARPS >= MIN_RESIDENT_WARPS * (is_preparing(call) ? 256 : call->gpu->multiprocessors))
+                  max_segments = length / max64(MIN_SEGMENT_STEPS, tile_steps(k));
+    const int64_t multiprocessors = max_multiprocessors(call);
+    if (max_segments < 2 || !blocks || !plan->size.states || blocks >= 2 * multiprocessors)
         return KILN_OK;
+    if (is_preparing(call)) {
+        *segments = 2;
+        return KILN_OK;
+    }
     int32_t resident;
     KILN_TRY(call->host->resident_blocks(call, kernel, k->values, &plan->launch, &resident));
-    const int64_t wanted = clamped((int64_t)resident * call->gpu->multiprocessors / blocks, 3, most);
-    *segments = divide_up(tiles, divide_up(tiles, wanted));
+    for (int64_t waves = 1; resident && waves <= 3; waves++) {
+        const int64_t wanted = clamped(waves * resident * multiprocessors / blocks, 1, max_segments);
+        const int64_t count = divide_up(tiles, divide_up(tiles, wanted));
+        if (estimate_time(call, plan, resident, tiles, count) <
+            estimate_time(call, plan, resident, tiles, *segments))
+            *segments = count;
+    }
     return KILN_OK;
+}
+
+int32_t shared_bytes_with(const scan_plan *plan, block_shape shape) {
+    scan_constants k = plan->constants;
+    set_shape(&k, shape);
+    return shared_bytes(&k);
 }
 
 kiln_status finish_plan(const kiln_call *call, const kiln_kernel *kernel, block_shape shape,
                         scan_plan *plan) {
     scan_arguments *a = &plan->arguments;
     scan_constants *k = &plan->constants;
-    k->K_STEPS = shape.steps;
-    k->K_LANES = shape.lanes;
-    k->K_CHANNELS = shape.channels;
-    k->K_WARPS = shape.warps;
-    while (k->K_WARPS > 1 && shared_bytes(k) > call->gpu->shared_per_block)
-        k->K_WARPS /= 2;
-    k->K_MIN_BLOCKS = (int32_t)max64(65536 / (shape.registers * k->K_WARPS * WARP), 1);
-    k->K_AHEAD = shape.ahead;
-    k->K_UNROLL = shape.unroll;
+    set_shape(k, shape);
     a->group_blocks = (int32_t)divide_up(a->group_channels, block_channels(k));
-    plan->launch =
-        (kiln_launch)KILN_LAUNCH(KILN_LAUNCH_EARLY, {plan->size.sequences * a->groups * a->group_blocks},
-                                 {k->K_WARPS * WARP}, shared_bytes(k));
+    /* Without PDL, which gives blocks to whichever multiprocessors come free first, and so spreads a single
+     * wave unevenly. */
+    plan->launch = (kiln_launch)KILN_LAUNCH(0, {plan->size.sequences * a->groups * a->group_blocks},
+                                            {k->K_WARPS * WARP}, shared_bytes(k));
 
-    int64_t segments;
-    KILN_TRY(count_segments(call, kernel, plan, &segments));
+    int64_t segments = 1;
+    if (shape.has_segments)
+        KILN_TRY(count_segments(call, kernel, plan, &segments));
     a->segments = (int32_t)segments;
     plan->launch.grid[0] *= segments;
     const int64_t rows = plan->size.sequences * segments * a->dim;

@@ -16,8 +16,6 @@
     K(CHANNELS)                                                                                              \
     K(WARPS)                                                                                                 \
     K(MIN_BLOCKS)                                                                                            \
-    K(AHEAD)                                                                                                 \
-    K(UNROLL)                                                                                                \
     K(STATES)                                                                                                \
     K(MORE_STATES)                                                                                           \
     K(DTYPE)                                                                                                 \
@@ -43,7 +41,8 @@ typedef CONSTANTS_OF(SCAN_CONSTANTS) scan_constants;
 
 /* kernels/ssm/block.cuh explains the first four. `registers` is the most that a thread may take. */
 typedef struct block_shape {
-    int32_t steps, lanes, channels, warps, registers, ahead, unroll;
+    int32_t steps, lanes, channels, warps, registers;
+    bool has_segments; /* if they would be quicker */
 } block_shape;
 
 typedef struct scan_plan {
@@ -52,6 +51,15 @@ typedef struct scan_plan {
     scan_constants constants;
     kiln_launch launch;
 } scan_plan;
+
+static inline int64_t mean_length(const scan_plan *plan) {
+    return plan->size.length / (plan->constants.K_PACKED ? plan->size.sequences : 1);
+}
+
+/* A call that is only prepared must compile whatever any GPU of its architecture would launch. */
+static inline int64_t max_multiprocessors(const kiln_call *call) {
+    return is_preparing(call) ? 256 : call->gpu->multiprocessors;
+}
 
 /* Fills in all that follows from the inputs. */
 void start_plan(scan_plan *plan, const scan_inputs *in);
@@ -65,8 +73,11 @@ state_view states_view(const kiln_tensor *tensor);
 /* Floats of scratch. */
 kiln_status borrow(const kiln_call *call, int64_t count, float **memory);
 
-/* Once the constants are set: shrinks the block until it fits, sizes the grid, and if the grid would leave
- * the GPU idle, splits the sequences into segments and launches their summaries. */
+/* For a block of this shape, once the constants are set. */
+int32_t shared_bytes_with(const scan_plan *plan, block_shape shape);
+
+/* Once the constants are set: sizes the grid, and if it would leave the GPU idle,
+ * splits the sequences into segments and launches their summaries. */
 kiln_status finish_plan(const kiln_call *call, const kiln_kernel *kernel, block_shape shape, scan_plan *plan);
 
 /* The forward scan of the call's inputs, into `out` and `checkpoints` alone. */

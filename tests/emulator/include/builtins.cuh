@@ -76,6 +76,9 @@ inline size_t __cvta_generic_to_shared(const void *shared) {
 inline void *__cvta_shared_to_generic(size_t address) {
     return emulator_static_shared + address;
 }
+inline void *__cvta_global_to_generic(size_t address) {
+    return (void *)address;
+}
 
 inline void __syncthreads() {
     emulator_barrier(0, 0);
