@@ -54,8 +54,10 @@ static row_plan plan_backward(const kiln_call *call, const backward_job *job, ma
         narrowest = bytes ? min64(narrowest, bytes) : narrowest;
     }
     const int64_t max_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 16);
-    row_limits limits = {min64(call->tuning[VECTORS] * 16 / narrowest, max_steps), max_steps,
-                         call->tuning[THREADS], MAX_THREADS};
+    /* A gate takes exponentials in both passes, and more threads hide them. */
+    const int64_t wanted_bytes = call->tuning[VECTORS] * (job->in.z ? 8 : 16);
+    row_limits limits = {clamped(wanted_bytes / narrowest, 1, max_steps), max_steps, call->tuning[THREADS],
+                         MAX_THREADS};
     /* Past 48 bytes to a thread, a cluster is faster than a fuller block, and needs fewer partial sums. */
     const int64_t vectors = job->in.size.width / layout.vector,
                   roomy_steps = min64(48 / narrowest, max_steps);
