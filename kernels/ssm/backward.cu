@@ -244,6 +244,29 @@ DEVICE void save_channel_sums(const scan_block &block, int k, float dD, float db
                      delta_row] = dbias;
 }
 
+/* Made anew for each tile, since the loop over states has no registers to spare for their addresses. */
+struct output_tiles {
+    const channel_tiles<T, K_DU> du;
+    const channel_tiles<ddelta_type, K_DDELTA, K_SHARED_DELTA> ddelta;
+    const channel_tiles<T, K_DZ> dz;
+    const channel_tiles<out_type, K_OUT> out;
+
+    DEVICE output_tiles(const scan_block &block, shared_arena arena)
+        : du(block, block.a.du, arena), ddelta(block, block.a.ddelta, arena), dz(block, block.a.dz, arena),
+          out(block, block.a.out, arena) {}
+
+    DEVICE void flush(int tile) const {
+        if (du.IS_STAGED || ddelta.IS_STAGED || dz.IS_STAGED || out.IS_STAGED) {
+            __syncthreads();
+            du.flush(tile), ddelta.flush(tile), dz.flush(tile), out.flush(tile);
+            __syncthreads();
+        }
+    }
+    DEVICE void clear_outside() const {
+        du.clear_outside(), ddelta.clear_outside(), dz.clear_outside(), out.clear_outside();
+    }
+};
+
 KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_arguments a) {
     await_earlier_kernels();
     admit_later_kernels();
@@ -259,30 +282,17 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
     weight_tiles<K_B> B(block, a.B, inputs);
     weight_tiles<K_C> C(block, a.C, inputs);
     /* The inputs, the exchange and the outputs follow one another in the same memory. */
-    shared_arena outputs = inputs;
+    const shared_arena output_memory = inputs;
     const weight_gradients exchange((float *)inputs.next);
     channel_tiles<T, K_U> u(block, a.u, inputs);
     channel_tiles<delta_type, K_DELTA, K_SHARED_DELTA> delta(block, a.delta, inputs);
     channel_tiles<T, K_Z> z(block, a.z, inputs);
     channel_tiles<out_type, K_DOUT> dout(block, a.dout, inputs);
-    const channel_tiles<T, K_DU> du(block, a.du, outputs);
-    const channel_tiles<ddelta_type, K_DDELTA, K_SHARED_DELTA> ddelta(block, a.ddelta, outputs);
-    const channel_tiles<T, K_DZ> dz(block, a.dz, outputs);
-    const channel_tiles<out_type, K_OUT> out(block, a.out, outputs);
 
     const auto fetch_weights = [&](int tile, int first_state) {
         B.fetch(tile, first_state);
         C.fetch(tile, first_state);
     };
-    const auto fetch = [&](int tile) {
-        u.fetch(tile);
-        delta.fetch(tile);
-        z.fetch(tile);
-        dout.fetch(tile);
-        fetch_weights(tile, 0);
-    };
-    if (LOADS_AHEAD)
-        fetch(block.last_tile());
     float D[CHANNELS], bias[CHANNELS], dD[CHANNELS] = {}, dbias[CHANNELS] = {};
     UNROLL
     for (int k = 0; k < CHANNELS; k++)
@@ -293,9 +303,9 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
     ROLLED
     for (int tile = block.last_tile(); tile >= block.begin; tile -= TILE) {
         const int steps = block.end - tile;
-        if (!LOADS_AHEAD)
-            fetch(tile);
-        if (!LOADS_AHEAD && tile > block.begin) {
+        u.fetch(tile), delta.fetch(tile), z.fetch(tile), dout.fetch(tile);
+        fetch_weights(tile, 0);
+        if (tile > block.begin) {
             u.prefetch(tile - TILE), delta.prefetch(tile - TILE);
             z.prefetch(tile - TILE), dout.prefetch(tile - TILE);
         }
@@ -325,8 +335,6 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         }
         if (u.IS_STAGED || delta.IS_STAGED || z.IS_STAGED || dout.IS_STAGED)
             __syncthreads();
-        if (LOADS_AHEAD && tile > block.begin)
-            fetch(tile - TILE);
 
         float *partials = my_partials + tile;
         for (int first_state = 0;;) {
@@ -347,6 +355,7 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
             __syncthreads();
         }
 
+        const output_tiles outputs(block, output_memory);
         UNROLL
         for (int k = 0; k < CHANNELS; k++) {
             channel_steps &at = mine[k];
@@ -364,14 +373,10 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
                 tile_dbias += my_ddelta[i];
             }
             dbias[k] += tile_dbias;
-            du.put(tile, k, my_du), ddelta.put(tile, k, my_ddelta);
-            dz.put(tile, k, my_dz), out.put(tile, k, my_out);
+            outputs.du.put(tile, k, my_du), outputs.ddelta.put(tile, k, my_ddelta);
+            outputs.dz.put(tile, k, my_dz), outputs.out.put(tile, k, my_out);
         }
-        if (du.IS_STAGED || ddelta.IS_STAGED || dz.IS_STAGED || out.IS_STAGED) {
-            __syncthreads();
-            du.flush(tile), ddelta.flush(tile), dz.flush(tile), out.flush(tile);
-            __syncthreads();
-        }
+        outputs.flush(tile);
     }
 
     if (!K_MORE_STATES)
@@ -379,10 +384,7 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
     UNROLL
     for (int k = 0; k < CHANNELS; k++)
         save_channel_sums(block, k, dD[k], dbias[k]);
-    du.clear_outside();
-    ddelta.clear_outside();
-    dz.clear_outside();
-    out.clear_outside();
+    output_tiles(block, output_memory).clear_outside();
     block.for_steps_outside(a.states, [&](int state, int step) {
         const int64_t offset = weights_offset(block, state) + block.origin + step;
         a.dB_partials[offset] = a.dC_partials[offset] = 0;

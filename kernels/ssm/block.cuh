@@ -29,10 +29,6 @@ typedef element<K_DELTA_DTYPE> delta_type;
 typedef element<K_B_DTYPE> B_type;
 typedef either<WIDENS_WEIGHTS(LANES), float, B_type> weight_type; /* of B and C in shared memory */
 
-/* One state leaves the scan bound by memory, with registers to spare: the next tile waits in them. With more
- * states, it waits in L2. */
-constexpr bool LOADS_AHEAD = STATES == 1;
-
 /* This thread's place among the LANES that span a tile, and which such set of lanes it is in. */
 DEVICE int my_lane() {
     return threadIdx.x % WARP / LANE_STRIDE;

@@ -13,6 +13,10 @@ typedef element<K_OUT_DTYPE> out_type;
 
 constexpr int TILE_CHUNKS = TILE / CHECKPOINT_STEPS, CHUNK_LANES = CHECKPOINT_STEPS / STEPS;
 
+/* One state leaves the scan bound by memory, with registers to spare: the next tile waits in them. With more
+ * states, it waits in L2. */
+constexpr bool LOADS_AHEAD = STATES == 1;
+
 /* The thread's steps of its channel. */
 struct channel_steps {
     float dt[STEPS], dt_u[STEPS], y[STEPS], dt_sum;

@@ -52,7 +52,7 @@ template <typename E, int LAYOUT, bool SHARED_ROWS = false> struct global_rows {
     DEVICE global_rows(const scan_block &block, const rows_view &view, int64_t offset, int row, int step)
         : block(block), view(view), row(row), step(step),
           first(pinned((E *)view.data + block.batch * view.batch + (block.origin + step) * step_stride() +
-                       (SHARED_ROWS ? 0 : offset + row * view.row))) {}
+                       (SHARED_ROWS ? 0 : offset + pinned(row) * view.row))) {}
 
     DEVICE int64_t step_stride() const {
         return LAYOUT == VECTORS ? 1 : view.step;

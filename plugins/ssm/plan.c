@@ -105,10 +105,12 @@ static int32_t block_channels(const scan_constants *k) {
     return k->K_WARPS * WARP / k->K_LANES * k->K_CHANNELS;
 }
 
+static int32_t tile_pitch(const scan_constants *k, int32_t dtype) {
+    return TILE_PITCH(tile_steps(k), (int32_t)kiln_dtype_bytes((kiln_dtype)dtype));
+}
+
 static int32_t staged_bytes(const scan_constants *k, int32_t layout, int32_t dtype) {
-    return layout == OMITTED || layout == VECTORS
-               ? 0
-               : block_channels(k) * TILE_PITCH(tile_steps(k), kiln_dtype_bytes((kiln_dtype)dtype));
+    return layout == OMITTED || layout == VECTORS ? 0 : block_channels(k) * tile_pitch(k, dtype);
 }
 
 /* A summary needs less than the kernel that it serves. */
@@ -123,9 +125,9 @@ static int32_t shared_bytes(const scan_constants *k) {
                             staged_bytes(k, k->K_DDELTA, k->K_SHARED_DELTA ? KILN_F32 : k->K_DELTA_DTYPE);
     const int32_t exchange =
         k->K_BACKWARDS ? 2 * k->K_WARPS * WARP / k->K_LANES * EXCHANGE_PITCH(tile_steps(k), k->K_LANES) : 0;
-    const int32_t weight_bytes = WIDENS_WEIGHTS(k->K_LANES) ? 4 : kiln_dtype_bytes((kiln_dtype)k->K_B_DTYPE);
-    return tables * TABLE_BYTES(block_channels(k), k->K_STATES) +
-           2 * k->K_STATES * TILE_PITCH(tile_steps(k), weight_bytes) +
+    const int32_t weights =
+        2 * k->K_STATES * tile_pitch(k, WIDENS_WEIGHTS(k->K_LANES) ? KILN_F32 : k->K_B_DTYPE);
+    return tables * TABLE_BYTES(block_channels(k), k->K_STATES) + weights +
            (int32_t)max64(exchange, max64(inputs, outputs));
 }
 
