@@ -6,20 +6,19 @@
 #define TIMED(op, name, arguments) KILN_CASE(op, name, arguments, 1e-4, KILN_BENCHMARK)
 
 #define RATES ":uniform(-4,-0.1)"
-#define ROWS(dtype, batch, dim, length) #dtype "[" #batch "," #dim "," #length "]"
-#define WEIGHTS(dtype, batch, groups, states, length)                                                        \
-#dtype "[" #batch "," #groups "," #states "," #length "]"
+#define ROWS(name, dtype, batch, dim, length) " " #name "=" #dtype "[" #batch "," #dim "," #length "]"
+#define WEIGHTS(name, dtype, batch, groups, states, length)                                                  \
+    " " #name "=" #dtype "[" #batch "," #groups "," #states "," #length "]"
+#define PARAMETERS(dim, states)                                                                              \
+    " a=f32[" #dim "," #states "]" RATES " d=f32[" #dim "] delta_bias=f32[" #dim                             \
+    "]:uniform(-6,-2) delta_softplus=true"
 #define SCAN(dtype, batch, dim, length, states, groups)                                                      \
-    "u=" ROWS(dtype, batch, dim, length) " delta=" ROWS(                                                     \
-        dtype, batch, dim, length) " a=f32[" #dim "," #states "]" RATES                                      \
-                                   " b=" WEIGHTS(dtype, batch, groups, states, length) " c=" WEIGHTS(        \
-                                       dtype, batch, groups, states,                                         \
-                                       length) " d=f32[" #dim "] delta_bias=f32[" #dim                       \
-                                               "]:uniform(-6,-2) delta_softplus=true"
+    "u=" #dtype "[" #batch "," #dim "," #length "]" ROWS(delta, dtype, batch, dim, length)                   \
+        WEIGHTS(b, dtype, batch, groups, states, length) WEIGHTS(c, dtype, batch, groups, states, length)    \
+            PARAMETERS(dim, states)
 #define GATED(dtype, batch, dim, length)                                                                     \
-    SCAN(dtype, batch, dim, length, 16, 1) " z=" ROWS(dtype, batch, dim, length)
-#define GRADIENTS(dtype, batch, dim, length)                                                                 \
-    " dout=" ROWS(dtype, batch, dim, length) " dd=auto ddelta_bias=auto"
+    SCAN(dtype, batch, dim, length, 16, 1) ROWS(z, dtype, batch, dim, length)
+#define GRADIENTS(dtype, batch, dim, length) ROWS(dout, dtype, batch, dim, length) " dd=auto ddelta_bias=auto"
 
 /* Packed, with an empty sequence and steps in none; transposed, as transformers passes them; and with more
  * states than a block holds at once. */
@@ -36,15 +35,12 @@
     "state=bf16[" #batch "," #dim ",16] x=bf16[" #batch "," #dim "] dt=bf16[" #batch "," #dim                \
     "] a=f32[" #dim ",16]" RATES " b=bf16[" #batch ",16] c=bf16[" #batch ",16] d=f32[" #dim                  \
     "] z=bf16[" #batch "," #dim "] dt_bias=f32[" #dim "] dt_softplus=true"
-#define MAMBA2(batch, heads, width, groups)                                                                  \
-    "state=bf16[" #batch "," #heads "," #width ",128] x=" ROWS(bf16, batch, heads, width) " dt=" ROWS(       \
-        bf16, batch, heads,                                                                                  \
-        width) ":strides(" #heads                                                                            \
-               ",1,0) a=" ROWS(f32, heads, width, 128) ":strides(1,0,0)" RATES " b=" ROWS(                   \
-                   bf16, batch, groups, 128) " c=" ROWS(bf16, batch, groups,                                 \
-                                                        128) " d=f32[" #heads "," #width                     \
-                                                             "]:strides(1,0) dt_bias=f32[" #heads "," #width \
-                                                             "]:strides(1,0) dt_softplus=true"
+#define PER_HEAD(name, heads) " " #name "=f32[" #heads ",64]:strides(1,0)"
+#define MAMBA2(batch, heads, groups)                                                                         \
+    "state=bf16[" #batch "," #heads ",64,128] x=bf16[" #batch "," #heads ",64] dt_softplus=true"             \
+    " dt=bf16[" #batch "," #heads ",64]:strides(" #heads ",1,0) a=f32[" #heads                               \
+    ",64,128]:strides(1,0,0)" RATES " b=bf16[" #batch "," #groups ",128] c=bf16[" #batch "," #groups         \
+    ",128]" PER_HEAD(d, heads) PER_HEAD(dt_bias, heads)
 
 const kiln_case ssm_cases[] = {
     FORWARD("gated", GATED(bf16, 1, 5, 136) " checkpoints=auto"),
@@ -58,7 +54,7 @@ const kiln_case ssm_cases[] = {
     BACKWARD("thin", THIN " dout=@u dlast_state=f32[1,4,1] ddelta_bias=auto dinitial_state=auto"),
 
     UPDATE("mamba1", MAMBA1(2, 40)),
-    UPDATE("mamba2", MAMBA2(2, 4, 5, 2)),
+    UPDATE("mamba2", MAMBA2(2, 4, 2)),
     UPDATE("pool", "state=f32[5,6,37] x=f16[3,6] dt=f32[3,6]:uniform(0,1) a=f16[6,37]" RATES
                    " b=f16[3,2,37] c=f32[3,2,37] state_indices=i64[3]:ramp(3,-2)"),
 
@@ -70,5 +66,5 @@ const kiln_case ssm_cases[] = {
     TIMED("ssm.backward", "vmamba", SCAN(f32, 32, 768, 3136, 1, 4) GRADIENTS(f32, 32, 768, 3136)),
 
     TIMED("ssm.update", "mamba1_64", MAMBA1(64, 5120)),
-    TIMED("ssm.update", "mamba2_64", MAMBA2(64, 80, 64, 1)),
+    TIMED("ssm.update", "mamba2_64", MAMBA2(64, 80, 1)),
     {0}};

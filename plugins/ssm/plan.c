@@ -13,7 +13,7 @@ static int64_t magnitude(int64_t stride) {
 int32_t bind_rows(const scan_plan *plan, const kiln_tensor *tensor, rows_view *view) {
     if (!tensor)
         return OMITTED;
-    const int32_t time = tensor->ndim - 1, vector = 16 / kiln_dtype_bytes(tensor->dtype);
+    const int32_t time = tensor->ndim - 1, vector = 16 / (int32_t)kiln_dtype_bytes(tensor->dtype);
     *view = (rows_view){.data = kiln_data(tensor),
                         .batch = stride_or_zero(tensor, 0),
                         .group = time > 2 ? stride_or_zero(tensor, 1) : 0,

@@ -98,6 +98,17 @@ static void survives_decays_that_underflow(void) {
     check_all(result, "da", 0);
 }
 
+/* As -exp(A_log) gives when it overflows. The steps that pad a tile must not multiply it by 0. */
+#define INSTANT                                                                                              \
+    " u=f32[1,1,3]:values(1,2,3) delta=f32[1,1,3]" ONES " a=f32[1,1]:values(-inf) b=@delta c=@delta"
+
+static void forgets_at_once_at_an_infinite_rate(void) {
+    const instance *result = run_case("ssm.forward" INSTANT " last_state=auto");
+    CHECK_VALUES(result, "out", 0, 1, 2, 3);
+    CHECK_VALUES(result, "last_state", 0, 3);
+    check_all(run_case("ssm.backward" INSTANT DOUT(3)), "du", 1);
+}
+
 static void recovers_from_a_huge_step(void) {
     CHECK_VALUES(
         run_case("ssm.forward u=f32[1,1,4]:values(0,1,1,1) delta=f32[1,1,4]:values(1e9,1,1,1)" WEIGHTS(4)),
@@ -312,6 +323,7 @@ const test ssm_tests[] = {DEVICE_TEST(scans_and_differentiates),
                           DEVICE_TEST(gates_after_the_skip_connection),
                           DEVICE_TEST(ignores_the_steps_that_pad_a_tile),
                           DEVICE_TEST(survives_decays_that_underflow),
+                          DEVICE_TEST(forgets_at_once_at_an_infinite_rate),
                           DEVICE_TEST(recovers_from_a_huge_step),
                           DEVICE_TEST(keeps_small_steps_accurate),
                           DEVICE_TEST(keeps_a_nan_from_earlier_steps_and_other_sequences),
