@@ -104,13 +104,17 @@ static bool choose_dtype(const op_call *call, int32_t index, kiln_layout *layout
            find_dtype(&call->plan->framework, call->given[chooser], &layout->dtype);
 }
 
+static kiln_device device_of_output(const op_call *call, int32_t index) {
+    return call->plan->params[index]->flags & KILN_ON_HOST ? (kiln_device){KILN_CPU, 0} : call->frame.device;
+}
+
 static object *make_one(op_call *call, int32_t index) {
     kiln_layout layout;
     if (!succeeded(describe(call, index, 0, &layout)) || !choose_dtype(call, index, &layout))
         return NULL;
     if (call->plan->lacks_last_axis >> index & 1 && !call->all.has_last_axis && layout.ndim > 0)
         layout.ndim--;
-    return hold(&call->all, new_array(&call->plan->framework, call->frame.device, &layout));
+    return hold(&call->all, new_array(&call->plan->framework, device_of_output(call, index), &layout));
 }
 
 static object *make_list(op_call *call, int32_t index) {
@@ -120,8 +124,9 @@ static object *make_list(op_call *call, int32_t index) {
         const kiln_status status = describe(call, index, item, &layout);
         if (status == KILN_MISSING)
             break;
-        object *array =
-            succeeded(status) ? new_array(&call->plan->framework, call->frame.device, &layout) : NULL;
+        object *array = succeeded(status)
+                            ? new_array(&call->plan->framework, device_of_output(call, index), &layout)
+                            : NULL;
         if (!array || py.PyList_Append(list, array) != 0)
             list = NULL;
         py.Py_DecRef(array);
