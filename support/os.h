@@ -50,6 +50,8 @@ typedef struct os_file_info {
 bool os_file_info_of(const char *file, os_file_info *info);
 /* `mode` is "rb", "wb", "ab", or "wbx" for a file that must be new. */
 FILE *os_open(const char *file, const char *mode);
+bool os_seek(FILE *stream, int64_t offset);       /* from the start */
+bool os_sync(FILE *stream);                       /* waits until what was written is on the disk */
 bool os_rename(const char *from, const char *to); /* replaces `to` */
 bool os_remove(const char *file);                 /* or an empty folder */
 void os_touch(const char *file);

@@ -100,6 +100,14 @@ FILE *os_open(const char *file, const char *mode) {
     return fopen(file, closed_on_exec);
 }
 
+bool os_seek(FILE *stream, int64_t offset) {
+    return fseeko(stream, offset, SEEK_SET) == 0;
+}
+
+bool os_sync(FILE *stream) {
+    return fflush(stream) == 0 && fsync(fileno(stream)) == 0;
+}
+
 bool os_rename(const char *from, const char *to) {
     return rename(from, to) == 0;
 }

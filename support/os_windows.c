@@ -213,6 +213,14 @@ FILE *os_open(const char *file, const char *mode) {
     return NULL;
 }
 
+bool os_seek(FILE *stream, int64_t offset) {
+    return _fseeki64(stream, offset, SEEK_SET) == 0;
+}
+
+bool os_sync(FILE *stream) {
+    return fflush(stream) == 0 && _commit(_fileno(stream)) == 0;
+}
+
 bool os_rename(const char *from, const char *to) {
     wide old_name = system_path(from), new_name = system_path(to);
     for (int32_t attempt = 0; !MoveFileExW(old_name.text, new_name.text, MOVEFILE_REPLACE_EXISTING);
