@@ -11,7 +11,7 @@ build = $(PREMAKE) --file=premake5.lua --out=$(1) $(2) gmake >/dev/null && \
 
 ARCHITECTURES := sm_75,sm_80,sm_86,sm_89,sm_90,sm_100,sm_120,sm_121
 
-.PHONY: all tools demo sanitized test test-c test-emulated test-tuning test-kernels lint lint-c clean
+.PHONY: all tools mpi demo sanitized test test-mpi test-c test-emulated test-tuning test-kernels lint lint-c clean
 
 all:
 	@$(call build,linux)
@@ -22,6 +22,10 @@ tools:
 	    python3:python3 git:git
 	@python3 -c 'import ensurepip, pip' 2>/dev/null || tools/need /absent:python3-venv /absent:python3-pip
 
+# For the example and the tests that use MPI. Any that is there already will do.
+mpi:
+	@tools/need mpirun:mpich mpicc:libmpich-dev
+
 demo: tools
 	@echo "Building the core, the conv1d plugin, the command and an example"
 	@$(call build,linux,,core cli plugin-conv1d example-conv1d) >/dev/null
@@ -31,8 +35,8 @@ sanitized:
 	@$(call build,sanitized,--sanitize=address$(comma)undefined)
 
 # One after another, since they share a build.
-test: tools
-	@$(MAKE) --no-print-directory -j1 test-c test-emulated test-kernels test-python
+test: tools mpi
+	@$(MAKE) --no-print-directory -j1 test-c test-emulated test-kernels test-mpi test-python
 
 # The tests find NVRTC in NVIDIA's wheel if the machine has no other. Under ASan the driver cannot map its memory
 # without that option.
@@ -56,6 +60,9 @@ test-emulated: all
 	@tools/emulate --arch sm_75 --shared 64 $(TESTS) --device cuda $(no_skips) cases
 	@tools/emulate --arch sm_120 --shared 99 $(TESTS) --device cuda $(no_skips) --without tuning
 
+test-mpi: mpi all
+	@mpirun -n 3 build/linux/examples/heat_mpi
+
 test-tuning: all
 	@tools/emulate --arch sm_120 --shared 99 $(TESTS) --device cuda $(no_skips) tuning
 
@@ -64,7 +71,7 @@ test-kernels: all $(NVRTC_WHEEL)
 
 lint: lint-c lint-python
 
-lint-c: $(CUDA_HEADERS) all
+lint-c: $(CUDA_HEADERS) mpi all
 	@tools/need clang-format:clang-format clang-tidy:clang-tidy
 	@tools/format --dry-run -Werror
 	@tools/check-layers

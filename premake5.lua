@@ -164,10 +164,37 @@ target("cli", {
 
 target("python-shim", { kind = "SharedLib", name = "kiln_shim", files = { "hosts/python/shim/*.c" } })
 
-for _, file in ipairs(sorted(os.matchfiles("hosts/examples/*.c"))) do
-    local example = path.getbasename(file)
-    target("example-" .. example, { kind = "ConsoleApp", name = example, folder = "examples", files = { file } })
+-- How to build against the machine's MPI, if it has one: MS-MPI's SDK, or whatever mpicc stands for.
+local function find_mpi()
+    if for_windows then
+        local include, library = os.getenv("MSMPI_INC"), os.getenv("MSMPI_LIB64")
+        return include and library and { includes = { include }, folders = { library }, libraries = { "msmpi" } }
+    end
+    -- Debian's mpicc comes without the header.
+    local pipe = io.popen("echo '#include <mpi.h>' | mpicc -E -xc - >/dev/null 2>&1 && mpicc -show")
+    local mpi = { includes = {}, folders = {}, libraries = {} }
+    local lists = { I = mpi.includes, L = mpi.folders, l = mpi.libraries }
+    for flag, value in pipe:read("*a"):gmatch("%s%-([ILl])(%S+)") do table.insert(lists[flag], value) end
+    pipe:close()
+    return #mpi.libraries > 0 and mpi
 end
+local mpi = find_mpi()
+
+-- A program whose name ends in _mpi is left out where there is no MPI.
+local function program(title, folder, file)
+    local uses_mpi = file:find("_mpi%.c$")
+    if uses_mpi and not mpi then return end
+    target(title, { kind = "ConsoleApp", name = path.getbasename(file), folder = folder, files = { file } })
+    if not uses_mpi then return end
+    includedirs(mpi.includes)
+    libdirs(mpi.folders)
+    links(mpi.libraries)
+end
+
+for _, file in ipairs(sorted(os.matchfiles("hosts/examples/*.c"))) do
+    program("example-" .. path.getbasename(file), "examples", file)
+end
+program("ranks-mpi", "tests", "tests/programs/ranks_mpi.c")
 
 -- Tests compare our declarations with the headers in NVIDIA's wheels, once make has fetched them. MSVC's enums
 -- are signed, so there the types would differ in name though not in bits.

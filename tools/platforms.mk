@@ -126,7 +126,7 @@ test-install: $(FOR_CHECKS) dist
 test-platforms: check-portability check-workflows $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(FOR_LINK_CHECKS) $(REAL_NVRTCS) dist
 	@$(call platform_checks,compilers windows discovery wheel install linking)
 
-check-portability: $(MINGW_DEPS)/lib/libcunit.a $(CUDA_HEADERS)
+check-portability: $(MINGW_DEPS)/lib/libcunit.a $(CUDA_HEADERS) mpi
 	@tools/need clang:clang /usr/include/wine/wine/windows/windows.h:libwine-dev
 	@JOBS=$(JOBS) MINGW=$(MINGW) tools/check-portability $(MINGW_DEPS)
 

@@ -6,11 +6,16 @@
 
 #ifdef __CUDACC__
 #define TABLE_ROW alignas(16)
+#define HOST_OR_DEVICE DEVICE
 #else
 #define TABLE_ROW
+#define HOST_OR_DEVICE static inline
 #endif
 
-enum { MAX_CAPTURES = 32, MAX_GLOBALS = 32, FINISH_THREADS = 1024, EXCHANGE_THREADS = 128, COPY_CELLS = 256 };
+enum { MAX_CAPTURES = 32, MAX_GLOBALS = 32, FINISH_THREADS = 1024, EXCHANGE_THREADS = 128 };
+
+/* A warp copies COPY_CELLS at a time. A patch of ghost cells has no more. */
+enum { COPY_CELLS = 256, MAX_PATCH_CELLS = 1 << 15 };
 
 /* The reductions are numbered as kiln/grid.h numbers them. */
 enum { KIND_SUM, KIND_MIN, KIND_MAX, KIND_ALL, KIND_ANY, KIND_IN, KIND_OUT, KIND_INOUT, KIND_VALUE, KINDS };
@@ -33,11 +38,12 @@ typedef struct TABLE_ROW box_piece {
         faces; /* bit `axis` is set if the piece has its box's low face, and 3 + axis the high one */
 } box_piece;
 
-/* At most COPY_CELLS ghost cells, and the cells that they mirror. Strides are along j and k. */
-typedef struct TABLE_ROW ghost_copy {
+/* A box of cells to copy: at most MAX_PATCH_CELLS. Strides are along j and k. In a message, a patch's
+ * components follow one another, and `to` or `from` counts the cells of the patches before it. */
+typedef struct TABLE_ROW patch {
     int64_t to, from;
     int32_t to_strides[2], from_strides[2], size[3], unused;
-} ghost_copy;
+} patch;
 
 typedef struct array_argument {
     array_part part;         /* of an array that all boxes share */
@@ -64,11 +70,24 @@ typedef struct finish_arguments {
     uint64_t kinds[2]; /* four bits for each reduction */
 } finish_arguments;
 
-typedef struct exchange_arguments {
+/* The data of a field, or the messages to or from all its neighbours. */
+typedef struct patch_side {
     void *data;
-    const ghost_copy *copies;
     int64_t component_stride;
-    uint32_t count;
+    int32_t stride_i, is_message;
+} patch_side;
+
+typedef struct exchange_arguments {
+    patch_side to, from;
+    const patch *patches;
+    uint32_t count, components;
 } exchange_arguments;
+
+/* Where a patch's first cell is, given its `to` or `from`. */
+HOST_OR_DEVICE int64_t patch_start(const patch_side *side, int64_t offset, int64_t cells, int64_t component,
+                                   int64_t components) {
+    return side->is_message ? offset * components + component * cells
+                            : offset + component * side->component_stride;
+}
 
 #endif

@@ -1,5 +1,5 @@
-/* Ghost cells = the cells that they mirror, of K_BYTES each. A warp owns one row of the table of copies, in
- * component blockIdx.y. */
+/* Copies patches of cells of K_BYTES each: between boxes, into messages, or out of them. A warp owns one
+ * patch, in component blockIdx.y. */
 #include "kiln/prelude.cuh"
 
 #include "grid/arguments.h"
@@ -7,9 +7,9 @@
 typedef access<K_BYTES> cell;
 constexpr int HELD = COPY_CELLS / WARP;
 
-/* n / by for n below COPY_CELLS, with `inverse` = 2^16 / by rounded up. */
-DEVICE int divide_small(int n, int inverse) {
-    return n * inverse >> 16;
+/* n / by for both up to MAX_PATCH_CELLS, with `inverse` = 2^31 / by rounded up. */
+DEVICE int divide_small(int n, uint32_t inverse) {
+    return __umulhi(2 * n, inverse);
 }
 
 KERNEL(EXCHANGE_THREADS) grid_exchange(const exchange_arguments all) {
@@ -17,23 +17,29 @@ KERNEL(EXCHANGE_THREADS) grid_exchange(const exchange_arguments all) {
     const uint32_t row = blockIdx.x * (EXCHANGE_THREADS / WARP) + threadIdx.x / WARP;
     if (row >= all.count)
         return;
-    const ghost_copy copy = all.copies[row];
-    const int cells = copy.size[0] * copy.size[1] * copy.size[2], lane = threadIdx.x % WARP;
-    const int inverse_x = 65535u / copy.size[0] + 1, inverse_y = 65535u / copy.size[1] + 1;
-    const auto offset = [&](int n, const int32_t *strides) {
+    const patch copy = all.patches[row];
+    const int cells = copy.size[0] * copy.size[1] * copy.size[2];
+    const uint32_t inverse_x = 0x7fffffffu / copy.size[0] + 1, inverse_y = 0x7fffffffu / copy.size[1] + 1;
+    const auto offset = [&](int n, int32_t stride_i, const int32_t *strides) {
         const int line = divide_small(n, inverse_x), z = divide_small(line, inverse_y);
-        return n - line * copy.size[0] + (int64_t)(line - z * copy.size[1]) * strides[0] +
-               (int64_t)z * strides[1];
+        return (int64_t)(n - line * copy.size[0]) * stride_i +
+               (int64_t)(line - z * copy.size[1]) * strides[0] + (int64_t)z * strides[1];
     };
-    cell *data = (cell *)all.data + blockIdx.y * all.component_stride, held[HELD];
-    UNROLL
-    for (int n = 0; n < HELD; n++) {
-        if (lane + n * WARP < cells)
-            held[n] = data[copy.from + offset(lane + n * WARP, copy.from_strides)];
-    }
-    UNROLL
-    for (int n = 0; n < HELD; n++) {
-        if (lane + n * WARP < cells)
-            data[copy.to + offset(lane + n * WARP, copy.to_strides)] = held[n];
+    cell *to = (cell *)all.to.data + patch_start(&all.to, copy.to, cells, blockIdx.y, all.components);
+    const cell *from =
+        (cell *)all.from.data + patch_start(&all.from, copy.from, cells, blockIdx.y, all.components);
+    ROLLED
+    for (int first = threadIdx.x % WARP; first < cells; first += COPY_CELLS) {
+        cell held[HELD];
+        UNROLL
+        for (int n = 0; n < HELD; n++) {
+            if (first + n * WARP < cells)
+                held[n] = from[offset(first + n * WARP, all.from.stride_i, copy.from_strides)];
+        }
+        UNROLL
+        for (int n = 0; n < HELD; n++) {
+            if (first + n * WARP < cells)
+                to[offset(first + n * WARP, all.to.stride_i, copy.to_strides)] = held[n];
+        }
     }
 }

@@ -203,6 +203,7 @@ DEVICE bool kiln_is_first() {
 #undef ROLLED
 #undef DYNAMIC_SHARED
 #undef TABLE_ROW
+#undef HOST_OR_DEVICE
 
 typedef kiln_loop::element<K_REAL> kiln_real;
 typedef kiln_loop::loop_arguments kiln_arguments;

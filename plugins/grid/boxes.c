@@ -29,6 +29,36 @@ kiln_status read_box(const kiln_call *call, kiln_value lo, kiln_value hi, kiln_b
     return check_box(call, "the box from lo to hi", *box);
 }
 
+kiln_status read_spacing(const kiln_call *call, kiln_value given, int64_t dimensions, double *spacing) {
+    spacing[0] = spacing[1] = spacing[2] = 1;
+    if (given.kind == KILN_NONE)
+        return KILN_OK;
+    if (given.count != 3 * sizeof *spacing)
+        return kiln_fail(call, KILN_INVALID, "spacing must hold three doubles");
+    memcpy(spacing, given.as.bytes, (size_t)dimensions * sizeof *spacing);
+    for (int32_t axis = 0; axis < 3; axis++)
+        if (!(spacing[axis] >= 1e-100 && spacing[axis] <= 1e100))
+            return kiln_fail(call, KILN_INVALID,
+                             "the spacing along %c must be from 1e-100 to 1e100, but is %g", "ijk"[axis],
+                             spacing[axis]);
+    return KILN_OK;
+}
+
+kiln_box shifted(kiln_box box, const int64_t *by) {
+    for (int32_t axis = 0; axis < 3; axis++) {
+        box.lo[axis] += by[axis];
+        box.hi[axis] += by[axis];
+    }
+    return box;
+}
+
+int32_t longest_axis(kiln_box box) {
+    int32_t longest = 2;
+    for (int32_t axis = 1; axis >= 0; axis--)
+        longest = kiln_box_length(box, axis) > kiln_box_length(box, longest) ? axis : longest;
+    return longest;
+}
+
 kiln_box hull_of(kiln_box box, kiln_box other) {
     for (int32_t axis = 0; axis < 3; axis++) {
         box.lo[axis] = min64(box.lo[axis], other.lo[axis]);
@@ -106,9 +136,7 @@ static int by_key(const void *a, const void *b) {
     return left->key != right->key ? (left->key > right->key ? 1 : -1) : left->number - right->number;
 }
 
-void tree_build(tree_node *nodes, int32_t count) {
-    if (!count)
-        return;
+kiln_box sort_along_widest_axis(tree_node *nodes, int32_t count) {
     kiln_box hull = nodes->box, corners = nodes->box;
     memcpy(corners.hi, corners.lo, sizeof corners.hi);
     for (int32_t n = 1; n < count; n++) {
@@ -116,12 +144,17 @@ void tree_build(tree_node *nodes, int32_t count) {
         hull = hull_of(hull, nodes[n].box);
         corners = hull_of(corners, (kiln_box){{lo[0], lo[1], lo[2]}, {lo[0], lo[1], lo[2]}});
     }
-    int32_t widest = 0;
-    for (int32_t axis = 1; axis < 3; axis++)
-        widest = kiln_box_length(corners, axis) > kiln_box_length(corners, widest) ? axis : widest;
+    const int32_t widest = longest_axis(corners);
     for (int32_t n = 0; n < count; n++)
         nodes[n].key = nodes[n].box.lo[widest];
     qsort(nodes, (size_t)count, sizeof *nodes, by_key);
+    return hull;
+}
+
+void tree_build(tree_node *nodes, int32_t count) {
+    if (!count)
+        return;
+    const kiln_box hull = sort_along_widest_axis(nodes, count);
     nodes[count / 2].hull = hull;
     tree_build(nodes, count / 2);
     tree_build(nodes + count / 2 + 1, (count - 1) / 2);

@@ -57,6 +57,7 @@ const kiln_case grid_cases[] = {
     KILN_CASE("grid.reduce", "infinite",
               "name=statistics inputs={f64[5,4,3]:values(1,-inf,2)} lo=(0,0,0) hi=(2,3,4)", 0),
     KILN_CASE("grid.reduce", "empty", "name=statistics inputs={f64[4]} lo=(0) hi=(-1)", 0),
+    KILN_CASE("grid.solve", "poisson", "u=f64[9,6,11]:order(2,0,1) f=f64[9,6,11] tolerance=1e-12", 1e-9),
     BENCHMARKS("f32", 4),
     BENCHMARKS("f64", 8),
     {0}};

@@ -17,33 +17,45 @@ static void show_part(const bound_capture *capture, int64_t box, kiln_binding *t
     memcpy(to->hi, part->hi, sizeof to->hi);
 }
 
-kiln_status cpu_loop(const kiln_call *call) {
-    static const double identities[] = {0, INFINITY, -INFINITY, 1, 0};
-    bound_loop loop;
+static void run_box(const bound_loop *loop, int64_t box, double *totals) {
+    const kiln_box cells = cells_in(loop, box);
     kiln_binding bindings[MAX_CAPTURES];
-    double totals[MAX_CAPTURES];
-    int32_t reductions = 0;
+    if (is_empty(cells))
+        return;
+    for (int32_t n = 0; n < loop->code->capture_count; n++) {
+        bindings[n] = (kiln_binding){.real = loop->captures[n].real, .integer = loop->captures[n].integer};
+        if (is_reduction(&loop->code->captures[n]))
+            bindings[n].data = totals++;
+        else if (is_array(&loop->code->captures[n]))
+            show_part(&loop->captures[n], box, &bindings[n]);
+    }
+    loop->function(loop->user, &cells, bindings, loop->real);
+}
+
+static kiln_status reduce_box_by_box(const kiln_call *call, const bound_loop *loop) {
+    const int64_t boxes = loop->mesh.head->box_count, count = loop->code->reduction_count;
+    void *memory;
+    KILN_TRY(call->host->scratch(call, (uint64_t)(boxes * count) * sizeof(double), &memory));
+    for (int64_t box = 0; box < boxes; box++) {
+        double *totals = (double *)memory + box * count;
+        start_totals(loop, totals);
+        run_box(loop, box, totals);
+    }
+    return reduce_over_ranks(call, loop, memory);
+}
+
+kiln_status cpu_loop(const kiln_call *call) {
+    bound_loop loop;
+    double totals[MAX_CAPTURES] = {0};
     KILN_TRY(bind_loop(call, &loop));
-    const program *code = loop.code;
     if (!loop.function)
-        return fail_in(call, code, KILN_UNSUPPORTED, "a body that is a string runs only on a GPU");
-    for (int32_t n = 0; n < code->capture_count; n++) {
-        bindings[n] = (kiln_binding){.real = loop.captures[n].real, .integer = loop.captures[n].integer};
-        if (is_reduction(&code->captures[n])) {
-            totals[reductions] = identities[code->captures[n].kind];
-            bindings[n].data = &totals[reductions++];
-        }
-    }
-    for (int64_t box = 0; box < box_count(&loop); box++) {
-        const kiln_box cells = cells_in(&loop, box);
-        if (is_empty(cells))
-            continue;
-        for (int32_t n = 0; n < code->capture_count; n++)
-            if (is_array(&code->captures[n]))
-                show_part(&loop.captures[n], box, &bindings[n]);
-        loop.function(loop.user, &cells, bindings, loop.real);
-    }
-    for (int32_t n = 0; n < reductions; n++)
+        return fail_in(call, loop.code, KILN_UNSUPPORTED, "a body that is a string runs only on a GPU");
+    if (reduces_over_ranks(call, &loop))
+        return reduce_box_by_box(call, &loop);
+    start_totals(&loop, totals);
+    for (int64_t box = 0; box < box_count(&loop); box++)
+        run_box(&loop, box, totals);
+    for (int32_t n = 0; n < loop.code->reduction_count; n++)
         kiln_set(loop.results, kiln_offset(loop.results, n), totals[n]);
     return KILN_OK;
 }

@@ -1,6 +1,8 @@
 /* Tiles a loop's boxes, and launches its kernel. */
 #include "loop.h"
 
+#include <stdlib.h>
+
 enum { THREADS, WIDTH, CELLS_F32, CELLS_F64, CELLS_MANY, PREFETCH, BLOCKS };
 
 /* More than any GPU runs at a time. */
@@ -94,7 +96,7 @@ static double plan_tiles(const kiln_call *call, const bound_loop *loop, loop_con
     for (int32_t axis = 0; axis < 3; axis++) {
         arguments->lo[axis] = (int32_t)loop->within.lo[axis];
         arguments->hi[axis] = (int32_t)loop->within.hi[axis];
-        arguments->ghosts[axis] = over && axis < over->dimensions ? loop->ghosts : 0;
+        arguments->ghosts[axis] = over && axis < over->mesh.dimensions ? loop->ghosts : 0;
         lengths[axis] = kiln_box_length(loop->within, axis);
         if (over)
             lengths[axis] = min64(lengths[axis], over->piece_size[axis] + 2 * arguments->ghosts[axis]);
@@ -169,9 +171,41 @@ static kiln_status launch_body(const kiln_call *call, bound_loop *loop, const lo
     return call->host->launch(call, &code->kernel, constants->values, &shape, parameters, count);
 }
 
+/* Every piece has the same number of blocks. */
+static void add_blocks_to_boxes(const bound_loop *loop, const double *partials, uint32_t blocks,
+                                double *box_totals) {
+    const int64_t count = loop->code->reduction_count;
+    const field_layout *over = &loop->over;
+    for (int64_t box = 0; box < loop->mesh.head->box_count; box++)
+        start_totals(loop, box_totals + box * count);
+    for (uint32_t block = 0; block < blocks; block++) {
+        const int64_t box =
+            over->head ? over->host.pieces[block / (blocks / over->head->piece_count)].box : 0;
+        add_to_totals(loop, box_totals + box * count, partials + block, blocks);
+    }
+}
+
+static kiln_status finish_over_ranks(const kiln_call *call, const bound_loop *loop, const double *partials,
+                                     uint32_t blocks) {
+    const size_t count = (size_t)loop->code->reduction_count;
+    double *fetched = calloc(blocks + (size_t)loop->mesh.head->box_count + 1, count * sizeof *fetched);
+    if (!fetched)
+        return out_of_memory(call);
+    double *box_totals = fetched + blocks * count;
+    kiln_status status = copy_and_wait(call, fetched, partials, blocks * count * sizeof *fetched);
+    if (status == KILN_OK) {
+        add_blocks_to_boxes(loop, fetched, blocks, box_totals);
+        status = reduce_over_ranks(call, loop, box_totals);
+    }
+    free(fetched);
+    return status;
+}
+
 static kiln_status finish(const kiln_call *call, const bound_loop *loop, const double *partials,
                           uint32_t blocks) {
     static const kiln_kernel kernel = KILN_KERNEL("grid_finish", "grid/finish.cu", grid_sources);
+    if (reduces_over_ranks(call, loop))
+        return finish_over_ranks(call, loop, partials, blocks);
     finish_arguments arguments = {
         partials, kiln_data(loop->results), kiln_stride(loop->results, 0), blocks, {0}};
     int32_t count = 0;
@@ -183,6 +217,17 @@ static kiln_status finish(const kiln_call *call, const bound_loop *loop, const d
     }
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {count}, {FINISH_THREADS});
     return kiln_launch_with(call, &kernel, NULL, &shape, &arguments);
+}
+
+/* Across ranks, a block stays in one piece, and its work does not depend on how many pieces a rank has. */
+static uint32_t tiles_per_block(const kiln_call *call, const bound_loop *loop, uint32_t tiles) {
+    if (!loop->mesh.head)
+        return (uint32_t)divide_up(tiles, call->tuning[BLOCKS]);
+    const int64_t tiles_per_piece = loop->over.head ? tiles / loop->over.head->piece_count : tiles;
+    uint32_t count = 8;
+    while (tiles_per_piece % count)
+        count--;
+    return count;
 }
 
 kiln_status cuda_loop(const kiln_call *call) {
@@ -203,7 +248,7 @@ kiln_status cuda_loop(const kiln_call *call) {
     }
     if (!reductions)
         return launch_body(call, &loop, &constants, &arguments, arguments.tile_count);
-    arguments.tiles_per_block = (uint32_t)divide_up(arguments.tile_count, call->tuning[BLOCKS]);
+    arguments.tiles_per_block = tiles_per_block(call, &loop, arguments.tile_count);
     const uint32_t blocks = (uint32_t)divide_up(arguments.tile_count, arguments.tiles_per_block);
     void *partials;
     KILN_TRY(call->host->scratch(call, (uint64_t)reductions * blocks * sizeof(double), &partials));

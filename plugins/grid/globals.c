@@ -39,8 +39,7 @@ static kiln_status copy_global(const kiln_call *call, bool sets) {
     if (given != bytes)
         return fail_in(call, shared, KILN_INVALID, "%s has %" PRIu64 " bytes, but the value has %" PRIu64,
                        args.name, bytes, given);
-    return call->host->api->copy(call->runtime, call->frame->device, call->frame->stream,
-                                 sets ? address : kiln_data(value), sets ? kiln_data(value) : address, bytes);
+    return copy_and_wait(call, sets ? address : kiln_data(value), sets ? kiln_data(value) : address, bytes);
 }
 
 kiln_status set_global(const kiln_call *call) {

@@ -24,11 +24,38 @@ kiln_status check_box(const kiln_call *call, const char *what, kiln_box box);
 /* From two corners, each of up to three integers. */
 kiln_status read_box(const kiln_call *call, kiln_value lo, kiln_value hi, kiln_box *box);
 bool is_empty(kiln_box box);
+/* From the `spacing` argument: the sides of a cell along the first `dimensions` axes, and then ones. */
+kiln_status read_spacing(const kiln_call *call, kiln_value given, int64_t dimensions, double *spacing);
+
+/* Each step can be undone, so a change in one number always changes the hash. */
+static inline uint64_t hash_with(uint64_t hash, int64_t number) {
+    hash = (hash + (uint64_t)number + 1) * 0x9e3779b97f4a7c15u;
+    return hash ^ hash >> 29;
+}
+
+static inline kiln_status out_of_memory(const kiln_call *call) {
+    kiln_fail(call, KILN_FAILED, "out of memory");
+    return KILN_FAILED;
+}
+
+/* Copies to, from or within the call's device after its earlier work, and waits. */
+static inline kiln_status copy_and_wait(const kiln_call *call, void *to, const void *from, uint64_t bytes) {
+    if (is_preparing(call))
+        return KILN_OK;
+    return call->host->api->copy(call->runtime, call->frame->device, call->frame->stream, to, from, bytes);
+}
+
+static inline kiln_status wait_for_device(const kiln_call *call) {
+    return copy_and_wait(call, NULL, NULL, 0);
+}
 
 kiln_status cpu_loop(const kiln_call *call);
 kiln_status cuda_loop(const kiln_call *call);
-kiln_status cpu_exchange(const kiln_call *call);
-kiln_status cuda_exchange(const kiln_call *call);
+kiln_status run_exchange(const kiln_call *call);
+kiln_status run_copy(const kiln_call *call);
+kiln_status run_solve(const kiln_call *call);
+kiln_status write_plotfile(const kiln_call *call);
+kiln_status read_plotfile(const kiln_call *call);
 kiln_status describe_layout(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *described);
 kiln_status describe_results(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *described);
 kiln_status make_layout(const kiln_call *call);

@@ -1,315 +1,176 @@
-/* grid.layout. The plan is made twice: to count the rows of its tables, and to fill them. */
 #include "layout.h"
 
-#include "boxes.h"
+#include "patches.h"
 
 #include <stdlib.h>
-
-enum { MAX_BOXES = 1 << 20, MAX_GHOSTS = 32, MAX_COMPONENTS = 65535, MAX_ROWS = 1 << 24 };
 
 /* A row's first cell after the ghosts starts a sector of the GPU's memory. A loop then writes whole sectors,
  * which need not be read first. */
 enum { SECTOR_BYTES = 32 };
 
-typedef struct plan {
+typedef struct draft {
     const kiln_call *call;
-    kiln_box domain;
-    bool periodic[3];
-    tree_node *tree;
-    kiln_box *boxes;
-    array_part *parts;
     layout_head head;
-    layout_tables tables; /* NULL while counting */
-    int32_t receiver;     /* the box whose neighbours are sought, and how far its image is from it */
-    int64_t shift[3];
-} plan;
+    mesh_box *boxes;
+    kiln_box *points; /* of each box */
+    array_part *parts;
+    patch_plan exchange;
+} draft;
 
-static kiln_status check_range(const kiln_call *call, int64_t given, const char *name, int32_t low,
-                               int32_t high) {
-    if (given < low || given > high)
-        return kiln_fail(call, KILN_INVALID, "%s must be from %d to %d, but is %" PRId64, name, low, high,
-                         given);
-    return KILN_OK;
-}
-
-static kiln_status read_mesh(const kiln_call *call, plan *made) {
-    const layout_args args = layout_args_of(call);
-    const kiln_value *periodic = &args.periodic;
-    const char *name = args.dtype;
-    const kiln_dtype dtype = kiln_dtype_named(name, strlen(name));
-    const int64_t count = args.boxes.count / 6;
-    KILN_TRY(read_box(call, args.lo, args.hi, &made->domain));
-    KILN_TRY(check_range(call, args.dimensions, "dimensions", 1, 3));
-    KILN_TRY(check_range(call, args.ghosts, "ghosts", 0, MAX_GHOSTS));
-    KILN_TRY(check_range(call, args.components, "components", 1, MAX_COMPONENTS));
-    if (kiln_dtype_bytes(dtype) < 4)
-        return kiln_fail(call, KILN_INVALID, "dtype must be f32, f64, i32 or i64, but is %s", name);
-    if (periodic->count > 3)
-        return kiln_fail(call, KILN_INVALID, "periodic has %u axes, but may have 3", periodic->count);
-    if (args.boxes.count % 6)
-        return kiln_fail(call, KILN_INVALID, "boxes needs six numbers for each box");
-    if (count < 1 || count > MAX_BOXES)
-        return kiln_fail(call, count ? KILN_UNSUPPORTED : KILN_INVALID,
-                         "a mesh needs from 1 to %d boxes, but has %" PRId64, MAX_BOXES, count);
-    for (uint32_t axis = 0; axis < periodic->count; axis++)
-        made->periodic[axis] = periodic->as.ints[axis] != 0;
-    made->head = (layout_head){.signature = LAYOUT_SIGNATURE,
-                               .element_bytes = kiln_dtype_bytes(dtype),
-                               .ghosts = args.ghosts,
-                               .dimensions = args.dimensions,
-                               .box_count = count};
-    return KILN_OK;
-}
-
-static uint64_t hash_with(uint64_t hash, const kiln_box *box) {
-    for (int32_t at = 0; at < 6; at++) {
-        hash = (hash + (uint64_t)(at < 3 ? box->lo : box->hi)[at % 3] + 1) * 0x9e3779b97f4a7c15u;
-        hash ^= hash >> 29;
-    }
+static uint64_t hash_with_box(uint64_t hash, const kiln_box *box) {
+    for (int32_t axis = 0; axis < 3; axis++)
+        hash = hash_with(hash_with(hash, box->lo[axis]), box->hi[axis]);
     return hash;
 }
 
-static kiln_status read_boxes(plan *made) {
-    const int64_t *given = layout_args_of(made->call).boxes.as.ints;
-    for (int32_t n = 0; n < made->head.box_count; n++) {
-        const kiln_box *box = memcpy(&made->boxes[n], given + 6 * n, sizeof *box);
-        const kiln_box inside = kiln_box_intersect(*box, made->domain);
-        if (is_empty(*box) || memcmp(&inside, box, sizeof inside) != 0)
-            return kiln_fail(made->call, KILN_INVALID, "box %d %s", n,
-                             is_empty(*box) ? "has no cells" : "reaches outside the domain");
-        made->tree[n] = (tree_node){.box = *box, .number = n};
-        made->head.hull = n ? hull_of(made->head.hull, *box) : *box;
-        made->head.boxes_hash = hash_with(made->head.boxes_hash, box);
-    }
-    made->head.domain_hash = hash_with(0, &made->domain);
-    return KILN_OK;
-}
-
-static kiln_status place_parts(plan *made) {
+static kiln_status place_part(draft *made, int32_t number) {
     layout_head *head = &made->head;
-    const int64_t sector = SECTOR_BYTES / head->element_bytes, line = 128 / head->element_bytes;
-    for (int32_t n = 0; n < head->box_count; n++) {
-        const kiln_box grown = kiln_box_grow(made->boxes[n], (int32_t)head->dimensions, head->ghosts);
-        const int64_t row = round_up(kiln_box_length(grown, 0), sector),
-                      plane = row * kiln_box_length(grown, 1);
-        const int64_t planes = kiln_box_length(grown, 2),
-                      start = round_up(head->elements + head->ghosts, line);
-        array_part *part = &made->parts[n];
-        if (planes > 1 && plane > INT32_MAX)
-            return kiln_fail(made->call, KILN_UNSUPPORTED, "box %d has over 2^31 - 1 cells in a plane", n);
-        *part = (array_part){.stride_j = (int32_t)row, .stride_k = planes > 1 ? (int32_t)plane : 0};
-        for (int32_t axis = 0; axis < 3; axis++) {
-            part->lo[axis] = (int32_t)grown.lo[axis];
-            part->hi[axis] = (int32_t)grown.hi[axis];
-        }
-        part->origin = start - head->ghosts - element_at(part, grown.lo);
-        head->elements = start - head->ghosts + plane * planes;
-        if (head->elements > (int64_t)1 << 40)
-            return kiln_fail(made->call, KILN_UNSUPPORTED, "a field may have at most 2^40 cells");
+    const int64_t ghosts = head->mesh.ghosts, bytes = head->mesh.element_bytes;
+    const kiln_box grown = kiln_box_grow(made->points[number], (int32_t)head->mesh.dimensions, ghosts);
+    const int64_t row = round_up(kiln_box_length(grown, 0), SECTOR_BYTES / bytes);
+    const int64_t plane = row * kiln_box_length(grown, 1), planes = kiln_box_length(grown, 2);
+    const int64_t start = round_up(head->elements + ghosts, 128 / bytes) - ghosts;
+    array_part *part = &made->parts[head->box_count++];
+    if (planes > 1 && plane > INT32_MAX)
+        return kiln_fail(made->call, KILN_UNSUPPORTED, "box %d has over 2^31 - 1 cells in a plane", number);
+    *part = (array_part){.stride_j = (int32_t)row, .stride_k = planes > 1 ? (int32_t)plane : 0};
+    for (int32_t axis = 0; axis < 3; axis++) {
+        part->lo[axis] = (int32_t)grown.lo[axis];
+        part->hi[axis] = (int32_t)grown.hi[axis];
     }
-    head->elements = round_up(head->elements, line);
+    part->origin = start - element_at(part, grown.lo);
+    head->elements = start + plane * planes;
+    if (head->elements > (int64_t)1 << 40)
+        return kiln_fail(made->call, KILN_UNSUPPORTED, "a field may have at most 2^40 cells");
     return KILN_OK;
 }
 
-/* ---- Pieces ---- */
-
-static kiln_status reserve_rows(const plan *made, int64_t *count, int64_t rows) {
-    *count += rows;
-    return *count <= MAX_ROWS
-               ? KILN_OK
-               : kiln_fail(made->call, KILN_UNSUPPORTED,
-                           "the mesh needs tables of over 2^24 rows. Use larger boxes, or fewer ghost cells");
-}
-
-static kiln_status add_pieces(plan *made, int32_t number) {
-    const kiln_box box = made->boxes[number];
-    const int64_t first = made->head.piece_count, count = count_pieces(box, made->head.piece_size);
-    KILN_TRY(reserve_rows(made, &made->head.piece_count, count));
-    for (int64_t n = 0; made->tables.pieces && n < count; n++) {
-        const kiln_box cells = piece_of(box, made->head.piece_size, n);
-        box_piece piece = {.box = number};
-        for (int32_t axis = 0; axis < 3; axis++) {
-            piece.lo[axis] = (int32_t)cells.lo[axis];
-            piece.hi[axis] = (int32_t)cells.hi[axis];
-            piece.faces |= ((cells.lo[axis] == box.lo[axis]) | (cells.hi[axis] == box.hi[axis]) << 3) << axis;
-        }
-        made->tables.pieces[first + n] = piece;
+static kiln_status place_boxes(draft *made) {
+    layout_head *head = &made->head;
+    int32_t *dealt = calloc((size_t)head->mesh.ranks + 1, sizeof *dealt);
+    kiln_status status = dealt ? KILN_OK : out_of_memory(made->call);
+    for (int32_t n = 0; n < head->mesh.count && status == KILN_OK; n++) {
+        mesh_box *box = &made->boxes[n];
+        box->part = dealt[box->owner]++;
+        made->points[n] = points_of(&head->mesh, box->cells);
+        head->hull = n ? hull_of(head->hull, made->points[n]) : made->points[n];
+        head->boxes_hash = hash_with_box(head->boxes_hash, &box->cells);
+        head->owners_hash = hash_with(head->owners_hash, box->owner);
+        if (box->owner == head->mesh.rank)
+            status = place_part(made, n);
     }
-    return KILN_OK;
+    head->domain_hash = hash_with_box(0, &head->mesh.domain);
+    head->elements = round_up(head->elements, 128 / head->mesh.element_bytes);
+    free(dealt);
+    return status;
 }
 
-/* ---- Ghost cells ---- */
-
-static kiln_status refuse_overlap(void *user, int32_t number, kiln_box shared) {
-    const plan *made = user;
-    if (number == made->receiver)
-        return KILN_OK;
-    return kiln_fail(made->call, KILN_INVALID,
-                     "boxes %d and %d share the cell (%" PRId64 ", %" PRId64 ", %" PRId64 ")", made->receiver,
-                     number, shared.lo[0], shared.lo[1], shared.lo[2]);
-}
-
-static kiln_status add_copies(void *user, int32_t sender, kiln_box shared) {
-    plan *made = user;
-    const array_part *to = &made->parts[made->receiver], *from = &made->parts[sender];
-    if (to == from && !made->shift[0] && !made->shift[1] && !made->shift[2])
-        return KILN_OK;
-    int64_t size[3], room = COPY_CELLS;
-    for (int32_t axis = 0; axis < 3; room /= size[axis++])
-        size[axis] = clamped(kiln_box_length(shared, axis), 1, room);
-    const int64_t first = made->head.copy_count, count = count_pieces(shared, size);
-    KILN_TRY(reserve_rows(made, &made->head.copy_count, count));
-    for (int64_t n = 0; made->tables.copies && n < count; n++) {
-        kiln_box cells = piece_of(shared, size, n);
-        ghost_copy copy = {.from = element_at(from, cells.lo),
-                           .to_strides = {to->stride_j, to->stride_k},
-                           .from_strides = {from->stride_j, from->stride_k}};
-        for (int32_t axis = 0; axis < 3; axis++) {
-            copy.size[axis] = (int32_t)kiln_box_length(cells, axis);
-            cells.lo[axis] -= made->shift[axis];
-        }
-        copy.to = element_at(to, cells.lo);
-        made->tables.copies[first + n] = copy;
-    }
-    return KILN_OK;
-}
-
-/* Moves the grown box by whole periods, along `axis` and those after it, to wherever it meets the domain. */
-static kiln_status search_images(plan *made, kiln_box grown, int32_t axis) {
-    if (axis == 3)
-        return tree_search(made->tree, (int32_t)made->head.box_count, grown, add_copies, made);
-    const int64_t period = made->domain.hi[axis] - made->domain.lo[axis] + 1;
-    const int64_t below = made->periodic[axis] ? max64(made->domain.lo[axis] - grown.lo[axis], 0) : 0;
-    const int64_t above = made->periodic[axis] ? max64(grown.hi[axis] - made->domain.hi[axis], 0) : 0;
-    for (int64_t n = -divide_up(above, period); n <= divide_up(below, period); n++) {
-        kiln_box image = grown;
-        made->shift[axis] = n * period;
-        image.lo[axis] += n * period;
-        image.hi[axis] += n * period;
-        KILN_TRY(search_images(made, image, axis + 1));
-    }
-    return KILN_OK;
-}
-
-/* ---- The op ---- */
-
-static kiln_status plan_boxes(const kiln_call *call, plan *made) {
-    *made = (plan){.call = call};
-    KILN_TRY(read_mesh(call, made));
-    const int32_t count = (int32_t)made->head.box_count;
-    made->tree = malloc((size_t)count * sizeof *made->tree);
-    made->boxes = malloc((size_t)count * sizeof *made->boxes);
-    made->parts = malloc((size_t)count * sizeof *made->parts);
-    if (!made->tree || !made->boxes || !made->parts)
-        return kiln_fail(call, KILN_FAILED, "out of memory for %d boxes", count);
-    KILN_TRY(read_boxes(made));
-    KILN_TRY(place_parts(made));
-    tree_build(made->tree, count);
-    for (made->receiver = 0; made->receiver < count; made->receiver++)
-        KILN_TRY(tree_search(made->tree, count, made->boxes[made->receiver], refuse_overlap, made));
+/* The size suits the boxes of all ranks, so that a loop's tiles do not depend on how those are dealt. */
+static kiln_status count_all_pieces(draft *made) {
+    layout_head *head = &made->head;
     int64_t size[3];
-    choose_piece_size(made->boxes, count, size);
-    memcpy(made->head.piece_size, size, sizeof size);
-    return KILN_OK;
+    choose_piece_size(made->points, (int32_t)head->mesh.count, size);
+    memcpy(head->piece_size, size, sizeof size);
+    for (int32_t n = 0; n < head->mesh.count; n++)
+        head->piece_count +=
+            made->boxes[n].owner == head->mesh.rank ? count_pieces(made->points[n], size) : 0;
+    return check_rows(made->call, head->piece_count);
 }
 
-static kiln_status list_pieces(plan *made) {
-    made->head.piece_count = 0;
-    for (int32_t n = 0; n < made->head.box_count; n++)
-        KILN_TRY(add_pieces(made, n));
-    return KILN_OK;
-}
-
-static kiln_status list_copies(plan *made) {
-    for (made->receiver = 0; made->head.ghosts && made->receiver < made->head.box_count; made->receiver++)
-        KILN_TRY(search_images(made, box_of(&made->parts[made->receiver]), 0));
-    return KILN_OK;
-}
-
-static void discard(const plan *made) {
-    free(made->tree);
-    free(made->boxes);
-    free(made->parts);
-}
-
-static kiln_status count_rows(const kiln_call *call, plan *made) {
-    KILN_TRY(plan_boxes(call, made));
-    KILN_TRY(list_pieces(made));
-    return list_copies(made);
-}
-
-kiln_status describe_layout(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *described) {
-    plan made;
-    (void)item;
-    if (param == POSITION_OF(layout_args, parts)) {
-        described->ndim = 2;
-        described->shape[0] = layout_args_of(call).boxes.count / 6;
-        described->shape[1] = 9;
+static void list_pieces(const field_layout *layout) {
+    box_piece *piece = layout->host.pieces;
+    for (int32_t number = 0; number < layout->head->box_count; number++) {
+        const kiln_box box = valid_box(layout, number);
+        const int64_t count = count_pieces(box, layout->head->piece_size);
+        for (int64_t n = 0; n < count; n++, piece++) {
+            const kiln_box cells = piece_of(box, layout->head->piece_size, n);
+            *piece = (box_piece){.box = number};
+            for (int32_t axis = 0; axis < 3; axis++) {
+                piece->lo[axis] = (int32_t)cells.lo[axis];
+                piece->hi[axis] = (int32_t)cells.hi[axis];
+                piece->faces |= ((cells.lo[axis] == box.lo[axis]) | (cells.hi[axis] == box.hi[axis]) << 3)
+                                << axis;
+            }
+        }
     }
-    if (param != POSITION_OF(layout_args, layout))
-        return KILN_OK;
-    const kiln_status status = count_rows(call, &made);
-    discard(&made);
-    described->ndim = 1;
-    described->shape[0] = layout_length(&made.head);
+}
+
+static kiln_status assemble(draft *made, reach ghosts, layout_head **built) {
+    layout_head *head = &made->head;
+    const field bare = {{head, {.parts = made->parts, .boxes = made->boxes}, {0}}, .stride_i = 1};
+    if (!made->points || !made->parts)
+        return out_of_memory(made->call);
+    KILN_TRY(place_boxes(made));
+    KILN_TRY(count_all_pieces(made));
+    KILN_TRY(plan_patches(made->call, &bare, &bare, ghosts, &made->exchange));
+    head->exchange = made->exchange.counts;
+    if ((*built = malloc(layout_bytes(head))) == NULL)
+        return out_of_memory(made->call);
+    **built = *head;
+    const layout_tables tables = tables_at(head, *built);
+    memcpy(tables.parts, made->parts, (size_t)head->box_count * sizeof(array_part));
+    memcpy(tables.patches, made->exchange.patches, (size_t)patch_total(&head->exchange) * sizeof(patch));
+    memcpy(tables.neighbours, made->exchange.neighbours,
+           (size_t)head->exchange.neighbours * sizeof(neighbour));
+    memcpy(tables.boxes, made->boxes, (size_t)head->mesh.count * sizeof(mesh_box));
+    list_pieces(&(field_layout){.head = head, .host = tables});
+    return KILN_OK;
+}
+
+kiln_status build_layout(const kiln_call *call, const field_mesh *mesh, mesh_box *boxes, reach ghosts,
+                         layout_head **built) {
+    draft made = {call,
+                  {.signature = LAYOUT_SIGNATURE, .mesh = *mesh},
+                  boxes,
+                  .points = malloc((size_t)mesh->count * sizeof *made.points),
+                  .parts = malloc((size_t)mesh->count * sizeof *made.parts)};
+    *built = NULL;
+    const kiln_status status = assemble(&made, ghosts, built);
+    free(made.points);
+    free(made.parts);
+    free_patches(&made.exchange);
     return status;
 }
 
-static kiln_status fill_tables(const kiln_call *call, plan *made) {
-    const layout_args args = layout_args_of(call);
-    const kiln_tensor *layout = args.layout, *parts = args.parts;
-    if (kiln_stride(layout, 0) != 1)
-        return kiln_fail(call, KILN_INVALID, "layout must have no gaps");
-    KILN_TRY(plan_boxes(call, made));
-    KILN_TRY(list_pieces(made));
-    made->tables = tables_at(&made->head, kiln_data(layout));
-    KILN_TRY(list_pieces(made));
-    KILN_TRY(list_copies(made));
-    memcpy(kiln_data(layout), &made->head, sizeof made->head);
-    for (int32_t n = 0; n < made->head.box_count; n++) {
-        const array_part *part = memcpy(&made->tables.parts[n], &made->parts[n], sizeof *part);
-        const kiln_box box = box_of(part);
-        const int64_t row[] = {box.lo[0],
-                               box.lo[1],
-                               box.lo[2],
-                               box.hi[0],
-                               box.hi[1],
-                               box.hi[2],
-                               element_at(part, box.lo),
-                               part->stride_j,
-                               part->stride_k};
-        for (int32_t at = 0; at < 9; at++)
-            ((int64_t *)kiln_data(parts))[kiln_offset(parts, 9 * n + at)] = row[at];
-    }
-    *(int64_t *)kiln_data(args.elements) = made->head.elements;
-    return KILN_OK;
-}
+/* ---- Reading arguments ---- */
 
-kiln_status make_layout(const kiln_call *call) {
-    plan made = {0};
-    const kiln_status status = fill_tables(call, &made);
-    discard(&made);
-    return status;
-}
-
-kiln_status read_layout(const kiln_call *call, const char *what, const kiln_tensor *layout,
-                        const kiln_tensor *table, const kiln_tensor *data, field_layout *found) {
+kiln_status read_host_layout(const kiln_call *call, const char *what, const kiln_tensor *layout,
+                             const kiln_tensor *data, field_layout *found) {
     const layout_head *head = found->head = kiln_data(layout);
     if (!layout->data || layout->ndim != 1 || layout->shape[0] < (int64_t)sizeof *head / 8 ||
         kiln_stride(layout, 0) != 1 || head->signature != LAYOUT_SIGNATURE ||
-        layout->shape[0] != layout_length(head))
+        (uint64_t)layout->shape[0] != layout_bytes(head) / 8)
         return kiln_fail(call, KILN_INVALID, "%s is not a field: it has no layout from grid.layout", what);
-    if (call->gpu && (!table || table->shape[0] != layout->shape[0] || kiln_stride(table, 0) != 1 ||
-                      (uintptr_t)kiln_data(table) % 16))
-        return kiln_fail(call, KILN_INVALID, "%s needs a copy of its layout on the GPU, aligned to 16 bytes",
-                         what);
     if (data && (data->ndim != 2 || data->shape[0] > MAX_COMPONENTS || data->shape[1] != head->elements ||
-                 kiln_stride(data, 1) != 1))
+                 (head->elements && kiln_stride(data, 1) != 1)))
         return kiln_fail(call, KILN_INVALID,
                          "%s must have the shape (components, %" PRId64
                          ") that its layout needs, without gaps",
                          what, head->elements);
     found->host = tables_at(head, head);
-    found->device = tables_at(head, data_or_null(table));
+    found->device = (layout_tables){0};
+    return KILN_OK;
+}
+
+kiln_status read_layout(const kiln_call *call, const char *what, const kiln_tensor *layout,
+                        const kiln_tensor *table, const kiln_tensor *data, field_layout *found) {
+    KILN_TRY(read_host_layout(call, what, layout, data, found));
+    if (call->gpu && (!table || table->shape[0] != layout->shape[0] || kiln_stride(table, 0) != 1 ||
+                      (uintptr_t)kiln_data(table) % 16))
+        return kiln_fail(call, KILN_INVALID, "%s needs a copy of its layout on the GPU, aligned to 16 bytes",
+                         what);
+    found->device = call->gpu ? tables_at(found->head, kiln_data(table)) : found->host;
+    return KILN_OK;
+}
+
+kiln_status read_field(const kiln_call *call, const char *what, const kiln_tensor *data,
+                       const kiln_tensor *layout, field *found) {
+    *found = (field){.data = kiln_data(data), .stride_i = 1};
+    KILN_TRY(read_host_layout(call, what, layout, data, &found->layout));
+    if (kiln_dtype_bytes(data->dtype) != found->layout.head->mesh.element_bytes)
+        return kiln_fail(call, KILN_INVALID, "%s is %s, but its layout is for elements of another size", what,
+                         kiln_dtype_name(data->dtype));
+    found->components = data->shape[0];
+    found->component_stride = kiln_stride(data, 0);
     return KILN_OK;
 }

@@ -1,5 +1,9 @@
 #include "loop.h"
 
+#include "ranks.h"
+
+#include <stdlib.h>
+
 /* The lists of a call, of which each capture takes the next item. */
 enum { INPUTS, OUTPUTS, REALS, INTEGERS, RESULTS, LISTS };
 
@@ -58,15 +62,18 @@ static kiln_status bind_region(const kiln_call *call, bound_loop *loop) {
     if (over)
         KILN_TRY(read_layout(call, "over", over, loop->args.over_table, NULL, &loop->over));
     const layout_head *head = loop->over.head;
-    if (ghosts < 0 || ghosts > (head ? head->ghosts : 0))
+    if (ghosts < 0 || ghosts > (head ? head->mesh.ghosts : 0))
         return fail_in(call, loop->code, KILN_INVALID,
                        "the region asks for %" PRId64 " layers of ghost cells, but its array has %" PRId64,
-                       ghosts, head ? head->ghosts : 0);
+                       ghosts, head ? head->mesh.ghosts : 0);
     loop->ghosts = (int32_t)ghosts;
     if (head)
-        loop->within =
-            kiln_box_intersect(loop->within, kiln_box_grow(head->hull, (int32_t)head->dimensions, ghosts));
-    if (head && head->box_count == 1)
+        loop->within = kiln_box_intersect(loop->within,
+                                          kiln_box_grow(head->hull, (int32_t)head->mesh.dimensions, ghosts));
+    if (head && !head->box_count)
+        loop->within.hi[0] = loop->within.lo[0] - 1;
+    loop->mesh = head && head->mesh.ranks ? loop->over : (field_layout){0};
+    if (head && head->mesh.count == 1)
         loop->over.head = NULL;
     return KILN_OK;
 }
@@ -110,14 +117,18 @@ static kiln_status bind_view(const kiln_call *call, const bound_loop *loop, cons
 static kiln_status check_same_boxes(const kiln_call *call, const bound_loop *loop, const char *name,
                                     const layout_head *head) {
     const layout_head *over = loop->over.head;
-    if (!over || head->box_count != over->box_count)
+    if (!over || head->mesh.count != over->mesh.count)
         return fail_in(call, loop->code, KILN_INVALID,
                        "%s has %" PRId64 " boxes, but the region has %" PRId64
                        ". Loop over the field, and for a part of it use kiln_within",
-                       name, head->box_count, box_count(loop));
+                       name, head->mesh.count, over ? over->mesh.count : 1);
     if (head->domain_hash == over->domain_hash && head->boxes_hash != over->boxes_hash)
         return fail_in(call, loop->code, KILN_INVALID,
                        "%s has the domain of the region's field, but other boxes, or another order of them",
+                       name);
+    if (head->owners_hash != over->owners_hash)
+        return fail_in(call, loop->code, KILN_INVALID,
+                       "%s has its boxes on other ranks than the region's field. Give both the same owners",
                        name);
     return KILN_OK;
 }
@@ -129,12 +140,15 @@ static kiln_status bind_field(const kiln_call *call, const bound_loop *loop, con
     KILN_TRY(read_layout(call, name, &loop->args.layouts.items[item],
                          tables->count ? &tables->items[item] : NULL, into->tensor, &layout));
     const layout_head *head = layout.head;
-    if (head->box_count > 1)
+    if (head->mesh.count > 1)
         KILN_TRY(check_same_boxes(call, loop, name, head));
-    into->array = (array_argument){*layout.host.parts, layout.device.parts, kiln_stride(into->tensor, 0), 1,
-                                   (int32_t)into->tensor->shape[0]};
-    into->parts = head->box_count > 1 ? layout.host.parts : NULL;
-    into->hull = kiln_box_grow(head->hull, (int32_t)head->dimensions, head->ghosts);
+    if (!head->box_count && !is_empty(loop->within))
+        return fail_in(call, loop->code, KILN_INVALID, "the one box of %s is on another rank", name);
+    into->array =
+        (array_argument){head->box_count ? *layout.host.parts : (array_part){0}, layout.device.parts,
+                         kiln_stride(into->tensor, 0), 1, (int32_t)into->tensor->shape[0]};
+    into->parts = head->mesh.count > 1 ? layout.host.parts : NULL;
+    into->hull = kiln_box_grow(head->hull, (int32_t)head->mesh.dimensions, head->mesh.ghosts);
     return KILN_OK;
 }
 
@@ -184,6 +198,38 @@ kiln_status bind_loop(const kiln_call *call, bound_loop *loop) {
     }
     loop->real = loop->real ? loop->real : KILN_F64;
     return KILN_OK;
+}
+
+void start_totals(const bound_loop *loop, double *totals) {
+    static const double identities[] = {0, INFINITY, -INFINITY, 1, 0};
+    for (int32_t n = 0; n < loop->code->capture_count; n++)
+        if (is_reduction(&loop->code->captures[n]))
+            *totals++ = identities[loop->code->captures[n].kind];
+}
+
+void add_to_totals(const bound_loop *loop, double *totals, const double *values, int64_t stride) {
+    for (int32_t n = 0, result = 0; n < loop->code->capture_count; n++) {
+        if (is_reduction(&loop->code->captures[n])) {
+            kiln_combine(loop->code->captures[n].kind, &totals[result], values[result * stride]);
+            result++;
+        }
+    }
+}
+
+kiln_status reduce_over_ranks(const kiln_call *call, const bound_loop *loop, const double *box_totals) {
+    const int32_t count = loop->code->reduction_count;
+    double totals[MAX_CAPTURES];
+    kiln_communicator *ranks;
+    void *gathered;
+    if (stride_or_zero(loop->results, 0) != (count > 1))
+        return kiln_fail(call, KILN_INVALID, "across ranks, results must have no gaps");
+    KILN_TRY(find_ranks(call, reduce_args_of(call).communicator, &loop->mesh.head->mesh, &ranks));
+    KILN_TRY(gather_by_box(call, ranks, &loop->mesh, box_totals, count * sizeof(double), &gathered));
+    start_totals(loop, totals);
+    for (int64_t box = 0; box < loop->mesh.head->mesh.count; box++)
+        add_to_totals(loop, totals, (double *)gathered + box * count, 1);
+    free(gathered);
+    return copy_and_wait(call, kiln_data(loop->results), totals, count * sizeof(double));
 }
 
 kiln_status describe_results(const kiln_call *call, int32_t param, uint32_t item, kiln_layout *described) {

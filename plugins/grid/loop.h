@@ -22,6 +22,7 @@ typedef struct bound_loop {
     kiln_dtype real;
     kiln_box within;
     field_layout over; /* its head is NULL unless there are several boxes */
+    field_layout mesh; /* the same for any number of boxes; its head is NULL unless they are dealt to ranks */
     int32_t ghosts;
     const kiln_tensor *results;
     bound_capture captures[MAX_CAPTURES];
@@ -33,13 +34,27 @@ static inline int64_t box_count(const bound_loop *loop) {
     return loop->over.head ? loop->over.head->box_count : 1;
 }
 
+/* Whether the loop's reductions go through reduce_over_ranks. */
+static inline bool reduces_over_ranks(const kiln_call *call, const bound_loop *loop) {
+    return loop->mesh.head && loop->code->reduction_count && !is_preparing(call);
+}
+
+/* Sets each reduction's total to what it is with no cells. */
+void start_totals(const bound_loop *loop, double *totals);
+/* Combines value n * stride of `values` with the total of reduction n. */
+void add_to_totals(const bound_loop *loop, double *totals, const double *values, int64_t stride);
+/* Writes the results, from the totals of each of this rank's boxes. All ranks combine those in the order of
+ * the mesh, so no bit depends on how the boxes are dealt. */
+kiln_status reduce_over_ranks(const kiln_call *call, const bound_loop *loop, const double *box_totals);
+
 /* The cells to visit in one box. */
 static inline kiln_box cells_in(const bound_loop *loop, int64_t number) {
     const field_layout *over = &loop->over;
     if (!over->head)
         return loop->within;
     return kiln_box_intersect(
-        kiln_box_grow(valid_box(over, number), (int32_t)over->head->dimensions, loop->ghosts), loop->within);
+        kiln_box_grow(valid_box(over, number), (int32_t)over->head->mesh.dimensions, loop->ghosts),
+        loop->within);
 }
 
 #endif

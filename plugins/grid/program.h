@@ -7,7 +7,7 @@
 #include "os.h"
 
 #define GLOBAL_PREFIX "kiln_global_"
-enum { NAME_BYTES = 64, MAX_SOURCES = 16 };
+enum { NAME_BYTES = 64, MAX_SOURCES = 24 };
 enum { TYPE_REAL, TYPE_FLOAT, TYPE_DOUBLE, TYPE_INT, TYPE_INT64, TYPES };
 extern const char *const type_names[TYPES];
 

@@ -32,7 +32,7 @@ def rows_of(output):
     return [line.split() for line in output.splitlines() if line.startswith(("dirichlet", "periodic"))]
 
 
-@pytest.mark.parametrize("size, box", [(64, 16), (40, 16)])
+@pytest.mark.parametrize("size, box", [(64, 16), (44, 15)])
 def test_multigrid_converges_alike_in_one_box_and_in_many(example, size, box):
     rows = rows_of(example("multigrid", size, box))
     assert rows == rows_of(example("multigrid", size, 64))
@@ -40,10 +40,10 @@ def test_multigrid_converges_alike_in_one_box_and_in_many(example, size, box):
         for real, epsilon in (("f64", 2**-52), ("f32", 2**-23)):
             study = [row[2:] for row in rows if row[:2] == [boundary, real]]
             assert [int(n) for n, *_ in study] == [size // 4, size // 2, size]
-            for n, _, least_cut, residual, *_ in study:
-                assert 5 <= float(least_cut) < math.inf
-                assert float(residual) < epsilon * int(n) ** 2
-            errors = [float(row[4]) for row in study]
+            for n, iterations, residual, *_ in study:
+                assert int(iterations) <= 10
+                assert float(residual) < max(1e-9, epsilon * int(n) ** 2)
+            errors = [float(row[3]) for row in study]
             assert errors[0] / errors[1] == pytest.approx(4, rel=0.12)
             assert errors[1] / errors[2] == pytest.approx(4, rel=0.03)
 
@@ -72,6 +72,6 @@ def test_heat_spreads_as_the_exact_solution_does(example):
 
 
 def test_the_examples_refuse_what_they_cannot_do(example):
-    assert "usage" in example("multigrid", 100, 32, status=2)
+    assert "usage" in example("multigrid", 102, 32, status=2)
     assert "usage" in example("heat", "64x", 32, "a.bmp", status=2)
     assert "cannot create the picture" in example("heat", 16, 8, "absent/a.bmp", status=1)

@@ -19,7 +19,7 @@ COMPILERS = [
     (Windows, "13.0", "sm_120"),
 ]
 # A case cannot hold a grid's layout, so a C test compiles that kernel.
-WITHOUT_A_CASE = {"grid_exchange": "grid_fields/boxes_of_any_sizes_take_one_launch"}
+WITHOUT_A_CASE = {"grid_walls": "grid_boundaries/walls_compile_without_a_gpu"}
 
 
 def cases_that_cover(rows):

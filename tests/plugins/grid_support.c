@@ -1,4 +1,5 @@
 #include "grid_support.h"
+#include "rng.h"
 
 #include <kiln/elements.h>
 
@@ -52,6 +53,84 @@ const kiln_array *test_field(const kiln_grid *grid, const kiln_mesh *mesh, kiln_
     kiln_array field;
     REQUIRE_OK(kiln_field_create(grid, &field, mesh, dtype, components, ghosts));
     return hold(grid, field);
+}
+
+const kiln_array *test_field_with(const kiln_grid *grid, const kiln_mesh *mesh, kiln_field_options options,
+                                  int32_t nodal_axes) {
+    kiln_array field;
+    for (int32_t axis = 0; axis < 3; axis++)
+        options.nodal[axis] = nodal_axes >> axis & 1;
+    REQUIRE_OK(kiln_field_create_with(grid, &field, mesh, &options));
+    return hold(grid, field);
+}
+
+void visit_points(const kiln_grid *grid, const kiln_array *field, point_visitor visit, void *user) {
+    const uint64_t size = (uint64_t)(field->shape[0] * field->shape[1] * kiln_dtype_bytes(field->dtype));
+    const kiln_tensor staged = {.data = test_memory(size), .dtype = field->dtype};
+    REQUIRE_OK(kiln_grid_copy(grid, staged.data, field->data, size));
+    for (int64_t box = 0; box < field->count; box++) {
+        const kiln_array part = kiln_field_part(grid, field, box);
+        const int64_t start = ((char *)part.data - (char *)field->data) / kiln_dtype_bytes(field->dtype);
+        const int64_t cells = kiln_box_cells(part.box);
+        for (int64_t n = 0; n < cells * field->shape[0]; n++) {
+            const kiln_box cell = cell_of(part.box, n);
+            int64_t at = start + n / cells * part.strides[0];
+            for (int32_t axis = 0; axis < 3; axis++)
+                at += (cell.lo[axis] - part.box.lo[axis]) * part.strides[3 - axis];
+            field_point point = {cell, box, (int32_t)(n / cells), kiln_get(&staged, at)};
+            visit(user, &point);
+            kiln_set(&staged, at, point.value);
+        }
+    }
+    REQUIRE_OK(kiln_grid_copy(grid, field->data, staged.data, size));
+}
+
+int64_t pick(uint64_t *seed, int64_t low, int64_t high) {
+    return low + rng_below(seed, (int)(high - low + 1));
+}
+
+kiln_mesh draw_mesh(uint64_t *seed, int32_t dimensions, bool has_holes) {
+    static const int64_t max_lengths[] = {0, 200, 70, 26};
+    kiln_mesh mesh = {.dimensions = dimensions};
+    for (int32_t axis = 0; axis < dimensions; axis++) {
+        mesh.domain.lo[axis] = pick(seed, -1000, 1000);
+        mesh.domain.hi[axis] =
+            mesh.domain.lo[axis] + pick(seed, 0, pick(seed, 0, 4) ? max_lengths[dimensions] : 1);
+        mesh.periodic[axis] = pick(seed, 0, 1);
+    }
+    return draw_boxes(seed, mesh, has_holes);
+}
+
+kiln_mesh draw_boxes(uint64_t *seed, kiln_mesh mesh, bool has_holes) {
+    enum { MAX_BOXES = 64 };
+    kiln_box *boxes = test_memory(MAX_BOXES * sizeof *boxes);
+    boxes[0] = mesh.domain;
+    mesh.boxes = boxes;
+    mesh.count = 1;
+    for (int64_t cuts = pick(seed, 0, 3) ? pick(seed, 1, MAX_BOXES - 1) : 0; cuts; cuts--) {
+        kiln_box *cut = &boxes[pick(seed, 0, mesh.count - 1)], rest = *cut;
+        const int64_t axis = pick(seed, 0, mesh.dimensions - 1);
+        if (cut->lo[axis] == cut->hi[axis])
+            continue;
+        rest.lo[axis] = pick(seed, cut->lo[axis] + 1, cut->hi[axis]);
+        cut->hi[axis] = rest.lo[axis] - 1;
+        if (!has_holes || pick(seed, 0, 5))
+            boxes[mesh.count++] = rest;
+    }
+    return mesh;
+}
+
+kiln_box cell_of(kiln_box box, int64_t n) {
+    for (int32_t axis = 0; axis < 3; axis++) {
+        const int64_t length = box.hi[axis] - box.lo[axis] + 1;
+        box.hi[axis] = box.lo[axis] += n % length;
+        n /= length;
+    }
+    return box;
+}
+
+bool holds(kiln_box box, kiln_box cell) {
+    return kiln_box_cells(kiln_box_intersect(box, cell)) > 0;
 }
 
 const double *view_values(const kiln_grid *grid, const kiln_array *view) {

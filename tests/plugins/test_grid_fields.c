@@ -1,10 +1,9 @@
 /* Fields on seeded random meshes, against what each cell should hold by its index alone. */
 #include "grid_support.h"
-#include "rng.h"
 
 #include <inttypes.h>
 
-enum { MESHES = 60, MAX_BOXES = 64 };
+enum { MESHES = 60 };
 
 /* clang-format off */
 KILN_SHARE(naming,
@@ -40,49 +39,6 @@ KILN_LOOP(blur, kiln_unshared, (out, real, to)(in, real, u),
                               (real)0.7 * KILN_AT(u, i + 1, j - 1, k - 1, 0) / KILN_AT(u, i, j, k + 1, 0);
 );
 /* clang-format on */
-
-static int64_t pick(uint64_t *seed, int64_t low, int64_t high) {
-    return low + rng_below(seed, (int)(high - low + 1));
-}
-
-/* Cuts boxes in two at random, and drops some if there may be holes. */
-static kiln_mesh draw_mesh(uint64_t *seed, int32_t dimensions, bool has_holes) {
-    static const int64_t max_lengths[] = {0, 200, 70, 26};
-    kiln_box *boxes = test_memory(MAX_BOXES * sizeof *boxes);
-    kiln_mesh mesh = {.dimensions = dimensions, .boxes = boxes, .count = 1};
-    for (int32_t axis = 0; axis < dimensions; axis++) {
-        mesh.domain.lo[axis] = pick(seed, -1000, 1000);
-        mesh.domain.hi[axis] =
-            mesh.domain.lo[axis] + pick(seed, 0, pick(seed, 0, 4) ? max_lengths[dimensions] : 1);
-        mesh.periodic[axis] = pick(seed, 0, 1);
-    }
-    boxes[0] = mesh.domain;
-    for (int64_t cuts = pick(seed, 0, 3) ? pick(seed, 1, MAX_BOXES - 1) : 0; cuts; cuts--) {
-        kiln_box *cut = &boxes[pick(seed, 0, mesh.count - 1)], rest = *cut;
-        const int64_t axis = pick(seed, 0, dimensions - 1);
-        if (cut->lo[axis] == cut->hi[axis])
-            continue;
-        rest.lo[axis] = pick(seed, cut->lo[axis] + 1, cut->hi[axis]);
-        cut->hi[axis] = rest.lo[axis] - 1;
-        if (!has_holes || pick(seed, 0, 5))
-            boxes[mesh.count++] = rest;
-    }
-    return mesh;
-}
-
-/* Cell number `n` of a box, as a box. */
-static kiln_box cell_of(kiln_box box, int64_t n) {
-    for (int32_t axis = 0; axis < 3; axis++) {
-        const int64_t length = box.hi[axis] - box.lo[axis] + 1;
-        box.hi[axis] = box.lo[axis] += n % length;
-        n /= length;
-    }
-    return box;
-}
-
-static bool holds(kiln_box box, kiln_box cell) {
-    return kiln_box_cells(kiln_box_intersect(box, cell)) > 0;
-}
 
 /* -1 for a cell that lies on no box. */
 static double expected_name(const kiln_mesh *mesh, kiln_box cell, int component) {

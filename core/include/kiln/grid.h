@@ -45,6 +45,31 @@ typedef struct kiln_mesh {
     int64_t count;
 } kiln_mesh;
 
+/* ---- Ranks ---- */
+
+/* What passes between this rank and one other. Either way may have no bytes. */
+typedef struct kiln_message {
+    int32_t rank;
+    void *sent, *received;
+    uint64_t sent_bytes, received_bytes; /* multiples of 4 */
+} kiln_message;
+
+/* How the processes of one run reach each other. kiln/grid_mpi.h makes one from an MPI communicator. Its
+ * functions wait for their results, and give false if they fail. */
+typedef struct kiln_communicator {
+    uint32_t size;
+    int32_t rank, ranks;
+    bool takes_device_memory; /* in `transfer`; otherwise messages pass through the host's memory */
+    bool failed_together;     /* an op sets this when it fails on every rank, so that none is left waiting */
+    uint64_t messages_sent, bytes_sent; /* by exchanges and copies so far */
+    void *user;
+    bool (*transfer)(void *user, const kiln_message *messages, int32_t count);
+    /* `blocks`, on the host, has `bytes` for each rank, a multiple of 4. This rank's are filled in. */
+    bool (*allgather)(void *user, void *blocks, uint64_t bytes);
+    /* Ends the run, after a failure that the other ranks may not share. If NULL, the call just fails. */
+    void (*abort)(void *user, const char *message);
+} kiln_communicator;
+
 /* ---- Where loops run ---- */
 
 /* For one thread at a time. Threads may share a runtime. */
@@ -54,6 +79,7 @@ typedef struct kiln_grid {
     kiln_frame frame; /* of every call: set its stream, or its flags, at will */
     double *results;  /* on the device: those of the latest loop that had reductions */
     kiln_op *loop, *reduce, *layout, *exchange, *set_global, *get_global;
+    kiln_communicator *communicator; /* NULL for one process. Set it before making fields */
 } kiln_grid;
 
 /* `device` may be NULL for the runtime's default. */
@@ -71,10 +97,10 @@ typedef struct kiln_array {
     void *data;
     kiln_device device;
     kiln_dtype dtype; /* KILN_F32, KILN_F64, KILN_I32 or KILN_I64 */
-    kiln_box box;     /* the cells of a view, or the domain of a field */
+    kiln_box box;     /* the cells of a view, or the domain of a field, in its own points */
     /* A view's axes are (component, k, j, i), and a field's (component, element). Strides count elements. */
     int64_t shape[4], strides[4];
-    /* For a field: its number of parts, the results of grid.layout, and `layout` again on the device. */
+    /* For a field: this rank's number of parts, the results of grid.layout, and `layout` on the device. */
     int64_t count, layout_length;
     void *parts, *layout, *table;
 } kiln_array;
@@ -86,12 +112,115 @@ static inline kiln_array kiln_array_view(const kiln_grid *grid, void *data, kiln
  * mesh. After a failure there is nothing to destroy. */
 static inline kiln_status kiln_field_create(const kiln_grid *grid, kiln_array *field, const kiln_mesh *mesh,
                                             kiln_dtype dtype, int32_t components, int32_t ghosts);
+
+/* Zero what you do not use. */
+typedef struct kiln_field_options {
+    kiln_dtype dtype;
+    int32_t components, ghosts;
+    /* Along these axes the values lie on the cells' edges: a box has one more of them, which the next box has
+     * too. One axis makes a face-centred field, and all of them a nodal one. */
+    bool nodal[3];
+    const int64_t *owners; /* the rank of each box; NULL deals them out by their cells */
+} kiln_field_options;
+
+/* kiln_field_create, for any centring. */
+static inline kiln_status kiln_field_create_with(const kiln_grid *grid, kiln_array *field,
+                                                 const kiln_mesh *mesh, const kiln_field_options *options);
 /* Frees what kiln_field_create made, and leaves the array zeroed. It does nothing to a view. */
 static inline void kiln_field_destroy(const kiln_grid *grid, kiln_array *field);
-/* A view of one box of a field, with its ghost cells. It is empty if there is no such box. */
+/* A view of one of this rank's boxes, with its ghost cells. It is empty if there is no such box. */
 static inline kiln_array kiln_field_part(const kiln_grid *grid, const kiln_array *field, int64_t number);
 /* Fills each ghost cell that lies on a cell of some box, or on its periodic image. The others are left. */
 static inline kiln_status kiln_field_exchange(const kiln_grid *grid, const kiln_array *field);
+
+/* Copies between fields that differ in their boxes, ranks or ghosts alone, wherever both have a box, and
+ * waits. Ghost cells are neither read nor written. */
+static inline kiln_status kiln_field_copy(const kiln_grid *grid, const kiln_array *to,
+                                          const kiln_array *from);
+
+/* ---- Boundary conditions ---- */
+
+enum {
+    KILN_UNSET,     /* as the mesh has it: the axis wraps around, or the ghost cells are left alone */
+    KILN_PERIODIC,  /* the same, but refused unless the axis wraps around */
+    KILN_DIRICHLET, /* the value is that on the wall */
+    KILN_NEUMANN,   /* the value is the derivative along the wall's outward normal */
+    KILN_REFLECT_EVEN,
+    KILN_REFLECT_ODD,
+    KILN_EXTRAPOLATE_CONSTANT,
+    KILN_EXTRAPOLATE_LINEAR
+};
+
+/* The conditions of one component, indexed [axis][0 for the low side, 1 for the high]. */
+typedef struct kiln_boundary {
+    int64_t kinds[3][2];
+    double values[3][2];
+} kiln_boundary;
+
+/* Exchanges, and fills the ghost cells beyond the walls, with one of `boundaries` for each component.
+ * `spacing` holds a cell's three sides, or is NULL for ones. `wall_values` may be NULL, or a field made like
+ * this one: its first ghost cells beyond a wall, or its nodes on one, are then added to that wall's value. */
+static inline kiln_status kiln_field_fill(const kiln_grid *grid, const kiln_array *field,
+                                          const kiln_boundary *boundaries, const double *spacing,
+                                          const kiln_array *wall_values);
+
+/* ---- The solver ---- */
+
+/* a alpha u - b div(beta grad u) = f, for cell-centred u. Zero it, then set what you need; any of that may
+ * change between solves. docs/grid-solver.md explains it. */
+typedef struct kiln_solver {
+    double a, b;
+    const kiln_array *alpha;   /* in the cells; NULL for ones */
+    const kiln_array *beta[3]; /* on the faces of each axis; NULL for ones */
+    double spacing[3];         /* a cell's sides */
+    kiln_boundary boundary;
+    const kiln_array *wall_values; /* as for kiln_field_fill, but with any boxes */
+    /* It stops at a largest residual of `tolerance` times the first, or of `absolute_tolerance`. With
+     * neither, it goes on until rounding stops it. */
+    double tolerance, absolute_tolerance;
+    int32_t max_iterations; /* 0 for 200 */
+
+    /* Of the latest solve, even one that did not converge. */
+    int32_t iterations;
+    double residual, first_residual;
+    double removed_mean; /* of f, where only the differences of u are determined */
+
+    /* Kept on the GPU for the next solve, until kiln_solver_release. */
+    void *workspace;
+    uint64_t workspace_bytes;
+} kiln_solver;
+
+/* Improves the guess in `u`, and waits. The arrays may have any boxes that cover the domain. It gives
+ * KILN_FAILED if it does not converge, and then leaves `u` as it was. */
+static inline kiln_status kiln_solve(const kiln_grid *grid, kiln_solver *solver, const kiln_array *u,
+                                     const kiln_array *f);
+static inline void kiln_solver_release(const kiln_grid *grid, kiln_solver *solver);
+
+/* ---- Plotfiles ---- */
+
+/* What a plotfile holds beside its field. docs/grid-plotfiles.md explains it. */
+typedef struct kiln_plot {
+    /* One for each component, separated by blanks. In reading they choose among the file's, and NULL takes
+     * all. */
+    const char *names;
+    double time;
+    int64_t step;
+    double origin[3], spacing[3]; /* the domain's low corner, and a cell's sides */
+
+    /* Reading sets these too, so that a field can be made to fit. */
+    int32_t dimensions, components;
+    kiln_box domain;
+    kiln_dtype dtype;
+    bool nodal[3];
+} kiln_plot;
+
+/* Writes a folder in AMReX's format, and waits. A plotfile that is there stays whole until this one is. */
+static inline kiln_status kiln_plotfile_write(const kiln_grid *grid, const char *folder,
+                                              const kiln_array *field, const kiln_plot *plot);
+/* Fills in `plot`, and the boxes of `field` unless that is NULL. They need not be the file's boxes. A failure
+ * changes neither. */
+static inline kiln_status kiln_plotfile_read(const kiln_grid *grid, const char *folder,
+                                             const kiln_array *field, kiln_plot *plot);
 
 /* ---- Regions ---- */
 
@@ -193,8 +322,12 @@ static inline kiln_status kiln_get_global(const kiln_grid *grid, const kiln_text
                                           const void *variable, size_t variable_bytes, void *to,
                                           size_t bytes);
 
+#include "grid/ranks.h"
+
 #include "grid/arrays.h"
 #include "grid/calls.h"
 #include "grid/macros.h"
+#include "grid/plotfile.h"
+#include "grid/solver.h"
 
 #endif

@@ -78,7 +78,8 @@ static inline void kiln_grid_close(kiln_grid *grid) {
 }
 
 static inline kiln_status kiln_grid_copy(const kiln_grid *grid, void *to, const void *from, uint64_t bytes) {
-    return grid->api->copy(grid->runtime, grid->frame.device, grid->frame.stream, to, from, bytes);
+    return kiln_grid_checked(
+        grid, grid->api->copy(grid->runtime, grid->frame.device, grid->frame.stream, to, from, bytes));
 }
 
 static inline kiln_tensor kiln_grid_tensor(const void *data, kiln_device device, kiln_dtype dtype,
@@ -124,7 +125,7 @@ static inline kiln_array kiln_field_part(const kiln_grid *grid, const kiln_array
 }
 
 static inline void kiln_field_destroy(const kiln_grid *grid, kiln_array *field) {
-    if (!field->parts)
+    if (!field->layout)
         return;
     grid->api->release(grid->runtime, field->device, field->data);
     grid->api->release(grid->runtime, field->device, field->table);
@@ -133,64 +134,88 @@ static inline void kiln_field_destroy(const kiln_grid *grid, kiln_array *field) 
     memset(field, 0, sizeof *field);
 }
 
-static inline kiln_status kiln_field_allocate(const kiln_grid *grid, kiln_array *field, const kiln_mesh *mesh,
-                                              int32_t ghosts) {
+/* Runs grid.layout. */
+static inline kiln_status kiln_field_plan(const kiln_grid *grid, kiln_array *field, const kiln_mesh *mesh,
+                                          const kiln_field_options *options) {
+    enum { LAYOUT = 8, PARTS, ELEMENTS, COUNT = 14 };
     const kiln_api *api = grid->api;
     const kiln_device host = kiln_grid_host();
-    const int64_t parts_shape[] = {field->count, 9};
     const kiln_box *boxes = mesh->boxes ? mesh->boxes : &mesh->domain;
     /* A count that does not fit becomes one that the op refuses before it reads a box. */
-    const int64_t count = field->count < 0 ? 0 : field->count > 1 << 28 ? 1 << 28 : field->count;
+    const int64_t count = !mesh->boxes            ? 1
+                          : mesh->count < 0       ? 0
+                          : mesh->count > 1 << 28 ? 1 << 28
+                                                  : mesh->count;
     const int64_t periodic[] = {mesh->periodic[0], mesh->periodic[1], mesh->periodic[2]};
-    kiln_value args[] = {
+    const int64_t nodal[] = {options->nodal[0], options->nodal[1], options->nodal[2]};
+    kiln_callback communicator;
+    kiln_value args[COUNT] = {
         kiln_ints((const int64_t *)boxes, 6 * (uint32_t)count),
         kiln_ints(mesh->domain.lo, 3),
         kiln_ints(mesh->domain.hi, 3),
         kiln_ints(periodic, 3),
         kiln_int(mesh->dimensions),
-        kiln_int(ghosts),
+        kiln_int(options->ghosts),
         kiln_string(kiln_dtype_name(field->dtype) ? kiln_dtype_name(field->dtype) : "unknown"),
         kiln_int(field->shape[0]),
         kiln_none(),
         kiln_none(),
-        kiln_none()};
-    kiln_layout described;
+        kiln_none(),
+        kiln_ints(nodal, 3),
+        options->owners ? kiln_ints(options->owners, (uint32_t)count) : kiln_none(),
+        kiln_grid_communicator(grid, &communicator)};
+    kiln_layout layout, parts;
     kiln_frame frame;
     memset(&frame, 0, sizeof frame);
     frame.size = sizeof frame;
     frame.device = host;
-    KILN_TRY(api->describe(grid->layout, args, 8, 8, 0, &described));
-    const uint64_t layout_bytes = (uint64_t)described.shape[0] * sizeof(int64_t);
-    field->layout_length = described.shape[0];
+    KILN_TRY(api->describe(grid->layout, args, COUNT, LAYOUT, 0, &layout));
+    KILN_TRY(api->describe(grid->layout, args, COUNT, PARTS, 0, &parts));
+    field->layout_length = layout.shape[0];
+    field->count = parts.shape[0];
+    KILN_TRY(api->allocate(grid->runtime, host, (uint64_t)layout.shape[0] * sizeof(int64_t), &field->layout));
     KILN_TRY(api->allocate(grid->runtime, host, (uint64_t)field->count * 9 * sizeof(int64_t), &field->parts));
-    KILN_TRY(api->allocate(grid->runtime, host, layout_bytes, &field->layout));
-    const kiln_tensor outputs[] = {kiln_grid_tensor(field->layout, host, KILN_I64, 1, &field->layout_length),
-                                   kiln_grid_tensor(field->parts, host, KILN_I64, 2, parts_shape),
+    const kiln_tensor outputs[] = {kiln_view(&layout, host, field->layout),
+                                   kiln_view(&parts, host, field->parts),
                                    kiln_grid_tensor(&field->shape[1], host, KILN_I64, 0, NULL)};
-    for (int32_t n = 0; n < 3; n++)
-        args[8 + n] = kiln_one(&outputs[n]);
-    KILN_TRY(api->call(grid->layout, args, 11, &frame));
+    for (int32_t n = LAYOUT; n <= ELEMENTS; n++)
+        args[n] = kiln_one(&outputs[n - LAYOUT]);
+    return api->call(grid->layout, args, COUNT, &frame);
+}
+
+static inline kiln_status kiln_field_allocate(const kiln_grid *grid, kiln_array *field) {
+    const uint64_t layout_bytes = (uint64_t)field->layout_length * sizeof(int64_t);
     field->strides[0] = field->shape[1];
     field->strides[1] = 1;
-    KILN_TRY(api->allocate(grid->runtime, field->device, layout_bytes, &field->table));
+    KILN_TRY(grid->api->allocate(grid->runtime, field->device, layout_bytes, &field->table));
     KILN_TRY(kiln_grid_copy(grid, field->table, field->layout, layout_bytes));
-    return api->allocate(grid->runtime, field->device,
-                         (uint64_t)(field->shape[0] * field->shape[1] * kiln_dtype_bytes(field->dtype)),
-                         &field->data);
+    return grid->api->allocate(grid->runtime, field->device,
+                               (uint64_t)(field->shape[0] * field->shape[1] * kiln_dtype_bytes(field->dtype)),
+                               &field->data);
+}
+
+static inline kiln_status kiln_field_create_with(const kiln_grid *grid, kiln_array *field,
+                                                 const kiln_mesh *mesh, const kiln_field_options *options) {
+    memset(field, 0, sizeof *field);
+    field->device = grid->frame.device;
+    field->dtype = options->dtype;
+    field->shape[0] = options->components;
+    kiln_status status = kiln_field_plan(grid, field, mesh, options);
+    if (status == KILN_OK)
+        status = kiln_field_allocate(grid, field);
+    if (status != KILN_OK) {
+        kiln_field_destroy(grid, field);
+        memset(field, 0, sizeof *field);
+        return kiln_grid_checked(grid, status);
+    }
+    field->box = mesh->domain;
+    for (int32_t axis = 0; axis < 3; axis++)
+        field->box.hi[axis] += options->nodal[axis];
+    return KILN_OK;
 }
 
 static inline kiln_status kiln_field_create(const kiln_grid *grid, kiln_array *field, const kiln_mesh *mesh,
                                             kiln_dtype dtype, int32_t components, int32_t ghosts) {
-    memset(field, 0, sizeof *field);
-    field->device = grid->frame.device;
-    field->dtype = dtype;
-    field->box = mesh->domain;
-    field->shape[0] = components;
-    field->count = mesh->boxes ? mesh->count : 1;
-    const kiln_status status = kiln_field_allocate(grid, field, mesh, ghosts);
-    if (status != KILN_OK) {
-        kiln_field_destroy(grid, field);
-        memset(field, 0, sizeof *field);
-    }
-    return status;
+    const kiln_field_options options = {dtype, components, ghosts, {false, false, false}, NULL};
+    return kiln_field_create_with(grid, field, mesh, &options);
 }

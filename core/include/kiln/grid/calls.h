@@ -43,11 +43,53 @@ static inline void kiln_array_tensors(const kiln_grid *grid, const kiln_array *a
     *table = kiln_grid_tensor(array->table, device, KILN_I64, 1, &array->layout_length);
 }
 
-static inline kiln_status kiln_field_exchange(const kiln_grid *grid, const kiln_array *field) {
-    kiln_tensor data, layout, table;
+/* An omitted argument, if `data` is NULL. */
+static inline kiln_value kiln_grid_bytes(const void *data, size_t bytes) {
+    kiln_value value = kiln_tagged(data ? KILN_BYTES : KILN_NONE, data ? (uint32_t)bytes : 0, 0);
+    value.as.bytes = data;
+    return value;
+}
+
+/* For the ops that take so long that finding them by name costs nothing. */
+static inline kiln_status kiln_grid_call(const kiln_grid *grid, const char *name, const kiln_value *args,
+                                         size_t count, const kiln_frame *frame) {
+    kiln_op *op;
+    const kiln_status found = grid->api->find_op(grid->runtime, name, &op);
+    return kiln_grid_checked(grid,
+                             found == KILN_OK ? grid->api->call(op, args, (int32_t)count, frame) : found);
+}
+
+static inline kiln_status kiln_field_fill(const kiln_grid *grid, const kiln_array *field,
+                                          const kiln_boundary *boundaries, const double *spacing,
+                                          const kiln_array *wall_values) {
+    kiln_tensor data, layout, table, values, values_layout, values_table;
+    kiln_callback communicator;
     kiln_array_tensors(grid, field, &data, &layout, &table);
-    const kiln_value args[] = {kiln_one(&data), kiln_one(&layout), kiln_one(&table)};
-    return grid->api->call(grid->exchange, args, 3, &grid->frame);
+    kiln_array_tensors(grid, wall_values, &values, &values_layout, &values_table);
+    const kiln_value args[] = {kiln_one(&data),
+                               kiln_one(&layout),
+                               kiln_one(&table),
+                               kiln_grid_communicator(grid, &communicator),
+                               kiln_grid_bytes(boundaries, (size_t)data.shape[0] * sizeof *boundaries),
+                               kiln_grid_bytes(spacing, 3 * sizeof *spacing),
+                               kiln_one(wall_values ? &values : NULL),
+                               kiln_one(wall_values ? &values_layout : NULL)};
+    return kiln_grid_checked(grid, grid->api->call(grid->exchange, args, 8, &grid->frame));
+}
+
+static inline kiln_status kiln_field_exchange(const kiln_grid *grid, const kiln_array *field) {
+    return kiln_field_fill(grid, field, NULL, NULL, NULL);
+}
+
+static inline kiln_status kiln_field_copy(const kiln_grid *grid, const kiln_array *to,
+                                          const kiln_array *from) {
+    kiln_tensor data[2], layouts[2], table;
+    kiln_callback communicator;
+    kiln_array_tensors(grid, to, &data[0], &layouts[0], &table);
+    kiln_array_tensors(grid, from, &data[1], &layouts[1], &table);
+    const kiln_value args[] = {kiln_one(&data[0]), kiln_one(&layouts[0]), kiln_one(&data[1]),
+                               kiln_one(&layouts[1]), kiln_grid_communicator(grid, &communicator)};
+    return kiln_grid_call(grid, "grid.copy", args, 5, &grid->frame);
 }
 
 static inline uint32_t kiln_grid_count(int32_t count) {
@@ -87,35 +129,36 @@ static inline kiln_status kiln_parallel_for(const kiln_grid *grid, const kiln_lo
     const kiln_tensor results = kiln_grid_tensor(grid->results, grid->frame.device, KILN_F64, 1, &length);
     const kiln_text *shared = loop->shared ? loop->shared : &kiln_unshared;
     const kiln_callback callback = {(void (*)(void))loop->function, NULL};
-    kiln_value reals =
-        kiln_tagged(KILN_BYTES, kiln_grid_count(with->real_count) * (uint32_t)sizeof(double), 0);
+    kiln_callback communicator;
     kiln_value function = kiln_tagged(loop->function ? KILN_CALLBACK : KILN_NONE, 0, 0);
-    reals.as.bytes = with->reals;
     function.as.callback = &callback;
-    const kiln_value args[] = {kiln_string(loop->name),
-                               kiln_string(loop->captures),
-                               kiln_string(loop->body.text),
-                               kiln_string(loop->body.file),
-                               kiln_int(loop->body.line),
-                               kiln_string(shared->text),
-                               kiln_string(shared->file),
-                               kiln_int(shared->line),
-                               function,
-                               kiln_ints(region.box.lo, 3),
-                               kiln_ints(region.box.hi, 3),
-                               kiln_one(region.field ? &layouts[count] : NULL),
-                               kiln_one(region.field ? &tables[count] : NULL),
-                               kiln_int(region.ghosts),
-                               kiln_list(arrays, inputs),
-                               kiln_list(arrays + inputs, outputs),
-                               kiln_ints(corners, 3 * count),
-                               kiln_list(layouts, count),
-                               kiln_list(tables, count),
-                               reals,
-                               kiln_ints(with->integers, kiln_grid_count(with->integer_count)),
-                               kiln_one(&results)};
-    const int32_t given = (int32_t)(sizeof args / sizeof *args) - !reductions;
-    KILN_TRY(grid->api->call(reductions ? grid->reduce : grid->loop, args, given, &grid->frame));
+    const kiln_value args[] = {
+        kiln_string(loop->name),
+        kiln_string(loop->captures),
+        kiln_string(loop->body.text),
+        kiln_string(loop->body.file),
+        kiln_int(loop->body.line),
+        kiln_string(shared->text),
+        kiln_string(shared->file),
+        kiln_int(shared->line),
+        function,
+        kiln_ints(region.box.lo, 3),
+        kiln_ints(region.box.hi, 3),
+        kiln_one(region.field ? &layouts[count] : NULL),
+        kiln_one(region.field ? &tables[count] : NULL),
+        kiln_int(region.ghosts),
+        kiln_list(arrays, inputs),
+        kiln_list(arrays + inputs, outputs),
+        kiln_ints(corners, 3 * count),
+        kiln_list(layouts, count),
+        kiln_list(tables, count),
+        kiln_grid_bytes(with->reals, kiln_grid_count(with->real_count) * sizeof(double)),
+        kiln_ints(with->integers, kiln_grid_count(with->integer_count)),
+        kiln_one(&results),
+        kiln_grid_communicator(grid, &communicator)};
+    const int32_t given = (int32_t)(sizeof args / sizeof *args) - (reductions ? 0 : 2);
+    kiln_op *op = reductions ? grid->reduce : grid->loop;
+    KILN_TRY(kiln_grid_checked(grid, grid->api->call(op, args, given, &grid->frame)));
     return kiln_grid_fetch(grid, with->results, reductions);
 }
 
@@ -132,7 +175,7 @@ static inline kiln_status kiln_copy_global(const kiln_grid *grid, kiln_op *op, c
                                kiln_none(),
                                kiln_one(&tensors[0]),
                                kiln_one(variable ? &tensors[1] : NULL)};
-    return grid->api->call(op, args, 7, &grid->frame);
+    return kiln_grid_checked(grid, grid->api->call(op, args, 7, &grid->frame));
 }
 
 static inline kiln_status kiln_set_global(const kiln_grid *grid, const kiln_text *shared, const char *name,
