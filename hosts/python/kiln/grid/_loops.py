@@ -1,19 +1,14 @@
-"""Loops over structured grids whose bodies are strings, for arrays on a GPU. docs/grid.md is the manual."""
+"""Loops whose bodies are strings, for arrays on a GPU."""
 
 from __future__ import annotations
 
-import importlib
 import re
-import struct
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from kiln._call import call
 from kiln._errors import InvalidError
-
-__all__ = ["Box", "Field", "Loop", "Shared", "View"]
+from kiln.grid._fields import Box, Field, View, doubles, three
 
 _REDUCTIONS = ("sum", "min", "max", "all", "any")
 
@@ -21,84 +16,6 @@ _REDUCTIONS = ("sum", "min", "max", "all", "any")
 def _callers_place() -> tuple[str, int]:
     frame = sys._getframe(2)
     return frame.f_code.co_filename, frame.f_lineno
-
-
-def _three(numbers: Sequence[int]) -> tuple[int, ...]:
-    if len(numbers) > 3:
-        raise InvalidError(f"a grid has at most 3 axes, but {tuple(numbers)} has {len(numbers)}")
-    return (*numbers, 0, 0, 0)[:3]
-
-
-@dataclass(frozen=True)
-class Box:
-    """The cells from `lo` to `hi`, both included, each given as (i), (i, j) or (i, j, k)."""
-
-    lo: Sequence[int]
-    hi: Sequence[int]
-
-
-@dataclass(frozen=True)
-class View:
-    """An array whose first cell is `lo` rather than (0, 0, 0). Its last axes are (component, k, j, i)."""
-
-    array: Any
-    lo: Sequence[int] = ()
-
-    @property
-    def box(self) -> Box:
-        lo, lengths = _three(self.lo), (*reversed(self.array.shape), 1, 1, 1)
-        return Box(lo, [first + length - 1 for first, length in zip(lo, lengths)])
-
-
-class Field:
-    """Zeros on boxes that lie in `domain` and share no cell, each with `ghosts` layers of ghost cells.
-
-    `data`, a PyTorch tensor, holds them all. `periodic` has a bool for each of the domain's axes.
-    """
-
-    def __init__(
-        self,
-        domain: Box,
-        boxes: Sequence[Box] | None = None,
-        *,
-        periodic: Sequence[bool] = (),
-        ghosts: int = 0,
-        components: int = 1,
-        dtype: Any = None,
-        device: Any = "cuda",
-    ) -> None:
-        torch = importlib.import_module("torch")
-        dtype = dtype or torch.float64
-        names = {torch.float32: "f32", torch.float64: "f64", torch.int32: "i32", torch.int64: "i64"}
-        corners = [_three(box.lo) + _three(box.hi) for box in ([domain] if boxes is None else boxes)]
-        self.domain = domain
-        self._layout, parts, elements = importlib.import_module("kiln.torch").bind("grid.layout")(
-            [index for corner in corners for index in corner],
-            domain.lo,
-            domain.hi,
-            [int(wraps) for wraps in periodic],
-            len(domain.lo),
-            ghosts,
-            names.get(dtype, str(dtype)),
-            components,
-        )
-        self._parts = parts.tolist()
-        self._table = self._layout.to(device)
-        self.data = torch.zeros((components, int(elements)), dtype=dtype, device=device)
-
-    def __len__(self) -> int:
-        return len(self._parts)
-
-    def __getitem__(self, number: int) -> View:
-        """One box with its ghost cells, as a view of `data`."""
-        *corners, start, stride_j, stride_k = self._parts[number]
-        lengths = [corners[3 + axis] - corners[axis] + 1 for axis in (2, 1, 0)]
-        strides = (self.data.stride(0), stride_k, stride_j, 1)
-        return View(self.data.as_strided((len(self.data), *lengths), strides, start), corners[:3])
-
-    def exchange(self) -> None:
-        """Fills each ghost cell that lies on a cell of some box, or on its periodic image."""
-        call("grid.exchange", self.data, self._layout, self._table)
 
 
 class Shared:
@@ -158,18 +75,11 @@ class Loop:
             *self._source,
             inputs=[_data_of(array) for array in inputs],
             outputs=[_data_of(array) for array in outputs],
-            reals=_doubles(self._name, reals),
+            reals=doubles(f"{self._name}: its floating values", reals),
             integers=integers,
             **_placement(inputs + outputs),
             **_region(arrays[0] if over is None else over, ghosts),
         )
-
-
-def _doubles(loop: str, values: list[Any]) -> bytes:
-    try:
-        return struct.pack(f"{len(values)}d", *values)
-    except struct.error:
-        raise InvalidError(f"{loop}: its floating values must be numbers, but are {values}") from None
 
 
 def _data_of(array: View | Field) -> Any:
@@ -177,7 +87,7 @@ def _data_of(array: View | Field) -> Any:
 
 
 def _placement(arrays: list[View | Field]) -> dict[str, Any]:
-    corners = [index for array in arrays for index in _three(array.lo if isinstance(array, View) else ())]
+    corners = [index for array in arrays for index in three(array.lo if isinstance(array, View) else ())]
     field = next((array for array in arrays if isinstance(array, Field)), None)
     if field is None:
         return {"corners": corners}
@@ -190,7 +100,8 @@ def _placement(arrays: list[View | Field]) -> dict[str, Any]:
 
 def _region(over: int | Box | View | Field, ghosts: int) -> dict[str, Any]:
     if isinstance(over, Field):
-        lo, hi = [index - ghosts for index in over.domain.lo], [index + ghosts for index in over.domain.hi]
+        lo = [index - ghosts for index in over.domain.lo]
+        hi = [index + on_edges + ghosts for index, on_edges in zip(over.domain.hi, three(over._nodal))]
         return {"lo": lo, "hi": hi, "ghosts": ghosts, "over": over._layout, "over_table": over._table}
     if isinstance(over, View) and not hasattr(over.array, "shape"):
         raise InvalidError(f"expected an array, but got a {type(over.array).__name__}")

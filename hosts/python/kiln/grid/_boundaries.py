@@ -1,0 +1,64 @@
+"""Boundary conditions."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kiln._errors import InvalidError
+
+# In the order of kiln/grid.h.
+_KINDS = (
+    None,
+    "periodic",
+    "dirichlet",
+    "neumann",
+    "reflect_even",
+    "reflect_odd",
+    "extrapolate_constant",
+    "extrapolate_linear",
+)
+
+
+@dataclass(frozen=True)
+class Wall:
+    """One side's condition. `value` is u there for "dirichlet", and its outward slope for "neumann"."""
+
+    kind: str | None
+    value: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.kind not in _KINDS:
+            raise InvalidError(f"a wall's kind must be one of {_KINDS}, but is {self.kind!r}")
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """For each axis, a wall or its kind for both sides, or a pair of them for the low and the high side."""
+
+    i: Wall | str | Sequence[Wall | str | None] | None = None
+    j: Wall | str | Sequence[Wall | str | None] | None = None
+    k: Wall | str | Sequence[Wall | str | None] | None = None
+
+
+def _walls_of(boundary: Boundary) -> list[Wall]:
+    if not isinstance(boundary, Boundary):
+        raise InvalidError(f"expected a Boundary, but got {boundary!r}")
+    walls = []
+    for axis in (boundary.i, boundary.j, boundary.k):
+        sides = axis if isinstance(axis, Sequence) and not isinstance(axis, str) else (axis, axis)
+        if len(sides) != 2:
+            raise InvalidError(f"an axis has two sides, unlike {axis!r}")
+        walls += [side if isinstance(side, Wall) else Wall(side) for side in sides]
+    return walls
+
+
+def pack_boundaries(boundaries: Sequence[Boundary]) -> bytes:
+    """As an array of kiln_boundary."""
+    return b"".join(
+        struct.pack(
+            "6q6d", *(_KINDS.index(wall.kind) for wall in walls), *(float(wall.value) for wall in walls)
+        )
+        for walls in map(_walls_of, boundaries)
+    )
