@@ -1,7 +1,8 @@
 /* ddt, and partial sums of da, dd and the bias's gradient, from the dots of products.cu. The gradient of a
  * step's exponent, delta a, is the sum of all that crosses that step:
  *
- *     from S or an earlier step, to it or a later one       (a sum over the later steps)
+ *     from an earlier step to it or a later one
+ *     from S to it or a later step                          (a sum over the later steps)
  *     from an earlier step to dS                            (a sum over the earlier steps)
  *     from S to dS
  *
@@ -28,15 +29,33 @@ DEVICE float sum_overlaps(const dt_gradient_arguments &a, const head_span &at) {
     return warp_reduce(total);
 }
 
-KERNEL(STEP_WARPS *WARP) ssd_dt_gradient(const __grid_constant__ dt_gradient_arguments a) {
-    const scan_plan &plan = a.plan;
-    const head_span at = head_span_of(plan, blockIdx.x);
-    const int start = at.span * SPAN, end = min(start + SPAN, plan.length);
-    await_earlier_kernels();
-    admit_later_kernels();
-    if (at.head >= plan.heads)
-        return;
+/* As sum_in_sequence, but without each step's own value. It is wrong at the first step of a sequence. */
+template <int STEPS> DEVICE void sum_before(run &values, uint32_t starts) {
+    sum_in_sequence<STEPS>(values, starts);
+    const float carried = __shfl_up_sync(ALL_LANES, values[RUN - 1], 1);
+    UNROLL
+    for (int i = RUN - 1; i >= 0; i--)
+        values[i] = i ? values[i - 1] : lane_id() ? carried : 0;
+}
 
+/* The pairs that cross each step. Each pair counts positively at its later step and negatively at its earlier
+ * one, so a sum from either end of the span gives them. The nearer end leaves less rounding. */
+DEVICE void sum_crossing_pairs(run &pairs, uint32_t starts, uint32_t ends) {
+    run earlier;
+    UNROLL
+    for (int i = 0; i < RUN; i++)
+        earlier[i] = -pairs[i];
+    sum_before<HALF_SPAN>(earlier, starts);
+    sum_in_sequence<HALF_SPAN, true>(pairs, ends);
+    UNROLL
+    for (int i = 0; i < RUN; i++)
+        pairs[i] = lane_id() < WARP / 2 ? earlier[i] : pairs[i];
+}
+
+/* Replaces the head's dt in `values` by ddt. */
+DEVICE void differentiate(const dt_gradient_arguments &a, const head_span &at, step_values &values) {
+    const scan_plan &plan = a.plan;
+    const int start = at.span * SPAN, end = min(start + SPAN, plan.length);
     /* Lanes past the end read the span's first steps, and drop them. */
     const int first = at.first < end ? at.first : start;
     const auto dots = [&](int kind) {
@@ -63,7 +82,7 @@ KERNEL(STEP_WARPS *WARP) ssd_dt_gradient(const __grid_constant__ dt_gradient_arg
     }
     const float overlap = sum_overlaps(a, at);
 
-    run arriving, leaving, ddelta;
+    run arriving, leaving, pairs, ddelta;
     uint32_t starts = 0, ends = 0;
     float dd = 0;
     UNROLL
@@ -77,30 +96,27 @@ KERNEL(STEP_WARPS *WARP) ssd_dt_gradient(const __grid_constant__ dt_gradient_arg
                     to_later = item(columns, i) + (is_late ? 0 : item(far, i)),
                     from_start = own.first < 0 ? from_state[i] * fast_exp2(log_decay) : 0,
                     to_end = own.end == SPAN ? to_dstate[i] * fast_exp2(last - log_decay) : 0;
-        arriving[i] = exists ? from_start + (from_earlier - delta * to_later) : 0;
+        arriving[i] = exists ? from_start : 0;
+        pairs[i] = exists ? from_earlier - delta * to_later : 0;
         leaving[i] = exists ? delta * to_end : 0;
         ddelta[i] = to_end + to_later + item(self, i) * own_score(scores, first % CHUNK / RUN * RUN + i);
         dd += exists ? item(self, i) : 0;
     }
     const float through = __any_sync(ALL_LANES, starts != 0) ? 0 : overlap * fast_exp2(last);
     sum_in_sequence<SPAN, true>(arriving, ends);
-    sum_in_sequence<SPAN>(leaving, starts);
-    const float left_before = __shfl_up_sync(ALL_LANES, leaving[RUN - 1], 1);
+    sum_before<SPAN>(leaving, starts);
+    sum_crossing_pairs(pairs, starts, ends);
 
     time_step now[RUN];
-    load_time_steps(now, plan, a.steps, at);
+    find_time_steps(now, values, plan, a.steps, at);
     float da = 0, dbias = 0;
     UNROLL
     for (int i = 0; i < RUN; i++) {
         /* Nothing crosses these steps, whatever rounding has left. */
         const bool is_cut = at.first + i >= end || starts >> i & 1 || now[i].log_decay == MIN_LOG_DECAY;
-        const float left = i           ? leaving[i - 1]
-                           : lane_id() ? left_before
-                                       : 0,
-                    dexponent = is_cut ? 0 : arriving[i] + left + through,
+        const float dexponent = is_cut ? 0 : pairs[i] + arriving[i] + leaving[i] + through,
                     ddt = now[i].slope == 0 ? 0 : (ddelta[i] + rate * dexponent) * now[i].slope;
-        if (at.first + i < end)
-            write_float(a.ddt, offset_in(a.ddt, at.row, at.first + i, at.head), ddt);
+        values[at.warp][lane_id() * RUN + i] = ddt;
         da += now[i].delta * dexponent;
         dbias += ddt;
     }
@@ -111,4 +127,15 @@ KERNEL(STEP_WARPS *WARP) ssd_dt_gradient(const __grid_constant__ dt_gradient_arg
         a.dbias[part] = dbias;
         a.dd[part] = dd;
     }
+}
+
+KERNEL(STEP_WARPS *WARP) ssd_dt_gradient(const __grid_constant__ dt_gradient_arguments a) {
+    __shared__ __align__(16) step_values values;
+    const head_span at = head_span_of(a.plan, blockIdx.x);
+    await_earlier_kernels();
+    admit_later_kernels();
+    load_values(values, a.plan, at, a.steps.dt);
+    if (at.head < a.plan.heads)
+        differentiate(a, at, values);
+    store_values(a.ddt, a.plan, at, values);
 }

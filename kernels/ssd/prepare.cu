@@ -9,8 +9,20 @@
 typedef element<K_DTYPE> T;
 constexpr int THREADS = STEP_WARPS * WARP, DEPTH = 256 / sizeof(T);
 
-DEVICE void find_scores(const prepare_arguments &a, uint32_t block) {
-    __shared__ shared_tile<T, CHUNK, DEPTH> b, c;
+struct score_buffers {
+    shared_tile<T, CHUNK, DEPTH> b, c;
+};
+
+/* A warp's steps, with a row for each lane. They pass through here so that the stores fill whole sectors. */
+typedef shared_tile<float, WARP, 2 * RUN> step_tile;
+
+struct step_buffers {
+    step_tile tiles[STEP_WARPS];
+    step_values dt;
+};
+
+DEVICE void find_scores(const prepare_arguments &a, uint32_t block, score_buffers &buffers) {
+    auto &[b, c] = buffers;
     const scan_plan &plan = a.plan;
     const int group = take_index(block, plan.groups),
               first = take_index(block, (plan.length + CHUNK - 1) / CHUNK) * CHUNK, row = block;
@@ -73,8 +85,8 @@ DEVICE void store_extents(const scan_plan &plan, const head_span &at, uint32_t s
 }
 
 template <int STEPS>
-DEVICE void store_steps(step *table, const scan_plan &plan, const head_span &at, const time_step (&now)[RUN],
-                        uint32_t starts) {
+DEVICE void store_steps(step *table, step_tile &tile, const scan_plan &plan, const head_span &at,
+                        const time_step (&now)[RUN], uint32_t starts) {
     /* A delta that is not finite spoils its sequence through the decays. As a factor it would spoil others
      * too. */
     run log_decays;
@@ -82,23 +94,27 @@ DEVICE void store_steps(step *table, const scan_plan &plan, const head_span &at,
     for (int i = 0; i < RUN; i++)
         log_decays[i] = is_finite(now[i].delta) ? now[i].log_decay : now[i].delta * 0;
     sum_in_sequence<STEPS>(log_decays, starts);
-    packed<float, 2 * RUN> steps;
+    const auto delta = [&](int i) { return is_finite(now[i].delta) ? now[i].delta : 0; };
     UNROLL
-    for (int i = 0; i < RUN; i++) {
-        steps.words[2 * i] = log_decays[i];
-        steps.words[2 * i + 1] = is_finite(now[i].delta) ? now[i].delta : 0;
-    }
-    if (at.first < plan.pitch)
-        store(&table[first_step(plan, at.row, at.head) + at.first].log_decay, steps);
+    for (int i = 0; i < RUN; i += 2)
+        *(float4 *)&tile.at(lane_id(), 2 * i) = {log_decays[i], delta(i), log_decays[i + 1], delta(i + 1)};
+    __syncwarp();
+    const int start = at.span * SPAN;
+    store_tile<WARP>({&table[first_step(plan, at.row, at.head) + start].log_decay, 2 * RUN, 1,
+                      (plan.pitch - start) / RUN, 2 * RUN, true},
+                     tile, lane_id());
+    __syncwarp();
 }
 
-DEVICE void find_steps(const prepare_arguments &a, uint32_t block) {
+DEVICE void find_steps(const prepare_arguments &a, uint32_t block, step_buffers &buffers) {
+    auto &[tiles, dt] = buffers;
     const scan_plan &plan = a.plan;
     const head_span at = head_span_of(plan, block);
+    load_values(dt, plan, at, a.steps.dt);
     if (at.head >= plan.heads)
         return;
     time_step now[RUN];
-    load_time_steps(now, plan, a.steps, at);
+    find_time_steps(now, dt, plan, a.steps, at);
     uint32_t starts = 0;
     if (plan.extents) {
         ROLLED
@@ -107,15 +123,19 @@ DEVICE void find_steps(const prepare_arguments &a, uint32_t block) {
         if (at.head == 0)
             store_extents(plan, at, starts);
     }
-    store_steps<CHUNK>(plan.chunk_steps, plan, at, now, starts);
+    store_steps<CHUNK>(plan.chunk_steps, tiles[at.warp], plan, at, now, starts);
     if (plan.span_steps)
-        store_steps<SPAN>(plan.span_steps, plan, at, now, starts);
+        store_steps<SPAN>(plan.span_steps, tiles[at.warp], plan, at, now, starts);
 }
 
 KERNEL(THREADS) ssd_prepare(const __grid_constant__ prepare_arguments a) {
+    __shared__ union {
+        score_buffers scores;
+        step_buffers steps;
+    } buffers;
     await_earlier_kernels();
     if (blockIdx.x < a.score_blocks)
-        find_scores(a, blockIdx.x);
+        find_scores(a, blockIdx.x, buffers.scores);
     else
-        find_steps(a, blockIdx.x - a.score_blocks);
+        find_steps(a, blockIdx.x - a.score_blocks, buffers.steps);
 }

@@ -13,14 +13,70 @@ constexpr float MIN_LOG_DECAY = -128;
 /* What a warp works on. Neighbouring heads share a block, since they share the sectors of dt. */
 struct head_span {
     int row, span, head;
+    int warp;  /* the head's place in the block */
     int first; /* the lane's first step */
 };
 
 DEVICE head_span head_span_of(const scan_plan &plan, uint32_t block) {
-    const int head = take_index(block, (plan.heads + STEP_WARPS - 1) / STEP_WARPS) * STEP_WARPS +
-                     uniform_warp_id(),
+    const int warp = uniform_warp_id(),
+              head = take_index(block, (plan.heads + STEP_WARPS - 1) / STEP_WARPS) * STEP_WARPS + warp,
               span = take_index(block, plan.spans);
-    return {(int)block, span, head, span * SPAN + lane_id() * RUN};
+    return {(int)block, span, head, warp, span * SPAN + lane_id() * RUN};
+}
+
+/* A value for each of the block's heads and steps, on its way between the warps and a tensor whose heads are
+ * neighbours. The padding keeps the heads in different banks. */
+typedef float step_values[STEP_WARPS][SPAN + WARP / STEP_WARPS];
+
+/* Where a thread's share of them lies: value i is at values[head][step + i WARP]. */
+struct value_share {
+    int head, step;
+    int count;
+    int64_t offset, stride; /* in the tensor */
+};
+
+DEVICE value_share share_of(const scan_plan &plan, const head_span &at, const view &tensor) {
+    const int own = threadIdx.x % STEP_WARPS, head = at.head - at.warp + own, step = threadIdx.x / STEP_WARPS,
+              t = at.span * SPAN + step;
+    return {own, step, head < plan.heads ? (plan.length - t + WARP - 1) / WARP : 0,
+            offset_in(tensor, at.row, t, head), WARP * tensor.strides[1]};
+}
+
+template <typename T> DEVICE void load_share(run &to, const T *tensor, const value_share &own) {
+    T elements[RUN];
+    UNROLL
+    for (int i = 0; i < RUN; i++)
+        elements[i] = i < own.count ? tensor[own.offset + i * own.stride] : T{};
+    UNROLL
+    for (int i = 0; i < RUN; i++)
+        to[i] = widen(elements[i]);
+}
+
+/* The block calls it, and it ends with a barrier. Unlike read_float, it has all its loads in flight at once.
+ */
+DEVICE void load_values(step_values &to, const scan_plan &plan, const head_span &at, const view &from) {
+    const value_share own = share_of(plan, at, from);
+    run values;
+    if (from.dtype == F32_DTYPE)
+        load_share(values, (const float *)from.data, own);
+    else if (from.dtype == F16_DTYPE)
+        load_share(values, (const f16 *)from.data, own);
+    else
+        load_share(values, (const bf16 *)from.data, own);
+    UNROLL
+    for (int i = 0; i < RUN; i++)
+        to[own.head][own.step + i * WARP] = values[i];
+    __syncthreads();
+}
+
+/* The block calls it, and it starts with a barrier. */
+DEVICE void store_values(const view &to, const scan_plan &plan, const head_span &at,
+                         const step_values &from) {
+    const value_share own = share_of(plan, at, to);
+    __syncthreads();
+    ROLLED
+    for (int i = 0; i < min(own.count, RUN); i++)
+        write_float(to, own.offset + i * own.stride, from[own.head][own.step + i * WARP]);
 }
 
 struct time_step {
@@ -29,16 +85,13 @@ struct time_step {
 };
 
 /* Steps past the end of the row are zeros. */
-DEVICE void load_time_steps(time_step (&to)[RUN], const scan_plan &plan, const step_inputs &in,
-                            const head_span &at) {
-    run raw;
-    UNROLL
-    for (int i = 0; i < RUN; i++)
-        raw[i] = read_float(in.dt, at.row, min(at.first + i, plan.length - 1), at.head);
+DEVICE void find_time_steps(time_step (&to)[RUN], const step_values &dt_values, const scan_plan &plan,
+                            const step_inputs &in, const head_span &at) {
     const float bias = read_float(in.dt_bias, at.head), rate = read_float(in.a, at.head);
+    const auto raw = load<RUN>(dt_values[at.warp] + lane_id() * RUN);
     UNROLL
     for (int i = 0; i < RUN; i++) {
-        const float dt = raw[i] + bias;
+        const float dt = item(raw, i) + bias;
         const bool is_curved = in.has_softplus && dt <= 20;
         const float soft = is_curved ? log1pf(expf(dt)) : dt;
         const float delta = least_or_nan(greatest_or_nan(soft, in.dt_min), in.dt_max),

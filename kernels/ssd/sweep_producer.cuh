@@ -188,7 +188,7 @@ DEVICE void describe_piece(const sweep_arguments &a, const place &at, const dest
     const bool meets_checkpoint =
         K_REVERSE ? steps.end % SPAN == 0 || steps.end == at.end : steps.begin % SPAN == 0;
     to.destination = !steps.exists() ? own.final
-                     : a.checkpoints && meets_checkpoint
+                     : a.checkpoints && a.plan.padded_states && meets_checkpoint
                          ? own.checkpoint + checkpoint_offset(a.plan, 0, steps.begin / SPAN, 0)
                          : NOWHERE;
     to.begin = steps.begin;

@@ -174,7 +174,7 @@ static kiln_status launch_bc_gradient(const backward_job *job) {
         .K_DTYPE = (int32_t)job->args.x->dtype, .K_COLUMNS = job->columns, .K_PACKED = scan->is_packed};
     const int64_t blocks =
         scan->n.batch * divide_up(scan->n.length, QUARTER_SPAN) * scan->n.groups * job->sums.state_tiles * 2;
-    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {blocks}, {QUARTER_SPAN / 16 * WARP});
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {blocks}, {16 * WARP});
     return kiln_launch_with(scan->call, &bc_kernel, constants.values, &shape, &arguments);
 }
 

@@ -32,7 +32,8 @@ static kiln_status check_one_state_a_row(const kiln_call *call, const kiln_tenso
 }
 
 static kiln_status check_checkpoints(const kiln_call *call, const kiln_tensor *checkpoints) {
-    if (checkpoints && (!is_row_major(checkpoints) || (uintptr_t)kiln_data(checkpoints) % 16))
+    if (checkpoints && kiln_elements(checkpoints) &&
+        (!is_row_major(checkpoints) || (uintptr_t)kiln_data(checkpoints) % 16))
         return kiln_fail(call, KILN_INVALID,
                          "checkpoints must be row-major, and start at a multiple of 16 bytes");
     return KILN_OK;
