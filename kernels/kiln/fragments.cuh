@@ -114,8 +114,10 @@ DEVICE void mma_half(float *d, const fragment<bf16> &a, const fragment<bf16> &b,
                  {b.words[half], b.words[half + 2]});
 }
 
+/* The tensor cores drop the low 13 bits, so this adds half of the last place that they keep: on average, and
+ * between 0.36 and 0.73 of it. A TF32 number stays as it is. cvt.rna.tf32 would take three instructions. */
 DEVICE uint32_t tf32_operand(float value) {
-    return cvt_rna_tf32(value);
+    return __float_as_uint(value * (1 + 0.7213f / 2048));
 }
 
 /* The order of k does not matter to a sum, so a lane's neighbours 2 t and 2 t + 1 serve as TF32's t and t

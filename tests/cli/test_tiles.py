@@ -73,7 +73,7 @@ block = 32
 
 @pytest.fixture(params=["sm_75", "sm_120", "compute_75", "compute_80", "compute_90"])
 def run(kiln, request):
-    """Runs an op on small integers, whose products are exact in every dtype."""
+    """Runs an op on a and b."""
     Path("mine").mkdir()
     Path("mine/product.cu").write_text(
         re.search(r"```cuda\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)[1]
@@ -88,24 +88,37 @@ def run(kiln, request):
     else:
         pytest.skip("the GPU is older")
 
-    def call(op, shape, dtype):
-        a, b = np.random.default_rng(0).integers(-4, 5, (2, *shape)).astype(dtype)
+    def call(op, a, b):
         np.save("a.npy", a)
         np.save("b.npy", b)
         kiln("run", op, "a=a.npy", "b=b.npy", "--out", "results")
-        return a, b, np.load("results/out.npy")
+        return np.load("results/out.npy")
 
     return call
+
+
+def small_integers(shape, dtype):
+    """Two matrices whose products are exact in every dtype."""
+    return np.random.default_rng(0).integers(-4, 5, (2, *shape)).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_the_manuals_kernel_multiplies_aligned_and_odd_matrices(run, dtype):
     for shape in (40, 24), (19, 13):
-        a, b, out = run("tiles.product", shape, dtype)
-        np.testing.assert_array_equal(out, a @ b.T)
+        a, b = small_integers(shape, dtype)
+        np.testing.assert_array_equal(run("tiles.product", a, b), a @ b.T)
+
+
+def test_floats_are_rounded_without_bias_and_a_nan_stays_one(run):
+    a = np.exp(np.random.default_rng(0).normal(0, 5, (32, 32))).astype(np.float32)
+    a.view(np.uint32)[:2, 0] = 0x7FFFFFFF, 0xFFFFFFFF  # which a carry would turn into zeros
+    out = run("tiles.product", a, np.eye(32, dtype=np.float32))
+    errors = (out[2:] / a[2:] - 1) * 2**10
+    assert np.isnan(out[:2]).all() and np.abs(errors).max() < 0.73 and abs(errors.mean()) < 0.03
 
 
 def test_every_form_of_load_and_store_gives_the_same_product(run):
-    a, b, out = run("tiles.forms", (16, 64), np.float32)
+    a, b = small_integers((16, 64), np.float32)
+    out = run("tiles.forms", a, b)
     for depth, products in zip([32, 48, 64, 32, 48, 64, 32, 48], out, strict=True):
         np.testing.assert_array_equal(products, [a[:, :depth] @ b[:, :depth].T] * 2)

@@ -30,13 +30,6 @@ DEVICE void mma_m16n8k16(bf16, float *d, uint4 a, uint2 b) {
 DEVICE void mma_m16n8k8_tf32(float *d, uint4 a, uint2 b) {
     KILN_MMA("m16n8k8", "tf32");
 }
-
-/* Rounds to nearest. The tensor cores would only drop the low 13 bits. */
-DEVICE uint32_t cvt_rna_tf32(float value) {
-    uint32_t bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-    return bits;
-}
 #endif
 #undef KILN_MMA
 

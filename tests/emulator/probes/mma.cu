@@ -38,8 +38,6 @@ KERNEL(THREADS) run(PROBE_PARAMETERS) {
     record_product(
         mine, [](float value, float) { return __float_as_uint(value); },
         [](float *d, uint4 a, uint2 b) { mma_m16n8k8_tf32(d, a, b); });
-    for (int i = 0; i < INPUT_WORDS; i++)
-        mine.record(__uint_as_float(cvt_rna_tf32(mine.any_float(i)) & ~0x1fffu));
 #endif
 
     const uint4 words = {mine.words[0], mine.words[1], mine.words[2], mine.words[3]};

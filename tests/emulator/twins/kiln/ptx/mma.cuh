@@ -100,10 +100,6 @@ DEVICE void mma_m16n8k16(bf16, float *d, uint4 a, uint2 b) {
 DEVICE void mma_m16n8k8_tf32(float *d, uint4 a, uint2 b) {
     twin::mma<twin::TF32, 2>(d, a, b);
 }
-
-DEVICE uint32_t cvt_rna_tf32(float value) {
-    return (__float_as_uint(value) + (is_finite(value) ? 0x1000 : 0)) & ~0x1fffu;
-}
 #endif
 
 template <bool TRANS> DEVICE uint4 ldmatrix_x4(const void *row) {
