@@ -23,7 +23,7 @@ enum {
 enum { X, Z, DOUT };
 
 /* What a sweep makes of y. */
-enum { NO_OUTPUT, PLAIN_OUTPUT, GATED_OUTPUT, GATE_GRADIENTS };
+enum { PLAIN_OUTPUT, GATED_OUTPUT, GATE_GRADIENTS };
 
 /* For each step of a head, the products kernel leaves these sums, and then STATE_DOTS for each side and tile
  * of states. */
@@ -81,6 +81,7 @@ typedef struct sweep_arguments {
     float *carry;     /* y from earlier slices of the states: (batch, heads, pitch, width) */
     float *summaries; /* of the segments: see sweep_state.cuh */
     int32_t segments, segment_steps;
+    int32_t is_reverse, has_output;
     int32_t sequences, first_state, is_last_slice;
     divisor head_tiles, group_blocks, groups;
 } sweep_arguments;

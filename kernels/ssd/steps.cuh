@@ -84,6 +84,11 @@ struct time_step {
     float log_decay;
 };
 
+/* One copy serves all of a lane's steps: softplus is long, and eight of them slow to compile. */
+__device__ __noinline__ float2 softplus_and_slope(float dt) {
+    return {log1pf(expf(dt)), sigmoid(dt)};
+}
+
 /* Steps past the end of the row are zeros. */
 DEVICE void find_time_steps(time_step (&to)[RUN], const step_values &dt_values, const scan_plan &plan,
                             const step_inputs &in, const head_span &at) {
@@ -92,12 +97,9 @@ DEVICE void find_time_steps(time_step (&to)[RUN], const step_values &dt_values, 
     UNROLL
     for (int i = 0; i < RUN; i++) {
         const float dt = item(raw, i) + bias;
-        const bool is_curved = in.has_softplus && dt <= 20;
-        const float soft = is_curved ? log1pf(expf(dt)) : dt;
+        const auto [soft, soft_slope] = in.has_softplus && dt <= 20 ? softplus_and_slope(dt) : float2{dt, 1};
         const float delta = least_or_nan(greatest_or_nan(soft, in.dt_min), in.dt_max),
-                    slope = soft < in.dt_min || soft > in.dt_max ? 0
-                            : is_curved                          ? sigmoid(dt)
-                                                                 : 1;
+                    slope = soft < in.dt_min || soft > in.dt_max ? 0 : soft_slope;
         to[i] =
             at.first + i < plan.length
                 ? time_step{delta, slope, greatest_or_nan(delta * rate * 1.4426950408889634f, MIN_LOG_DECAY)}

@@ -5,12 +5,13 @@
  *     y  = 2^l queries S^T + M x + d x
  *     S <- 2^l_end S + (x^T delta 2^(l_end - l)) keys
  *
- * where the queries are c and the keys b. K_REVERSE runs backwards in time, with dy for x, dS for S, and b
- * and c exchanged. The two weights then change places too, M is transposed, and y is dx.
+ * where the queries are c and the keys b. A reverse sweep runs backwards in time, with dy for x, dS for S,
+ * and b and c exchanged. The two weights then change places too, M is transposed, and y is dx. The direction,
+ * and whether y is wanted at all, are arguments: as constants they would each cost a compilation.
  *
  * K_DTYPE      of x, b and c
  * K_STATES     the columns of S that this launch keeps. K_SLICED: other launches keep the rest, and add to y
- * K_OUTPUT     nothing, y, y silu(z), or dy and dz from dout
+ * K_OUTPUT     y, y silu(z), or dy and dz from dout
  * K_PACKED     sequences may start inside a row
  * K_STAGES     the chunks in shared memory
  * K_CONSUMERS  the warpgroups that multiply

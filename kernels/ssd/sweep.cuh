@@ -45,7 +45,7 @@ struct alignas(16) piece_weights {
     int begin, end;      /* the piece's steps; none at the end */
     int channels;        /* from the tile's first to the head's last */
     float decay;
-    bool restarts; /* a sequence starts with this piece */
+    bool restarts; /* the state is zeroed first: a sequence starts between this piece and the last */
 };
 
 /* The four steps of a lane's rows become neighbours, and so do those of its columns in each fragment. */
@@ -93,7 +93,7 @@ DEVICE place find_place(const sweep_arguments &a) {
                 first_tile,
                 segment};
     }
-    const int begin = (K_REVERSE ? a.segments - 1 - segment : segment) * a.segment_steps;
+    const int begin = (a.is_reverse ? a.segments - 1 - segment : segment) * a.segment_steps;
     return {(int)block, (int)block, begin,  min(begin + a.segment_steps, plan.length),
             group,      first_tile, segment};
 }

@@ -75,14 +75,19 @@ DEVICE void add_skip(warp_output &y, const float *d, const channel_tiles &tiles,
 }
 
 /* y += M x */
-DEVICE void add_own_steps(warp_output &y, const fragment<T> (&x_transposed)[2],
-                          const piece_weights &weights) {
+DEVICE void add_own_steps(warp_output &y, const fragment<T> (&x_transposed)[2], const piece_weights &weights,
+                          bool is_reverse) {
+    const auto m = [&](int later, int earlier) {
+        return load<8>(weights.m[in_triangle(later, earlier)][lane_id()]);
+    };
+    const fragment<T> corner = m(1, 0);
     UNROLL
-    for (int i = 0; i < CHUNK_SCORES; i++) {
-        const int later = i > 0, earlier = i > 1;
-        mma(y[K_REVERSE ? earlier : later], load<8>(weights.m[i][lane_id()]),
-            x_transposed[K_REVERSE ? later : earlier]);
-    }
+    for (int half = 0; half < 2; half++)
+        mma(y[half], m(half, half), x_transposed[half]);
+    if (is_reverse)
+        mma(y[0], corner, x_transposed[1]);
+    else
+        mma(y[1], corner, x_transposed[0]);
 }
 
 /* S <- 2^l_end S + (x^T delta 2^(l_end - l)) keys */
@@ -110,13 +115,13 @@ DEVICE void run_piece(const sweep_arguments &a, const place &at, const strip &ow
                       warp_state &state, stage &loaded, const piece_weights &weights) {
     channel_tiles &tiles = loaded.channels[own.consumer];
     warp_output y = {};
-    if (K_OUTPUT != NO_OUTPUT)
+    if (a.has_output)
         read_state(y, state, loaded, weights);
     const fragment<T> x_transposed[] = {load_b_transposed(tiles[X], 0, own.column),
                                         load_b_transposed(tiles[X], 16, own.column)};
-    if (K_OUTPUT != NO_OUTPUT && (!K_SLICED || join_slices(a, at, own, {weights.begin, weights.end}, y))) {
+    if (a.has_output && (!K_SLICED || join_slices(a, at, own, {weights.begin, weights.end}, y))) {
         add_skip(y, d, tiles, own.column);
-        add_own_steps(y, x_transposed, weights);
+        add_own_steps(y, x_transposed, weights, a.is_reverse);
         __syncwarp();
         UNROLL
         for (int half = 0; half < 2; half++)
@@ -127,7 +132,7 @@ DEVICE void run_piece(const sweep_arguments &a, const place &at, const strip &ow
 
 DEVICE void consume(const sweep_arguments &a, const place &at, int warp, sweep_buffers &buffers) {
     const strip own = strip_of(a, at, warp);
-    const bool summarizes = K_OUTPUT == NO_OUTPUT && !a.checkpoints;
+    const bool summarizes = K_CONSUMERS == 1 && !a.has_output && !a.checkpoints;
     float *d = buffers.d + 16 * warp;
     const int lane = lane_id(), channel = own.first_channel + lane;
     if (lane < 16)
@@ -145,6 +150,10 @@ DEVICE void consume(const sweep_arguments &a, const place &at, int warp, sweep_b
     for (int full = 0, parity = 0;; full = full + 1 < K_STAGES ? full + 1 : 0, parity ^= 1) {
         const piece_weights &weights = buffers.weights[parity][own.consumer];
         sync_block();
+        if (K_PACKED && weights.restarts) {
+            clear(state);
+            decay = RESTARTED;
+        }
         if (weights.begin >= weights.end) {
             admit_later_kernels();
             if (summarizes)
@@ -157,14 +166,11 @@ DEVICE void consume(const sweep_arguments &a, const place &at, int warp, sweep_b
             sync_block();
         if (!own.exists)
             continue;
-        const bool restarts = K_PACKED && weights.restarts;
-        if (restarts && !K_REVERSE)
-            clear(state);
+
         if (weights.destination != NOWHERE)
             store_checkpoint(a, own.column, weights, state);
         run_piece(a, at, own, d, state, buffers.stages[full], weights);
-        if (restarts && K_REVERSE)
-            clear(state);
-        decay = restarts || decay == RESTARTED ? RESTARTED : decay * weights.decay;
+
+        decay = decay == RESTARTED ? RESTARTED : decay * weights.decay;
     }
 }

@@ -8,19 +8,19 @@ DEVICE uint32_t producer_thread() {
     return threadIdx.x % WARPGROUP;
 }
 
-DEVICE piece empty_piece(const place &at) {
-    const int edge = K_REVERSE ? at.end : at.begin;
+DEVICE piece empty_piece(const sweep_arguments &a, const place &at) {
+    const int edge = a.is_reverse ? at.end : at.begin;
     return {edge, edge, edge, edge};
 }
 
-DEVICE piece next_piece(const scan_plan &plan, const place &at, piece last) {
-    const int t = K_REVERSE ? last.begin - 1 : last.end, chunk_start = t & ~(CHUNK - 1),
+DEVICE piece next_piece(const sweep_arguments &a, const place &at, piece last) {
+    const int t = a.is_reverse ? last.begin - 1 : last.end, chunk_start = t & ~(CHUNK - 1),
               span_start = t & ~(SPAN - 1);
-    piece next = {K_REVERSE ? max(chunk_start, at.begin) : t,
-                  K_REVERSE ? t + 1 : min(chunk_start + CHUNK, at.end), last.first, last.limit};
+    piece next = {a.is_reverse ? max(chunk_start, at.begin) : t,
+                  a.is_reverse ? t + 1 : min(chunk_start + CHUNK, at.end), last.first, last.limit};
     if (K_PACKED && next.exists()) {
-        if (K_REVERSE ? t < last.first || t % SPAN == SPAN - 1 : t >= last.limit) {
-            const extent own = extent_of(plan, at.row, t);
+        if (a.is_reverse ? t < last.first || t % SPAN == SPAN - 1 : t >= last.limit) {
+            const extent own = extent_of(a.plan, at.row, t);
             next.first = span_start + own.first;
             next.limit = span_start + own.end;
         }
@@ -80,7 +80,7 @@ DEVICE void load_piece(const sweep_arguments &a, const offsets &from, piece step
                       steps, tile.channels);
         }
         load_rows(to.keys, a.keys, from.keys, steps, a.plan.row_states - a.first_state);
-        if constexpr (K_OUTPUT != NO_OUTPUT)
+        if (a.has_output)
             load_rows(to.queries, a.queries, from.queries, steps, a.plan.row_states - a.first_state);
     }
     cp_async_commit_group();
@@ -88,7 +88,7 @@ DEVICE void load_piece(const sweep_arguments &a, const offsets &from, piece step
 
 /* Each thread stores the very vectors that it loads next, so no barrier stands between the two. */
 DEVICE void store_piece(const sweep_arguments &a, const offsets &to, piece steps, const stage &from) {
-    if (!steps.exists() || K_OUTPUT == NO_OUTPUT || (K_SLICED && !a.is_last_slice))
+    if (!steps.exists() || !a.has_output || (K_SLICED && !a.is_last_slice))
         return;
     UNROLL
     for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
@@ -116,12 +116,13 @@ DEVICE void load_tables(const scan_plan &plan, int warp, const offsets &from, pi
     UNROLL
     for (int consumer = 0; consumer < K_CONSUMERS; consumer++)
         to.steps[consumer] = load_step(plan.chunk_steps + from.tiles[consumer].steps + first + lane_id());
-    if (K_OUTPUT != NO_OUTPUT && warp < CHUNK_SCORES)
+    if (warp < CHUNK_SCORES)
         to.scores = load_sums(plan.scores + from.scores + (uint64_t)first * (CHUNK_SCORES * SUMS / CHUNK) +
                               warp * SUMS);
 }
 
-DEVICE void weigh_scores(int warp, piece steps, const chunk_tables &from, piece_weights (&to)[K_CONSUMERS]) {
+DEVICE void weigh_scores(const sweep_arguments &a, int warp, piece steps, const chunk_tables &from,
+                         piece_weights (&to)[K_CONSUMERS]) {
     const int first_row = warp > 0 ? 16 : 0, first_column = warp > 1 ? 16 : 0;
     UNROLL
     for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
@@ -147,11 +148,12 @@ DEVICE void weigh_scores(int warp, piece steps, const chunk_tables &from, piece_
             m[i] = column <= row && steps.holds(row) && steps.holds(column) ? weighted : 0;
         }
         const fragment<T> rounded = to_fragment<T>(m);
-        store(to[consumer].m[warp][lane_id()], K_REVERSE ? transposed(rounded) : rounded);
+        store(to[consumer].m[warp][lane_id()], a.is_reverse ? transposed(rounded) : rounded);
     }
 }
 
-DEVICE void weigh_state(piece steps, const chunk_tables &from, piece_weights (&to)[K_CONSUMERS]) {
+DEVICE void weigh_state(const sweep_arguments &a, piece steps, const chunk_tables &from,
+                        piece_weights (&to)[K_CONSUMERS]) {
     const int lane = lane_id();
     UNROLL
     for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
@@ -160,9 +162,9 @@ DEVICE void weigh_state(piece steps, const chunk_tables &from, piece_weights (&t
         const float from_start = fast_exp2(own.log_decay),
                     to_end = own.delta * fast_exp2(last - own.log_decay);
         to[consumer].into_state[column_order(lane)] = !steps.holds(lane) ? 0
-                                                      : K_REVERSE        ? from_start
+                                                      : a.is_reverse     ? from_start
                                                                          : to_end;
-        to[consumer].from_state[row_order(lane)] = K_REVERSE ? to_end : from_start;
+        to[consumer].from_state[row_order(lane)] = a.is_reverse ? to_end : from_start;
         if (lane == 0)
             to[consumer].decay = fast_exp2(last);
     }
@@ -183,10 +185,10 @@ DEVICE destinations destinations_of(const sweep_arguments &a, const place &at, i
             tile.channels ? a.plan.width - tile.first_channel : 0};
 }
 
-DEVICE void describe_piece(const sweep_arguments &a, const place &at, const destinations &own, piece steps,
-                           piece_weights &to) {
+DEVICE void describe_piece(const sweep_arguments &a, const place &at, const destinations &own, piece last,
+                           piece steps, piece_weights &to) {
     const bool meets_checkpoint =
-        K_REVERSE ? steps.end % SPAN == 0 || steps.end == at.end : steps.begin % SPAN == 0;
+        a.is_reverse ? steps.end % SPAN == 0 || steps.end == at.end : steps.begin % SPAN == 0;
     to.destination = !steps.exists() ? own.final
                      : a.checkpoints && a.plan.padded_states && meets_checkpoint
                          ? own.checkpoint + checkpoint_offset(a.plan, 0, steps.begin / SPAN, 0)
@@ -194,53 +196,46 @@ DEVICE void describe_piece(const sweep_arguments &a, const place &at, const dest
     to.begin = steps.begin;
     to.end = steps.end;
     to.channels = own.channels;
-    to.restarts = K_PACKED && steps.begin == steps.first && !(a.cu_seqlens.data && steps.begin == at.begin);
+    const piece later = a.is_reverse ? last : steps;
+    to.restarts = K_PACKED && later.exists() && later.begin == later.first &&
+                  !(a.cu_seqlens.data && later.begin == at.begin);
 }
 
 DEVICE void produce(const sweep_arguments &a, const place &at, int warp, sweep_buffers &buffers) {
-    const scan_plan &plan = a.plan;
     const offsets to = find_offsets(a, at);
-    /* The last piece, the consumers' piece, and the two after it. */
-    piece pieces[4] = {empty_piece(at)};
-    UNROLL
-    for (int i = 1; i < 4; i++)
-        pieces[i] = next_piece(plan, at, pieces[i - 1]);
-    UNROLL
-    for (int i = 1; i < K_STAGES; i++)
-        load_piece(a, to, pieces[i], buffers.stages[i - 1]);
-    chunk_tables tables = {};
     const int lane = lane_id();
     const destinations own = destinations_of(a, at, lane);
-    const auto weigh = [&](piece steps, piece_weights(&weights)[K_CONSUMERS]) {
-        if (warp == CHUNK_SCORES) {
-            weigh_state(steps, tables, weights);
-            if (lane < K_CONSUMERS)
-                describe_piece(a, at, own, steps, weights[lane]);
-        } else if (K_OUTPUT != NO_OUTPUT) {
-            weigh_scores(warp, steps, tables, weights);
-        }
-    };
-    load_tables(plan, warp, to, pieces[1], tables);
-    weigh(pieces[1], buffers.weights[0]);
-    load_tables(plan, warp, to, pieces[2], tables);
-
+    chunk_tables tables = {};
+    /* The last piece, the consumers' piece, and the two after it. The consumers start at turn 0. */
+    const piece none = empty_piece(a, at);
+    piece pieces[4] = {none, none, none, none};
     ROLLED
-    for (int spare = K_STAGES - 1, parity = 1;; spare = spare + 1 < K_STAGES ? spare + 1 : 0, parity ^= 1) {
-        if constexpr (K_STAGES > 1)
-            cp_async_wait_group<K_STAGES - 2>();
-        sync_block();
-        store_piece(a, to, pieces[0], buffers.stages[spare]);
-        if (!pieces[1].exists())
-            return;
+    for (int turn = -2, spare = 3 * (K_STAGES - 1) % K_STAGES;;
+         turn++, spare = spare + 1 < K_STAGES ? spare + 1 : 0) {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            pieces[i] = i < 3 ? pieces[i + 1] : next_piece(a, at, pieces[i]);
+        if (turn >= 0) {
+            if constexpr (K_STAGES > 1)
+                cp_async_wait_group<K_STAGES - 2>();
+            sync_block();
+            store_piece(a, to, pieces[0], buffers.stages[spare]);
+            if (!pieces[1].exists())
+                return;
+        }
         load_piece(a, to, pieces[K_STAGES], buffers.stages[spare]);
-        if constexpr (K_STAGES == 1) {
+        if (K_STAGES == 1 && turn >= 0) {
             cp_async_wait_group<0>();
             sync_block();
         }
-        weigh(pieces[2], buffers.weights[parity]);
-        load_tables(plan, warp, to, pieces[3], tables);
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            pieces[i] = i < 3 ? pieces[i + 1] : next_piece(plan, at, pieces[i]);
+        auto &weights = buffers.weights[(turn + 1) & 1];
+        if (warp == CHUNK_SCORES) {
+            weigh_state(a, pieces[2], tables, weights);
+            if (lane < K_CONSUMERS)
+                describe_piece(a, at, own, pieces[1], pieces[2], weights[lane]);
+        } else if (a.has_output) {
+            weigh_scores(a, warp, pieces[2], tables, weights);
+        }
+        load_tables(a.plan, warp, to, pieces[3], tables);
     }
 }

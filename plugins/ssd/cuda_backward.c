@@ -114,12 +114,14 @@ static void start_backward(backward_job *job, const kiln_call *call) {
 static kiln_status launch_sweeps(const backward_job *job) {
     sweep_arguments forward = sweep_of(&job->scan), reverse = forward;
     forward.inputs[DOUT] = job->dout;
+    forward.has_output = job->args.z != NULL;
     forward.out = job->dy;
     forward.dz = job->dz;
     forward.checkpoints = job->states;
     if (job->recomputes)
-        KILN_TRY(launch_sweep(&job->scan, forward, job->args.z ? GATE_GRADIENTS : NO_OUTPUT, false));
+        KILN_TRY(launch_sweep(&job->scan, forward, job->args.z ? GATE_GRADIENTS : PLAIN_OUTPUT));
 
+    reverse.is_reverse = true;
     reverse.inputs[X] = job->dy;
     reverse.keys = job->scan.c;
     reverse.queries = job->scan.b;
@@ -127,7 +129,7 @@ static kiln_status launch_sweeps(const backward_job *job) {
     reverse.out = job->dx;
     reverse.final = job->dinitial;
     reverse.checkpoints = job->dstates;
-    return launch_sweep(&job->scan, reverse, PLAIN_OUTPUT, true);
+    return launch_sweep(&job->scan, reverse, PLAIN_OUTPUT);
 }
 
 static kiln_status launch_products(const backward_job *job) {

@@ -18,6 +18,6 @@ kiln_status cuda_forward(const kiln_call *call) {
     sweep.out = out;
     sweep.final = final;
     sweep.checkpoints = data_or_null(args.checkpoints);
-    KILN_TRY(launch_sweep(&job, sweep, args.z ? GATED_OUTPUT : PLAIN_OUTPUT, false));
+    KILN_TRY(launch_sweep(&job, sweep, args.z ? GATED_OUTPUT : PLAIN_OUTPUT));
     return close_workspace(&job.space);
 }

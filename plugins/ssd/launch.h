@@ -53,7 +53,7 @@ step_inputs step_inputs_of(const scan_inputs *in);
 void plan_sweeps(scan_job *job);
 /* A forward sweep's arguments, without its outputs. */
 sweep_arguments sweep_of(const scan_job *job);
-/* `output` is NO_OUTPUT or one of its kin. */
-kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output, bool is_reverse);
+/* `output` is PLAIN_OUTPUT or one of its kin. */
+kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output);
 
 #endif

@@ -6,7 +6,6 @@
     K(STATES)                                                                                                \
     K(SLICED)                                                                                                \
     K(OUTPUT)                                                                                                \
-    K(REVERSE)                                                                                               \
     K(PACKED)                                                                                                \
     K(STAGES)                                                                                                \
     K(CONSUMERS)
@@ -57,6 +56,7 @@ sweep_arguments sweep_of(const scan_job *job) {
                              .d = view_of(job->in.d),
                              .cu_seqlens = view_of(job->cu_seqlens),
                              .initial = job->initial,
+                             .has_output = true,
                              .carry = job->carry,
                              .summaries = job->summaries,
                              .segments = (int32_t)job->segments,
@@ -76,22 +76,27 @@ static int64_t shared_bytes(const scan_job *job, int32_t output, int64_t stages,
     return stages * stage + consumers * (2 * weights + TILE_WIDTH * (int64_t)sizeof(float));
 }
 
+/* Two consumers leave a thread 168 registers, and three 128. */
+static int64_t max_consumers(const scan_job *job, int32_t output) {
+    const kiln_call *call = job->call;
+    if (job->element_bytes > 2 || job->slice_states > 128 || job->slices > 1 || call->gpu->architecture < 80)
+        return 1;
+    int64_t consumers = clamped(group_tiles(job), 1, output == GATE_GRADIENTS ? 2 : 3);
+    while (consumers > 1 && shared_bytes(job, output, 2, consumers) > shared_limit(call))
+        consumers--;
+    return consumers;
+}
+
 /* A block lasts for the whole sweep, so the busiest multiprocessor sets the time. Consumers that share a
  * block load b and c once, which is worth a little imbalance. */
-static int64_t choose_consumers(const scan_job *job, int32_t output) {
+static int64_t choose_consumers(const scan_job *job, int64_t limit) {
     const kiln_call *call = job->call;
     if (job->segments > 1)
         return 1;
-    /* Two consumers leave a thread 168 registers, and three 128. */
-    const bool is_light = job->element_bytes == 2 && job->slices == 1 && call->gpu->architecture >= 80;
-    int64_t max_consumers = !is_light || job->slice_states > 128 ? 1 : output == GATE_GRADIENTS ? 2 : 3;
-    while (max_consumers > 1 && shared_bytes(job, output, 2, max_consumers) > shared_limit(call))
-        max_consumers--;
-    max_consumers = clamped(group_tiles(job), 1, max_consumers);
     if (call->tuning[CONSUMERS])
-        return min64(call->tuning[CONSUMERS], max_consumers);
+        return clamped(call->tuning[CONSUMERS], 1, limit);
     int64_t best = 1, min_cost = INT64_MAX;
-    for (int64_t consumers = 1; consumers <= max_consumers; consumers++) {
+    for (int64_t consumers = 1; consumers <= limit; consumers++) {
         const int64_t blocks = group_count(job) * divide_up(group_tiles(job), consumers),
                       cost = divide_up(blocks, call->gpu->multiprocessors) * (4 * consumers + 1);
         if (cost < min_cost) {
@@ -103,9 +108,8 @@ static int64_t choose_consumers(const scan_job *job, int32_t output) {
 }
 
 static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, int32_t output,
-                                bool is_reverse, int64_t segments) {
+                                int64_t consumers, int64_t segments) {
     const kiln_call *call = job->call;
-    const int64_t consumers = choose_consumers(job, output);
     int64_t stages = call->gpu->architecture < 80 ? 2 : 3;
     while (stages > 1 && shared_bytes(job, output, stages, consumers) > shared_limit(call))
         stages--;
@@ -115,7 +119,6 @@ static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, 
                                        .K_STATES = (int32_t)job->slice_states,
                                        .K_SLICED = job->slices > 1,
                                        .K_OUTPUT = output,
-                                       .K_REVERSE = is_reverse,
                                        .K_PACKED = job->is_packed,
                                        .K_STAGES = (int32_t)stages,
                                        .K_CONSUMERS = (int32_t)consumers};
@@ -127,17 +130,22 @@ static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, 
     return kiln_launch_with(call, &sweep_kernel, constants.values, &shape, &arguments);
 }
 
-kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output, bool is_reverse) {
+kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output) {
+    const int64_t limit = max_consumers(job, output), consumers = choose_consumers(job, limit);
+    /* A prepared cache must serve any number of multiprocessors. */
+    for (int64_t other = 1; is_preparing(job->call) && other <= limit; other++)
+        KILN_TRY(launch_slice(job, arguments, output, other, 1));
     for (int64_t slice = 0; slice < job->slices; slice++) {
         arguments.first_state = (int32_t)(slice * job->slice_states);
         arguments.is_last_slice = slice == job->slices - 1;
         if (job->segments > 1) {
             /* A sweep with neither output nor checkpoints leaves summaries. */
             sweep_arguments summarizing = arguments;
+            summarizing.has_output = false;
             summarizing.checkpoints = NULL;
-            KILN_TRY(launch_slice(job, summarizing, NO_OUTPUT, is_reverse, job->segments - 1));
+            KILN_TRY(launch_slice(job, summarizing, output, consumers, job->segments - 1));
         }
-        KILN_TRY(launch_slice(job, arguments, output, is_reverse, job->segments));
+        KILN_TRY(launch_slice(job, arguments, output, consumers, job->segments));
     }
     return KILN_OK;
 }
