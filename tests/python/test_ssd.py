@@ -1,10 +1,13 @@
 """The ops of Mamba-2's scan, against its recurrence in fp64."""
 
+import json
 import random
+from pathlib import Path
 
 import pytest
 
 import kiln
+import ssd_errors
 import torch
 from gpu_memory import needs_memory
 from ssd_oracle import DIFFERENTIABLE, exact_results, model_inputs, recurrence, relative_error
@@ -18,7 +21,7 @@ def results(inputs, dout, dfinal_states, keeps_checkpoints=True):
     out, final_states, checkpoints = kiln.call(
         "ssd.forward", **inputs, final_states=kiln.NEW, checkpoints=kiln.NEW
     )
-    sizes = [inputs[name][0, 0].numel() for name in "xbc"]
+    sizes = [inputs[name].shape[2:].numel() for name in "xbc"]
     row = out.new_full((*out.shape[:2], sum(sizes)), torch.nan)
     gradients = {
         "d" + name: torch.full_like(inputs[name], torch.nan) for name in DIFFERENTIABLE if name in inputs
@@ -41,6 +44,12 @@ def gradients_for(inputs):
     x = inputs["x"]
     shape = x.shape[0], *x.shape[2:], inputs["b"].shape[3]
     return torch.randn_like(x), torch.randn(shape, device=x.device)
+
+
+def ids_starting_at(length, starts, device):
+    """A seq_idx for the steps at which each row's later sequences start."""
+    steps = torch.arange(length)
+    return torch.stack([torch.bucketize(steps, torch.tensor(row), right=True) for row in starts]).to(device)
 
 
 def draw_inputs(seed, device):
@@ -87,6 +96,37 @@ def test_seeded_shapes_match_the_recurrence_with_every_gradient(device, seed):
     check(draw_inputs(seed, device), keeps_checkpoints=seed % 4 > 0)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", ssd_errors.CASES)
+def test_errors_are_at_most_one_and_a_half_times_upstreams(case):
+    needs_memory(6)
+    upstream = json.loads(Path(ssd_errors.__file__).with_suffix(".json").read_text())[case]
+    ratios = {name: error / upstream[name] for name, error in ssd_errors.errors_of(case).items()}
+    assert max(ratios.values()) <= 1.5, ratios
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("key, value", [("consumers", 2), ("consumers", 3), ("segments", 2), ("segments", 4)])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_every_way_to_share_out_a_sweep_is_right(reopen, key, value, is_packed):
+    reopen({op: {key: value} for op in ("ssd.forward", "ssd.backward")})
+    inputs = model_inputs("cuda", torch.bfloat16, 2, 777, 10, 64, 2, 128)
+    inputs["initial_states"] = torch.randn(2, 10, 64, 128, device="cuda")
+    if is_packed:
+        inputs["seq_idx"] = ids_starting_at(777, [[256, 300, 301], [600, 767, 768]], "cuda")
+    check(inputs)
+
+
+@pytest.mark.parametrize("empty_axis", [0, 2, 3, 5])
+def test_an_axis_may_be_empty(device, empty_axis):
+    sizes = [0 if axis == empty_axis else size for axis, size in enumerate([2, 300, 2, 16, 1, 16])]
+    inputs = {**model_inputs(device, torch.bfloat16, *sizes), "d": torch.full([sizes[2]], 2.0, device=device)}
+    dout, dfinal_states = gradients_for(inputs)
+    got = results(inputs, dout, dfinal_states)
+    assert torch.equal(got.pop("out"), 2 * inputs["x"]) and torch.equal(got.pop("dx"), 2 * dout)
+    assert not any(value.any() for name, value in got.items() if name != "dd")
+
+
 def test_a_sequence_gives_one_answer_whole_in_pieces_and_step_by_step(device):
     inputs = model_inputs(device, torch.float32, 2, 70, 4, 16, 2, 32)
     whole, last = kiln.call("ssd.forward", **inputs, final_states=kiln.NEW)
@@ -123,11 +163,9 @@ def test_packed_sequences_are_those_run_alone(device):
 @pytest.mark.parametrize("spoiled", ["x", "dt", "b", "c", "z", "dout"])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_nan_stays_in_its_sequence_across_spans(device, spoiled, value):
-    inputs = model_inputs(device, torch.bfloat16, 1, 700, 2, 16, 1, 32)
+    inputs = model_inputs(device, torch.bfloat16, 1, 1100, 2, 16, 1, 32)
     inputs["z"] = torch.randn_like(inputs["x"])
-    inputs["seq_idx"] = torch.bucketize(torch.arange(700), torch.tensor([200, 530]), right=True)[None].to(
-        device
-    )
+    inputs["seq_idx"] = ids_starting_at(1100, [[200, 530]], device)
     dout, dfinal_states = gradients_for(inputs)
     clean = results(inputs, dout, dfinal_states)
     {**inputs, "dout": dout}[spoiled][0, [200, 300, 529]] = value
