@@ -157,7 +157,8 @@ class _AddNormFunction(torch.autograd.Function):
         return dx, dweight, dbias, None, None, None, dresidual
 
 
-_kernel, _backward = _norm_ops.forward_to_save._kernel, _norm_ops.backward
+_kernel = _norm_ops.forward_to_save._kernel
+_backward = _norm_ops.backward
 _norm_with_autograd = quick_apply(NormFunction)
 _add_norm_with_autograd = quick_apply(_AddNormFunction)
 
