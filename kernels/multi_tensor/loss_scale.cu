@@ -7,8 +7,10 @@ KERNEL(1) multi_tensor_loss_scale(const loss_scale_arguments args) {
     admit_later_kernels();
     if (*args.found_inf != 0) {
         *args.growth_tracker = 0;
-        if (--*args.hysteresis_tracker <= 0)
-            *args.scale *= args.backoff_factor;
+        if (--*args.hysteresis_tracker <= 0) {
+            const float shrunk = *args.scale * args.backoff_factor;
+            *args.scale = fabsf(shrunk) < 0x1p-126f ? 0 : shrunk; /* Apex flushes subnormals */
+        }
         return;
     }
     *args.hysteresis_tracker = args.hysteresis;

@@ -199,8 +199,9 @@ void cpu_loss_scale(const loss_scale_arguments *args) {
     const int64_t overflows_left = overflowed ? (int64_t)*args->hysteresis_tracker - 1 : args->hysteresis;
     const bool grows = !overflowed && clean_steps == args->growth_interval;
     const float grown = (float)(*args->scale * args->growth_factor);
+    const float shrunk = (float)(*args->scale * args->backoff_factor);
     if (overflowed && overflows_left <= 0)
-        *args->scale = (float)(*args->scale * args->backoff_factor);
+        *args->scale = fabsf(shrunk) < 0x1p-126f ? 0 : shrunk;
     if (grows && isfinite(grown))
         *args->scale = grown;
     *args->growth_tracker = grows ? 0 : (int32_t)clean_steps;

@@ -321,6 +321,10 @@ def test_loss_scale_with_hysteresis(device):
         )
         history.append(scale.item())
     assert history == [8, 8, 16, 16, 16, 16, 8, 4, 4]
+    for expected in 2**-126, 0:  # a subnormal scale is flushed
+        scale.fill_(max(2 * expected, 2**-126))
+        amp_C.update_scale_hysteresis(scale, growth, patience.fill_(1), one(1, device), 2, 0.5, 3, 2)
+        assert scale.item() == expected
 
 
 def in_random_layout(values, chance):

@@ -163,7 +163,8 @@ def update_loss_scale(
 ) -> None:
     if found_inf:
         growth_tracker.zero_()
-        scale.mul_(backoff_factor if hysteresis_tracker.sub_(1) <= 0 else 1)
+        if hysteresis_tracker.sub_(1) <= 0:
+            scale.mul_(backoff_factor).masked_fill_(scale.abs() < torch.finfo(scale.dtype).tiny, 0)
         return
     hysteresis_tracker.fill_(hysteresis)
     if growth_tracker.add_(1) == growth_interval:
