@@ -40,12 +40,14 @@ def main(device):
     model = nn.Sequential(nn.Linear(6, 7), nn.Tanh(), nn.Linear(7, 1)).to(device)
     rows = torch.randn(8, 6).to(device)
     dist.barrier()
+    kiln.configure("kiln", "fallback", "error")
     with kiln.trace() as trace:
         replicated = train(nn.parallel.DistributedDataParallel(copy.deepcopy(model)), own_shard(rows))
     assert {row["provider"] for row in trace if row.get("chosen")} == {f"multi_tensor.{device}"}
     expected = list(train(copy.deepcopy(model), rows).parameters())
     torch.testing.assert_close(list(replicated.parameters()), expected)
 
+    kiln.configure("kiln", "fallback", "allow")  # so on the CPU, the formula steps the shards
     mesh = init_device_mesh(device, (dist.get_world_size(),))
     for capturable in (False, True):
         sharded = train(fully_shard(copy.deepcopy(model), mesh=mesh), own_shard(rows), capturable=capturable)

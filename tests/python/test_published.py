@@ -8,6 +8,8 @@ import enum
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -99,7 +101,9 @@ def published():
 
 
 def test_nothing_is_published_or_withdrawn_by_accident():
-    assert published() == Path(__file__).with_name("published.txt").read_text().splitlines()
+    """In a new process, since other tests register ops."""
+    found = subprocess.check_output([sys.executable, __file__], text=True)
+    assert found.splitlines() == Path(__file__).with_name("published.txt").read_text().splitlines()
 
 
 if __name__ == "__main__":
