@@ -38,8 +38,8 @@ typedef struct view {
 } view;
 
 typedef struct step {
-    float
-        log_decay; /* the sum of delta a log2(e) up to this step, within its sequence and its chunk or span */
+    /* The sum of delta a log2(e) up to this step, within its sequence and its chunk or span. */
+    float log_decay;
     float delta;
 } step;
 

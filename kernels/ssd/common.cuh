@@ -115,11 +115,6 @@ DEVICE int own_column(int i) {
     return i % 2 + i / 4 * 2;
 }
 
-/* The fragment's column that is the lane's own column i. */
-DEVICE int column_at(int i) {
-    return column_of(i % 2 + i / 2 * 4);
-}
-
 DEVICE step load_step(const step *from) {
     const float2 both = *(const float2 *)from;
     return {both.x, both.y};

@@ -27,9 +27,16 @@ struct piece {
 /* Results replace a consumer's inputs: out or dy in X, and dz in Z. */
 typedef shared_tile<T, CHUNK, TILE_WIDTH> channel_tiles[INPUTS];
 
+/* What the producer makes a piece's weights from. */
+struct chunk_tables {
+    float scores[CHUNK_SCORES * SUMS];
+    step steps[K_CONSUMERS][CHUNK];
+};
+
 struct stage {
     shared_tile<T, CHUNK, K_STATES> keys, queries;
     channel_tiles channels[K_CONSUMERS];
+    chunk_tables next; /* of the next piece */
 };
 
 /* No offset, even with negative strides. */

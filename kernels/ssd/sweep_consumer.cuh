@@ -145,6 +145,11 @@ DEVICE void consume(const sweep_arguments &a, const place &at, int warp, sweep_b
             apply_summary(summary_of(a, own, segment), state);
     }
 
+    /* The producer's turn before the first piece. */
+    sync_block();
+    if constexpr (K_STAGES == 1)
+        sync_block();
+
     float decay = 1;
     ROLLED
     for (int full = 0, parity = 0;; full = full + 1 < K_STAGES ? full + 1 : 0, parity ^= 1) {

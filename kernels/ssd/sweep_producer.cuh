@@ -83,7 +83,22 @@ DEVICE void load_piece(const sweep_arguments &a, const offsets &from, piece step
         if (a.has_output)
             load_rows(to.queries, a.queries, from.queries, steps, a.plan.row_states - a.first_state);
     }
-    cp_async_commit_group();
+}
+
+DEVICE void load_tables(const sweep_arguments &a, const offsets &from, piece steps, chunk_tables &to) {
+    if (!steps.exists())
+        return;
+    const uint32_t thread = producer_thread(), first = steps.chunk_start();
+    UNROLL
+    for (int consumer = 0; consumer < K_CONSUMERS; consumer++)
+        if (thread < CHUNK / 2)
+            cp_async<16>(to.steps[consumer] + 2 * thread,
+                         a.plan.chunk_steps + from.tiles[consumer].steps + first + 2 * thread);
+    const float *scores = a.plan.scores + from.scores + (uint64_t)first * (CHUNK_SCORES * SUMS / CHUNK);
+    UNROLL
+    for (uint32_t i = 0; i < CHUNK_SCORES * SUMS; i += 4 * WARPGROUP)
+        if (a.has_output && i + 4 * thread < CHUNK_SCORES * SUMS)
+            cp_async<16>(to.scores + i + 4 * thread, scores + i + 4 * thread);
 }
 
 /* Each thread stores the very vectors that it loads next, so no barrier stands between the two. */
@@ -103,48 +118,25 @@ DEVICE void store_piece(const sweep_arguments &a, const offsets &to, piece steps
 
 /* ---- The weights. Each of the first warps makes one fragment of M, and the last makes the rest. ---- */
 
-/* A lane's step of each head, and the warp's fragment of the scores. */
-struct chunk_tables {
-    step steps[K_CONSUMERS];
-    accumulator scores;
-};
-
-DEVICE void load_tables(const scan_plan &plan, int warp, const offsets &from, piece steps, chunk_tables &to) {
-    if (!steps.exists())
-        return;
-    const uint32_t first = steps.chunk_start();
-    UNROLL
-    for (int consumer = 0; consumer < K_CONSUMERS; consumer++)
-        to.steps[consumer] = load_step(plan.chunk_steps + from.tiles[consumer].steps + first + lane_id());
-    if (warp < CHUNK_SCORES)
-        to.scores = load_sums(plan.scores + from.scores + (uint64_t)first * (CHUNK_SCORES * SUMS / CHUNK) +
-                              warp * SUMS);
-}
-
 DEVICE void weigh_scores(const sweep_arguments &a, int warp, piece steps, const chunk_tables &from,
                          piece_weights (&to)[K_CONSUMERS]) {
     const int first_row = warp > 0 ? 16 : 0, first_column = warp > 1 ? 16 : 0;
+    const accumulator scores = load_sums(from.scores + warp * SUMS);
+    step rows[K_CONSUMERS][2], columns[K_CONSUMERS][4];
     UNROLL
     for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
-        const step own = from.steps[consumer];
-        float rows[2];
-        step columns[4];
-        UNROLL
-        for (int i = 0; i < 2; i++)
-            rows[i] = __shfl_sync(ALL_LANES, own.log_decay, first_row + row_of(2 * i));
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            const int lane = first_column + column_at(i);
-            columns[i] = {__shfl_sync(ALL_LANES, own.log_decay, lane),
-                          __shfl_sync(ALL_LANES, own.delta, lane)};
-        }
+        load_row_steps(rows[consumer], from.steps[consumer] + first_row);
+        load_column_steps(columns[consumer], from.steps[consumer] + first_column);
+    }
+    UNROLL
+    for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
         accumulator m;
         UNROLL
         for (int i = 0; i < 8; i++) {
             const int row = first_row + row_of(i), column = first_column + column_of(i);
-            const step earlier = columns[own_column(i)];
-            const float weighted =
-                from.scores[i] * earlier.delta * fast_exp2(rows[own_row(i)] - earlier.log_decay);
+            const step earlier = columns[consumer][own_column(i)];
+            const float weighted = scores[i] * earlier.delta *
+                                   fast_exp2(rows[consumer][own_row(i)].log_decay - earlier.log_decay);
             m[i] = column <= row && steps.holds(row) && steps.holds(column) ? weighted : 0;
         }
         const fragment<T> rounded = to_fragment<T>(m);
@@ -157,8 +149,8 @@ DEVICE void weigh_state(const sweep_arguments &a, piece steps, const chunk_table
     const int lane = lane_id();
     UNROLL
     for (int consumer = 0; consumer < K_CONSUMERS; consumer++) {
-        const step own = from.steps[consumer];
-        const float last = __shfl_sync(ALL_LANES, own.log_decay, (steps.end - 1) & (CHUNK - 1));
+        const step own = load_step(from.steps[consumer] + lane);
+        const float last = from.steps[consumer][(steps.end - 1) & (CHUNK - 1)].log_decay;
         const float from_start = fast_exp2(own.log_decay),
                     to_end = own.delta * fast_exp2(last - own.log_decay);
         to[consumer].into_state[column_order(lane)] = !steps.holds(lane) ? 0
@@ -205,29 +197,37 @@ DEVICE void produce(const sweep_arguments &a, const place &at, int warp, sweep_b
     const offsets to = find_offsets(a, at);
     const int lane = lane_id();
     const destinations own = destinations_of(a, at, lane);
-    chunk_tables tables = {};
-    /* The last piece, the consumers' piece, and the two after it. The consumers start at turn 0. */
-    const piece none = empty_piece(a, at);
-    piece pieces[4] = {none, none, none, none};
+    /* The last piece, the consumers' piece, and those after it. The first is weighed in turn -1, and
+     * multiplied in turn 0. */
+    piece pieces[K_STAGES + 2];
+    UNROLL
+    for (piece &each : pieces)
+        each = empty_piece(a, at);
     ROLLED
-    for (int turn = -2, spare = 3 * (K_STAGES - 1) % K_STAGES;;
-         turn++, spare = spare + 1 < K_STAGES ? spare + 1 : 0) {
+    for (int turn = -K_STAGES, full = K_STAGES - 1;; turn++) {
+        const int spare = full;
+        full = full + 1 < K_STAGES ? full + 1 : 0;
         UNROLL
-        for (int i = 0; i < 4; i++)
-            pieces[i] = i < 3 ? pieces[i + 1] : next_piece(a, at, pieces[i]);
-        if (turn >= 0) {
-            if constexpr (K_STAGES > 1)
-                cp_async_wait_group<K_STAGES - 2>();
+        for (int i = 0; i < K_STAGES + 2; i++)
+            pieces[i] = i <= K_STAGES ? pieces[i + 1] : next_piece(a, at, pieces[i]);
+        if constexpr (K_STAGES > 1)
+            cp_async_wait_group<K_STAGES - 2>();
+        if (turn >= -1)
             sync_block();
-            store_piece(a, to, pieces[0], buffers.stages[spare]);
-            if (!pieces[1].exists())
-                return;
-        }
+        store_piece(a, to, pieces[0], buffers.stages[spare]);
+        if (turn >= 0 && !pieces[1].exists())
+            return;
         load_piece(a, to, pieces[K_STAGES], buffers.stages[spare]);
-        if (K_STAGES == 1 && turn >= 0) {
+        load_tables(a, to, pieces[K_STAGES + 1], buffers.stages[spare].next);
+        cp_async_commit_group();
+        if constexpr (K_STAGES == 1) {
             cp_async_wait_group<0>();
             sync_block();
         }
+
+        if (turn < -1)
+            continue;
+        const chunk_tables &tables = buffers.stages[full].next;
         auto &weights = buffers.weights[(turn + 1) & 1];
         if (warp == CHUNK_SCORES) {
             weigh_state(a, pieces[2], tables, weights);
@@ -236,6 +236,5 @@ DEVICE void produce(const sweep_arguments &a, const place &at, int warp, sweep_b
         } else if (a.has_output) {
             weigh_scores(a, warp, pieces[2], tables, weights);
         }
-        load_tables(a.plan, warp, to, pieces[3], tables);
     }
 }

@@ -1,5 +1,4 @@
-/* The backward pass: a sweep in reverse for dx, and then work on all spans at once for the other gradients.
- */
+/* The backward pass: a sweep in reverse for dx, then work on all spans at once for the other gradients. */
 #include "launch.h"
 
 #include "common/partial_sums.h"
@@ -8,7 +7,6 @@ const kiln_tuning backward_tuning[] = {
     SWEEP_TUNING,
     KILN_TUNING("waves", 2, "1 2 4 8",
                 "Split a group's heads until the products fill the GPU this many times"),
-
     {0}};
 
 #define PRODUCTS_CONSTANTS(K)                                                                                \
@@ -134,11 +132,12 @@ static kiln_status launch_sweeps(const backward_job *job) {
 
 static kiln_status launch_products(const backward_job *job) {
     const scan_job *scan = &job->scan;
-    const bool is_turing = scan->call->gpu->architecture < 80;
-    const int64_t max_depth = (is_turing ? 64 : 128) / scan->element_bytes,
+    /* Two stages of 128-byte rows take up to 91 KB, and need cp.async to be of use. */
+    const bool is_small = scan->call->gpu->architecture < 80 || shared_limit(scan->call) < (int64_t)91 * 1024;
+    const int64_t max_depth = (is_small ? 64 : 128) / scan->element_bytes,
                   k_tiles = max64(divide_up(scan->n.width, max_depth), 1);
     const int64_t depth = max64(round_up(divide_up(scan->n.width, k_tiles), 16), 16),
-                  stages = is_turing ? 1 : 2;
+                  stages = is_small ? 1 : 2;
     /* The size of product_buffers. */
     const int64_t stage_bytes =
                       (depth * 2 * HALF_SPAN + round_up(depth / 2, 16) * job->columns) * scan->element_bytes +

@@ -25,12 +25,28 @@ static int64_t group_tiles(const scan_job *job) {
     return job->plan.group_heads * divide_up(job->n.width, TILE_WIDTH);
 }
 
+/* The size of sweep_buffers. */
+static int64_t shared_bytes(const scan_job *job, int32_t output, int64_t stages, int64_t consumers) {
+    const int64_t inputs = output == GATE_GRADIENTS ? 3
+                           : output == GATED_OUTPUT ? 2
+                                                    : 1,
+                  word = sizeof(float);
+    const int64_t tiles =
+                      CHUNK * (2 * job->slice_states + consumers * inputs * TILE_WIDTH) * job->element_bytes,
+                  tables = word * CHUNK_SCORES * 16 * 16 + consumers * CHUNK * (int64_t)sizeof(step),
+                  weights = job->element_bytes * CHUNK_SCORES * 16 * 16 + (2 * CHUNK + 8) * word;
+    return stages * (tiles + tables) + consumers * (2 * weights + TILE_WIDTH * word);
+}
+
 void plan_sweeps(scan_job *job) {
     const kiln_call *call = job->call;
     const scan_sizes n = job->n;
-    /* The most states that fit a warp's registers, beside all else that it holds. */
-    const int64_t max_states = job->element_bytes == 2 && call->gpu->architecture >= 80 ? 256 : 128;
-    job->slices = max64(divide_up(n.states, max_states), 1);
+    /* The most states that fit a warp's registers, beside all else that it holds, and then shared memory. */
+    job->slice_states = job->element_bytes == 2 && call->gpu->architecture >= 80 ? 256 : 128;
+    while (job->slice_states > 16 &&
+           shared_bytes(job, job->in.z ? GATE_GRADIENTS : PLAIN_OUTPUT, 1, 1) > shared_limit(call))
+        job->slice_states /= 2;
+    job->slices = max64(divide_up(n.states, job->slice_states), 1);
     job->slice_states = max64(round_up(divide_up(n.states, job->slices), 16), 16);
     if (job->slices > 1)
         reserve(&job->space, (void *)&job->carry,
@@ -64,16 +80,6 @@ sweep_arguments sweep_of(const scan_job *job) {
                              .sequences = job->sequences,
                              .head_tiles = divisor_of(divide_up(job->n.width, TILE_WIDTH)),
                              .groups = divisor_of(job->n.groups)};
-}
-
-/* The size of sweep_buffers. */
-static int64_t shared_bytes(const scan_job *job, int32_t output, int64_t stages, int64_t consumers) {
-    const int64_t inputs = output == GATE_GRADIENTS ? 3 : output == GATED_OUTPUT ? 2 : 1;
-    const int64_t stage =
-                      CHUNK * (2 * job->slice_states + consumers * inputs * TILE_WIDTH) * job->element_bytes,
-                  weights =
-                      job->element_bytes * CHUNK_SCORES * 16 * 16 + (2 * CHUNK + 8) * (int64_t)sizeof(float);
-    return stages * stage + consumers * (2 * weights + TILE_WIDTH * (int64_t)sizeof(float));
 }
 
 /* Two consumers leave a thread 168 registers, and three 128. */

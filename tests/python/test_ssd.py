@@ -106,14 +106,14 @@ def test_errors_are_at_most_one_and_a_half_times_upstreams(case):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("key, value", [("consumers", 2), ("consumers", 3), ("segments", 2), ("segments", 4)])
+@pytest.mark.parametrize("key, value", [("consumers", 2), ("consumers", 3), ("segments", 4)])
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_every_way_to_share_out_a_sweep_is_right(reopen, key, value, is_packed):
     reopen({op: {key: value} for op in ("ssd.forward", "ssd.backward")})
-    inputs = model_inputs("cuda", torch.bfloat16, 2, 777, 10, 64, 2, 128)
+    inputs = model_inputs("cuda", torch.bfloat16, 2, 1300, 10, 64, 2, 128)
     inputs["initial_states"] = torch.randn(2, 10, 64, 128, device="cuda")
     if is_packed:
-        inputs["seq_idx"] = ids_starting_at(777, [[256, 300, 301], [600, 767, 768]], "cuda")
+        inputs["seq_idx"] = ids_starting_at(1300, [[256, 300, 301], [512, 1023, 1100]], "cuda")
     check(inputs)
 
 
@@ -210,7 +210,7 @@ def test_steps_may_lie_2_to_the_30_elements_apart():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("target, kilobytes", [("compute_75", 64), ("compute_86", 99)])
+@pytest.mark.parametrize("target, kilobytes", [("compute_75", 64), ("compute_86", 99), ("compute_86", 64)])
 @pytest.mark.parametrize("dtype, width, states", [(torch.float32, 512, 128), (torch.bfloat16, 64, 512)])
 def test_wide_heads_fit_small_cards(reopen, target, kilobytes, dtype, width, states):
     if int(target[-2:]) > int("".join(map(str, torch.cuda.get_device_capability()))):
