@@ -19,7 +19,8 @@ typedef struct iteration {
     double mean_f, mean_u; /* of a singular problem, which is solved without them */
     double energy;         /* p A p */
     double step;           /* the largest change of u */
-    bool has_settled;      /* that was no more than rounding, or the steps have stopped shrinking */
+    double largest;        /* of u and its changes, so far */
+    bool has_settled;      /* the step was no more than rounding, or small and no smaller than the last */
 } iteration;
 
 static double epsilon_of(const multigrid *solver) {
@@ -28,6 +29,12 @@ static double epsilon_of(const multigrid *solver) {
 
 static bool has_tolerance(const problem_settings *is) {
     return is->tolerance > 0 || is->absolute_tolerance > 0;
+}
+
+/* A power of two that brings this magnitude near 1, and that the problem's dtype holds. */
+static double scale_for(const multigrid *solver, double magnitude) {
+    const int64_t limit = solver->grids.view.is_f64 ? 1000 : 120;
+    return magnitude > 0 ? ldexp(1, -(int)clamped(ilogb(magnitude), -limit, limit)) : 1;
 }
 
 /* Writes r at the scale that suited the last residual. That needs another pass only at the start, or if the
@@ -43,10 +50,7 @@ static kiln_status find_residual(iteration *now) {
     all.skips_sums = !solver->is_singular;
     KILN_TRY(exchange_ghosts(solver->call, solver->posed->ranks, &solver->grids.copies[U]));
     for (int32_t pass = 0; pass < 4; pass++) {
-        all.scale = now->scale =
-            now->residual > 0
-                ? ldexp(1, -(int)clamped(ilogb(now->residual), all.problem.is_f64 ? -1000 : -120, 1000))
-                : 1;
+        all.scale = now->scale = scale_for(solver, now->residual);
         all.offset = now->mean_f;
         KILN_TRY(run_totalled_step(solver->call, solver->posed->ranks, STEP_find_residual, finest->box, &all,
                                    &found));
@@ -58,9 +62,11 @@ static kiln_status find_residual(iteration *now) {
             break;
     }
     now->mean_u = found.sums[SUM_U] / cells;
-    now->floor = 4 * epsilon_of(solver) * (found.maxima[MAX_TERM] + found.maxima[MAX_F]);
+    const double f = found.maxima[MAX_F];
     if (!now->count)
-        now->first_residual = now->residual < found.maxima[MAX_F] ? found.maxima[MAX_F] : now->residual;
+        now->first_residual = now->residual < f ? f : now->residual;
+    /* With no f, u falls to zero, and rounding would never stop it. */
+    now->floor = 4 * epsilon_of(solver) * (found.maxima[MAX_TERM] + (f > 0 ? f : now->first_residual));
     return KILN_OK;
 }
 
@@ -89,8 +95,10 @@ static kiln_status take_step(iteration *now) {
         return run_step(solver->call, STEP_advance, finest->box, &all);
     KILN_TRY(run_totalled_step(solver->call, solver->posed->ranks, STEP_advance, finest->box, &all, &found));
     const double step = fabs(all.scale) * found.maxima[MAX_P];
+    now->largest = fmax(now->largest, fmax(step, found.maxima[MAX_U]));
+    const double epsilon = epsilon_of(solver), share = step / now->largest;
     now->has_settled =
-        step <= 16 * epsilon_of(solver) * found.maxima[MAX_U] || (now->count && step >= 0.8 * now->step);
+        step == 0 || share <= 16 * epsilon || (share <= sqrt(epsilon) && step >= 0.8 * now->step);
     now->step = step;
     return KILN_OK;
 }
@@ -112,6 +120,14 @@ static kiln_status give_up(const iteration *now, double wanted, const char *why)
                   now->count, now->first_residual, now->residual, wanted, why));
 }
 
+/* Where there is no solution, u runs away, and the floor rises to meet the residual. */
+static kiln_status check_fall(const iteration *now) {
+    const double wanted = now->first_residual / 4;
+    return now->residual <= wanted
+               ? KILN_OK
+               : give_up(now, wanted, "u is too large for its precision, or there is no solution");
+}
+
 static kiln_status iterate(iteration *now) {
     const multigrid *solver = now->solver;
     const problem_settings *is = &solver->posed->is;
@@ -128,15 +144,15 @@ static kiln_status iterate(iteration *now) {
     for (int64_t best_at = 0; !(now->residual <= wanted);) {
         const bool is_at_floor = now->residual <= now->floor;
         /* Smooth errors hide below the floor, so reaching that is not enough. */
-        if (!has_tolerance(is) && is_at_floor && (now->has_settled || now->count == is->max_iterations))
-            break;
+        if (!has_tolerance(is) && is_at_floor && now->has_settled)
+            return check_fall(now);
         if (has_tolerance(is) && is_at_floor && now->count - best_at >= PATIENCE)
             return give_up(now, wanted, "Rounding allows no less: raise the tolerance, or give none");
         if (!isfinite(now->residual))
             return give_up(now, wanted, "The numbers have overflowed: rescale the problem");
         if (now->count == is->max_iterations)
             return give_up(now, has_tolerance(is) ? wanted : now->floor,
-                           "Raise max_iterations or the tolerance");
+                           "Raise max_iterations or the tolerance, unless the problem has no solution");
         KILN_TRY(iterate_once(now));
         best_at = now->residual < best ? now->count : best_at;
         best = fmin(best, now->residual);

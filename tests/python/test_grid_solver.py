@@ -81,6 +81,23 @@ def test_numpy_arrays_are_solved_and_a_singular_problem_loses_its_mean():
     np.testing.assert_allclose(u, wave / (2 - 2 * np.cos(2 * np.pi / 12)), atol=1e-9)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sealed_face", [0, 9])
+def test_a_source_with_no_way_out_is_an_error(dtype, sealed_face):
+    u, f = np.zeros((24, 24), dtype), np.ones((24, 24), dtype)
+    beta = np.ones((24, 25), dtype), np.ones((25, 24), dtype)
+    beta[0][:, sealed_face] = 0
+    with pytest.raises(kiln.FailedError, match="did not converge"):
+        solve(u, f, spacing=1, beta=beta, boundary=Boundary(("dirichlet", "neumann"), "neumann"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_with_no_source_a_guess_falls_to_zero(dtype):
+    u = np.random.default_rng(0).normal(size=(24, 24)).astype(dtype)
+    assert solve(u, np.zeros_like(u), spacing=1).iterations < 20
+    assert np.abs(u).max() < 20 * np.finfo(dtype).eps
+
+
 def test_wrong_problems_are_refused():
     u, f = np.zeros((9, 9)), np.ones((9, 9))
     with pytest.raises(kiln.FailedError, match="did not converge: after 1 iterations"):
