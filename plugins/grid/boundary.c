@@ -81,6 +81,9 @@ kiln_status read_walls(const kiln_call *call, const field *cells, wall_condition
     *walls = (wall_conditions){.boundaries = args.boundaries.as.bytes};
     if (args.boundaries.kind == KILN_NONE)
         return KILN_OK;
+    if (!cells->layout.host.boxes)
+        return kiln_fail(call, KILN_INVALID,
+                         "the array has a layout from an earlier release. Make the field again");
     if (args.data->dtype != KILN_F32 && args.data->dtype != KILN_F64)
         return kiln_fail(call, KILN_UNSUPPORTED, "boundary conditions need a field of f32 or f64");
     if (args.boundaries.count != (uint64_t)cells->components * sizeof(kiln_boundary))
@@ -134,7 +137,7 @@ kiln_status fill_walls(const kiln_call *call, const field *cells, const wall_con
                                   .values_stride = walls->values.component_stride,
                                   .axis = axis,
                                   .is_nodal = has_axis(head->mesh.nodal, axis),
-                                  .is_f64 = head->mesh.element_bytes == 8,
+                                  .is_f64 = cells->element_bytes == 8,
                                   .first_component = first,
                                   .edges = {(int32_t)points.lo[axis], (int32_t)points.hi[axis]},
                                   .spacing = walls->spacing[axis]};

@@ -33,7 +33,7 @@ static void run_box(const bound_loop *loop, int64_t box, double *totals) {
 }
 
 static kiln_status reduce_box_by_box(const kiln_call *call, const bound_loop *loop) {
-    const int64_t boxes = loop->mesh.head->box_count, count = loop->code->reduction_count;
+    const int64_t boxes = loop->dealt->box_count, count = loop->code->reduction_count;
     void *memory;
     KILN_TRY(call->host->scratch(call, (uint64_t)(boxes * count) * sizeof(double), &memory));
     for (int64_t box = 0; box < boxes; box++) {

@@ -176,7 +176,7 @@ static void add_blocks_to_boxes(const bound_loop *loop, const double *partials, 
                                 double *box_totals) {
     const int64_t count = loop->code->reduction_count;
     const field_layout *over = &loop->over;
-    for (int64_t box = 0; box < loop->mesh.head->box_count; box++)
+    for (int64_t box = 0; box < loop->dealt->box_count; box++)
         start_totals(loop, box_totals + box * count);
     for (uint32_t block = 0; block < blocks; block++) {
         const int64_t box =
@@ -188,7 +188,7 @@ static void add_blocks_to_boxes(const bound_loop *loop, const double *partials, 
 static kiln_status finish_over_ranks(const kiln_call *call, const bound_loop *loop, const double *partials,
                                      uint32_t blocks) {
     const size_t count = (size_t)loop->code->reduction_count;
-    double *fetched = calloc(blocks + (size_t)loop->mesh.head->box_count + 1, count * sizeof *fetched);
+    double *fetched = calloc(blocks + (size_t)loop->dealt->box_count + 1, count * sizeof *fetched);
     if (!fetched)
         return out_of_memory(call);
     double *box_totals = fetched + blocks * count;
@@ -221,7 +221,7 @@ static kiln_status finish(const kiln_call *call, const bound_loop *loop, const d
 
 /* Across ranks, a block stays in one piece, and its work does not depend on how many pieces a rank has. */
 static uint32_t tiles_per_block(const kiln_call *call, const bound_loop *loop, uint32_t tiles) {
-    if (!loop->mesh.head)
+    if (!loop->dealt)
         return (uint32_t)divide_up(tiles, call->tuning[BLOCKS]);
     const int64_t tiles_per_piece = loop->over.head ? tiles / loop->over.head->piece_count : tiles;
     uint32_t count = 8;

@@ -7,8 +7,8 @@ kiln_status run_exchange(const kiln_call *call) {
     kiln_communicator *ranks;
     wall_conditions walls;
     field cells;
-    KILN_TRY(read_field(call, "the array", args.data, args.layout, &cells));
-    KILN_TRY(read_layout(call, "the array", args.layout, args.table, NULL, &cells.layout));
+    KILN_TRY(read_layout(call, "the array", args.layout, args.table, args.data, &cells.layout));
+    attach_data(&cells, args.data);
     KILN_TRY(read_walls(call, &cells, &walls));
     KILN_TRY(find_ranks(call, args.communicator, &cells.layout.head->mesh, &ranks));
     KILN_TRY(exchange_ghosts(call, ranks, &cells));

@@ -100,8 +100,12 @@ static kiln_status plan_field(const kiln_call *call, const level *at, const part
         }
     }
     KILN_TRY(build_layout(call, &mesh, boxes, FACE_GHOSTS, &head));
-    *planned =
-        (field){{head, tables_at(head, head), tables_at(head, head)}, NULL, components, head->elements, 1};
+    *planned = (field){{.head = head, .host = tables_at(head, head), .device = tables_at(head, head)},
+                       NULL,
+                       components,
+                       head->elements,
+                       1,
+                       mesh.element_bytes};
     return KILN_OK;
 }
 

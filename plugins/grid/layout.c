@@ -97,7 +97,7 @@ static void list_pieces(const field_layout *layout) {
 
 static kiln_status assemble(draft *made, reach ghosts, layout_head **built) {
     layout_head *head = &made->head;
-    const field bare = {{head, {.parts = made->parts, .boxes = made->boxes}, {0}}, .stride_i = 1};
+    const field bare = {{.head = head, .host = {.parts = made->parts, .boxes = made->boxes}}, .stride_i = 1};
     if (!made->points || !made->parts)
         return out_of_memory(made->call);
     KILN_TRY(place_boxes(made));
@@ -130,47 +130,4 @@ kiln_status build_layout(const kiln_call *call, const field_mesh *mesh, mesh_box
     free(made.parts);
     free_patches(&made.exchange);
     return status;
-}
-
-/* ---- Reading arguments ---- */
-
-kiln_status read_host_layout(const kiln_call *call, const char *what, const kiln_tensor *layout,
-                             const kiln_tensor *data, field_layout *found) {
-    const layout_head *head = found->head = kiln_data(layout);
-    if (!layout->data || layout->ndim != 1 || layout->shape[0] < (int64_t)sizeof *head / 8 ||
-        kiln_stride(layout, 0) != 1 || head->signature != LAYOUT_SIGNATURE ||
-        (uint64_t)layout->shape[0] != layout_bytes(head) / 8)
-        return kiln_fail(call, KILN_INVALID, "%s is not a field: it has no layout from grid.layout", what);
-    if (data && (data->ndim != 2 || data->shape[0] > MAX_COMPONENTS || data->shape[1] != head->elements ||
-                 (head->elements && kiln_stride(data, 1) != 1)))
-        return kiln_fail(call, KILN_INVALID,
-                         "%s must have the shape (components, %" PRId64
-                         ") that its layout needs, without gaps",
-                         what, head->elements);
-    found->host = tables_at(head, head);
-    found->device = (layout_tables){0};
-    return KILN_OK;
-}
-
-kiln_status read_layout(const kiln_call *call, const char *what, const kiln_tensor *layout,
-                        const kiln_tensor *table, const kiln_tensor *data, field_layout *found) {
-    KILN_TRY(read_host_layout(call, what, layout, data, found));
-    if (call->gpu && (!table || table->shape[0] != layout->shape[0] || kiln_stride(table, 0) != 1 ||
-                      (uintptr_t)kiln_data(table) % 16))
-        return kiln_fail(call, KILN_INVALID, "%s needs a copy of its layout on the GPU, aligned to 16 bytes",
-                         what);
-    found->device = call->gpu ? tables_at(found->head, kiln_data(table)) : found->host;
-    return KILN_OK;
-}
-
-kiln_status read_field(const kiln_call *call, const char *what, const kiln_tensor *data,
-                       const kiln_tensor *layout, field *found) {
-    *found = (field){.data = kiln_data(data), .stride_i = 1};
-    KILN_TRY(read_host_layout(call, what, layout, data, &found->layout));
-    if (kiln_dtype_bytes(data->dtype) != found->layout.head->mesh.element_bytes)
-        return kiln_fail(call, KILN_INVALID, "%s is %s, but its layout is for elements of another size", what,
-                         kiln_dtype_name(data->dtype));
-    found->components = data->shape[0];
-    found->component_stride = kiln_stride(data, 0);
-    return KILN_OK;
 }

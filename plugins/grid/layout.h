@@ -93,7 +93,8 @@ static inline int64_t element_at(const array_part *part, const int64_t *cell) {
 
 typedef struct field_layout {
     const layout_head *head;
-    layout_tables host, device;
+    layout_tables host, device; /* those of a first-format layout have no `boxes` */
+    layout_head converted;      /* where `head` points for such a layout */
 } field_layout;
 
 /* A box of this rank, without its ghost cells. */
@@ -106,7 +107,7 @@ static inline kiln_box valid_box(const field_layout *layout, int64_t number) {
 typedef struct field {
     field_layout layout;
     void *data;
-    int64_t components, component_stride, stride_i;
+    int64_t components, component_stride, stride_i, element_bytes;
 } field;
 
 /* Which points of a field its patches fill. */
@@ -121,13 +122,12 @@ typedef enum reach {
 kiln_status build_layout(const kiln_call *call, const field_mesh *mesh, mesh_box *boxes, reach ghosts,
                          layout_head **built);
 
-/* Checks a layout, and that it fits `data` if that is not NULL. */
-kiln_status read_host_layout(const kiln_call *call, const char *what, const kiln_tensor *layout,
-                             const kiln_tensor *data, field_layout *found);
-/* The same, with the copy that a GPU needs. */
+/* Checks a layout, and that it fits `data` if that is not NULL. A GPU needs `table`. */
 kiln_status read_layout(const kiln_call *call, const char *what, const kiln_tensor *layout,
                         const kiln_tensor *table, const kiln_tensor *data, field_layout *found);
-/* Leaves out the tables on the device. */
+/* For a layout that has been read. */
+void attach_data(field *to, const kiln_tensor *data);
+/* Leaves out the tables on the device, and refuses a layout that lacks its boxes. */
 kiln_status read_field(const kiln_call *call, const char *what, const kiln_tensor *data,
                        const kiln_tensor *layout, field *found);
 

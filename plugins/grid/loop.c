@@ -72,7 +72,7 @@ static kiln_status bind_region(const kiln_call *call, bound_loop *loop) {
                                           kiln_box_grow(head->hull, (int32_t)head->mesh.dimensions, ghosts));
     if (head && !head->box_count)
         loop->within.hi[0] = loop->within.lo[0] - 1;
-    loop->mesh = head && head->mesh.ranks ? loop->over : (field_layout){0};
+    loop->dealt = head && head->mesh.ranks ? head : NULL;
     if (head && head->mesh.count == 1)
         loop->over.head = NULL;
     return KILN_OK;
@@ -223,10 +223,10 @@ kiln_status reduce_over_ranks(const kiln_call *call, const bound_loop *loop, con
     void *gathered;
     if (stride_or_zero(loop->results, 0) != (count > 1))
         return kiln_fail(call, KILN_INVALID, "across ranks, results must have no gaps");
-    KILN_TRY(find_ranks(call, reduce_args_of(call).communicator, &loop->mesh.head->mesh, &ranks));
-    KILN_TRY(gather_by_box(call, ranks, &loop->mesh, box_totals, count * sizeof(double), &gathered));
+    KILN_TRY(find_ranks(call, reduce_args_of(call).communicator, &loop->dealt->mesh, &ranks));
+    KILN_TRY(gather_by_box(call, ranks, loop->dealt, box_totals, count * sizeof(double), &gathered));
     start_totals(loop, totals);
-    for (int64_t box = 0; box < loop->mesh.head->mesh.count; box++)
+    for (int64_t box = 0; box < loop->dealt->mesh.count; box++)
         add_to_totals(loop, totals, (double *)gathered + box * count, 1);
     free(gathered);
     return copy_and_wait(call, kiln_data(loop->results), totals, count * sizeof(double));

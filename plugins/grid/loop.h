@@ -21,8 +21,8 @@ typedef struct bound_loop {
     void *user;
     kiln_dtype real;
     kiln_box within;
-    field_layout over; /* its head is NULL unless there are several boxes */
-    field_layout mesh; /* the same for any number of boxes; its head is NULL unless they are dealt to ranks */
+    field_layout over;        /* its head is NULL unless there are several boxes */
+    const layout_head *dealt; /* that head for any number of boxes, if they are dealt to ranks */
     int32_t ghosts;
     const kiln_tensor *results;
     bound_capture captures[MAX_CAPTURES];
@@ -36,7 +36,7 @@ static inline int64_t box_count(const bound_loop *loop) {
 
 /* Whether the loop's reductions go through reduce_over_ranks. */
 static inline bool reduces_over_ranks(const kiln_call *call, const bound_loop *loop) {
-    return loop->mesh.head && loop->code->reduction_count && !is_preparing(call);
+    return loop->dealt && loop->code->reduction_count && !is_preparing(call);
 }
 
 /* Sets each reduction's total to what it is with no cells. */

@@ -58,6 +58,15 @@ uint64_t checksum_with(uint64_t checksum, const void *data, size_t size) {
     return hash_with(checksum, rest ^ (int64_t)(size - at) << 56);
 }
 
+kiln_status read_plotted_field(const kiln_call *call, const kiln_tensor *data, const kiln_tensor *layout,
+                               field *found) {
+    KILN_TRY(read_field(call, "the array", data, layout, found));
+    if (found->element_bytes != found->layout.head->mesh.element_bytes)
+        return kiln_fail(call, KILN_INVALID, "the array is %s, but its layout is for another dtype",
+                         kiln_dtype_name(data->dtype));
+    return KILN_OK;
+}
+
 kiln_status fetch_field(const kiln_call *call, const field *cells, field *copy) {
     const layout_head *head = cells->layout.head;
     const int64_t size = head->elements * head->mesh.element_bytes;

@@ -27,6 +27,9 @@ void text_add_box(text *to, const field_mesh *mesh, kiln_box cells);
 void text_add_fab_line(text *to, const field_mesh *mesh, kiln_box cells, int64_t components);
 uint64_t checksum_with(uint64_t checksum, const void *data, size_t size);
 
+/* read_field, for one whose layout is for its dtype. */
+kiln_status read_plotted_field(const kiln_call *call, const kiln_tensor *data, const kiln_tensor *layout,
+                               field *found);
 /* A copy on the host of all of a field's data, with no gaps between components. The caller frees its data,
  * even after a failure. */
 kiln_status fetch_field(const kiln_call *call, const field *cells, field *copy);

@@ -215,7 +215,7 @@ static kiln_status read_all(reader *in) {
     if (!in->args.data != !in->args.layout)
         return kiln_fail(call, KILN_INVALID, "give both data and layout, or neither");
     if (in->args.data) {
-        KILN_TRY(read_field(call, "the array", in->args.data, in->args.layout, &in->cells));
+        KILN_TRY(read_plotted_field(call, in->args.data, in->args.layout, &in->cells));
         KILN_TRY(find_ranks(call, in->args.communicator, &in->cells.layout.head->mesh, &in->ranks));
     } else {
         KILN_TRY(read_communicator(call, in->args.communicator, &in->ranks));

@@ -58,7 +58,7 @@ static kiln_status check_names(const kiln_call *call, const char *names, int64_t
 static kiln_status read_arguments(writer *out) {
     const kiln_call *call = out->call;
     const write_args *args = &out->args;
-    KILN_TRY(read_field(call, "the array", args->data, args->layout, &out->cells));
+    KILN_TRY(read_plotted_field(call, args->data, args->layout, &out->cells));
     out->mesh = &out->cells.layout.head->mesh;
     out->record_bytes = sizeof(box_record) + 2 * (size_t)out->cells.components * sizeof(double);
     KILN_TRY(check_names(call, args->names, out->cells.components));
@@ -311,7 +311,7 @@ static kiln_status write_all(writer *out) {
         os_remove(data_file(out).text); /* the disk may be full */
         return status;
     }
-    KILN_TRY(gather_by_box(out->call, out->ranks, &out->cells.layout, out->own_records, out->record_bytes,
+    KILN_TRY(gather_by_box(out->call, out->ranks, out->cells.layout.head, out->own_records, out->record_bytes,
                            &out->records));
     return agree(out->call, out->ranks, out->mesh->rank ? KILN_OK : write_lists(out));
 }

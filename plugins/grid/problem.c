@@ -59,11 +59,8 @@ static kiln_status read_array(const kiln_call *call, const kiln_tensor *array, i
     int64_t lengths[3] = {0};
     if (of_u->ranks > 1)
         return kiln_fail(call, KILN_INVALID, "u is a field on several ranks, so %s must be one too", name);
-    *mesh = (field_mesh){.dimensions = of_u->dimensions,
-                         .element_bytes = posed->is.element_bytes,
-                         .nodal = nodal_axes_of(operand),
-                         .count = 1,
-                         .ranks = of_u->ranks};
+    *mesh = (field_mesh){
+        .dimensions = of_u->dimensions, .nodal = nodal_axes_of(operand), .count = 1, .ranks = of_u->ranks};
     for (int32_t axis = 0; axis < 3; axis++)
         mesh->domain.hi[axis] = posed->is.lengths[axis] - 1;
     const kiln_box wanted =
@@ -84,7 +81,8 @@ static kiln_status read_array(const kiln_call *call, const kiln_tensor *array, i
         (field){{.head = &made->head, .host = {.parts = &made->part, .boxes = &made->box}},
                 kiln_data(array),
                 .components = 1,
-                .stride_i = strides[0]};
+                .stride_i = strides[0],
+                .element_bytes = posed->is.element_bytes};
     return KILN_OK;
 }
 

@@ -47,17 +47,17 @@ kiln_status allgather(const kiln_call *call, kiln_communicator *ranks, const voi
     return gather_blocks(call, ranks, mine, bytes, bytes, all);
 }
 
-kiln_status gather_by_box(const kiln_call *call, kiln_communicator *ranks, const field_layout *layout,
+kiln_status gather_by_box(const kiln_call *call, kiln_communicator *ranks, const layout_head *head,
                           const void *mine, size_t bytes, void **all) {
-    const mesh_box *boxes = layout->host.boxes;
-    const size_t count = (size_t)layout->head->mesh.count;
+    const mesh_box *boxes = tables_at(head, head).boxes;
+    const size_t count = (size_t)head->mesh.count;
     int64_t max_parts = 1;
     void *blocks;
     *all = NULL;
     for (size_t n = 0; n < count; n++)
         max_parts = max64(max_parts, boxes[n].part + 1);
-    KILN_TRY(gather_blocks(call, ranks, mine, (size_t)layout->head->box_count * bytes,
-                           (size_t)max_parts * bytes, &blocks));
+    KILN_TRY(gather_blocks(call, ranks, mine, (size_t)head->box_count * bytes, (size_t)max_parts * bytes,
+                           &blocks));
     char *ordered = *all = malloc((count + 1) * bytes);
     for (size_t n = 0; ordered && n < count; n++)
         memcpy(ordered + n * bytes,

@@ -13,7 +13,7 @@ kiln_status find_ranks(const kiln_call *call, const kiln_callback *given, const 
 kiln_status allgather(const kiln_call *call, kiln_communicator *ranks, const void *mine, size_t bytes,
                       void **all);
 /* The same, from `bytes` for each of this rank's boxes to as many for each box of the mesh. */
-kiln_status gather_by_box(const kiln_call *call, kiln_communicator *ranks, const field_layout *layout,
+kiln_status gather_by_box(const kiln_call *call, kiln_communicator *ranks, const layout_head *head,
                           const void *mine, size_t bytes, void **all);
 
 /* Marks a failure that every rank has come to. */

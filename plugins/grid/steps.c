@@ -90,9 +90,9 @@ static kiln_status run_on_gpu(const kiln_call *call, step_arguments *all, int32_
         int32_t cells;
         bool touches_problem, applies_operator;
     } traits[STEP_COUNT] = {[STEP_pose] = {1, true, true},
-                            [STEP_find_residual] = {4, true, true},
+                            [STEP_find_residual] = {2, true, true},
                             [STEP_advance] = {4, true, false},
-                            [STEP_start_relaxing] = {8, false, true},
+                            [STEP_start_relaxing] = {4, false, true},
                             [STEP_relax] = {4, false, true},
                             [STEP_restrict_residual] = {1, false, true},
                             [STEP_prolong] = {4, false, false},

@@ -88,7 +88,7 @@ static patch_side side_of(const field *cells) {
 
 static kiln_status run_patches(const transfer *job, int32_t kind, void *messages) {
     static const kiln_kernel kernel = KILN_KERNEL("grid_exchange", "grid/exchange.cu", grid_sources, "BYTES");
-    const int32_t bytes = (int32_t)job->to->layout.head->mesh.element_bytes;
+    const int32_t bytes = (int32_t)job->to->element_bytes;
     const patch_side packed = {messages, 0, 1, true};
     uintptr_t patches = (uintptr_t)job->plan.patches;
     for (int32_t earlier = 0; earlier < kind; earlier++)
@@ -132,7 +132,7 @@ static kiln_status send_and_receive(const transfer *job, kiln_communicator *rank
 static kiln_status run_transfer(const transfer *job, kiln_communicator *ranks) {
     const kiln_call *call = job->call;
     const int64_t neighbours = ranks ? job->plan.counts.neighbours : 0;
-    const uint64_t cell_bytes = (uint64_t)(job->to->components * job->to->layout.head->mesh.element_bytes);
+    const uint64_t cell_bytes = (uint64_t)(job->to->components * job->to->element_bytes);
     if (!cell_bytes)
         return KILN_OK;
     if (!neighbours)

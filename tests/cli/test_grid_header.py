@@ -63,6 +63,12 @@ def test_a_version_1_program_runs_as_it_was_built_and_builds_again(kiln, cc, nvr
         assert kiln(core).stdout.strip() == f"right on the {'GPU' if machine['devices'] else 'CPU'}"
 
 
+def test_calls_that_version_1_recorded_still_compile(kiln, nvrtc):
+    shutil.copy(FROZEN / "grid_calls.txt", ".")
+    rows = kiln.json("compile", "--cases", "grid_calls.txt", "--arch", "sm_86")["kernels"]
+    assert {row["kernel"] for row in rows} == {"loop_one", "grid_exchange"}
+
+
 # The GNU version is for the sake of this system's headers.
 LIKE_MSVC = "clang++ -std=gnu++14 -fms-compatibility -fms-compatibility-version=19 -fgnuc-version=4.2.1"
 
