@@ -207,7 +207,7 @@ DEVICE void load_starts(const scan_block &block, const my_checkpoints &checkpoin
 }
 
 DEVICE void prefetch_starts(const scan_block &block, const my_checkpoints &checkpoints, int tile) {
-    if (tile > 0)
+    if (tile > 0 && tile < block.end)
         for_each_entry<true>(block, 0, [&](int channel, int, bool exists) {
             const float *address = checkpoints.at((uint32_t)tile / CHECKPOINT_STEPS - 1, channel, 0);
             if (exists)
@@ -293,6 +293,11 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         B.fetch(tile, first_state);
         C.fetch(tile, first_state);
     };
+    const auto prefetch = [&](int tile) {
+        u.prefetch(tile), delta.prefetch(tile), z.prefetch(tile), dout.prefetch(tile);
+        prefetch_starts(block, checkpoints, tile);
+    };
+    prefetch(block.last_tile());
     float D[CHANNELS], bias[CHANNELS], dD[CHANNELS] = {}, dbias[CHANNELS] = {};
     UNROLL
     for (int k = 0; k < CHANNELS; k++)
@@ -305,11 +310,8 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         const int steps = block.end - tile;
         u.fetch(tile), delta.fetch(tile), z.fetch(tile), dout.fetch(tile);
         fetch_weights(tile, 0);
-        if (tile > block.begin) {
-            u.prefetch(tile - TILE), delta.prefetch(tile - TILE);
-            z.prefetch(tile - TILE), dout.prefetch(tile - TILE);
-        }
-        prefetch_starts(block, checkpoints, tile - TILE);
+        if (tile > block.begin)
+            prefetch(tile - TILE);
         load_starts(block, checkpoints, tables, tile, 0);
         if (K_MORE_STATES)
             load_tables(block, tables, tile, 0);

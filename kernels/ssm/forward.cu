@@ -42,27 +42,64 @@ struct forward_tables {
     }
 };
 
-DEVICE void scan_state(const forward_tables &tables, int n, const run<weight_type> &B,
-                       const run<weight_type> &C, channel_steps &mine) {
+/* One state over the thread's steps: what its second pass needs, and the state after them. */
+struct scanned_state {
+    float decay[STEPS], input[STEPS], entering, end;
+};
+
+DEVICE scanned_state first_pass(const forward_tables &tables, int n, const run<weight_type> &B,
+                                const channel_steps &mine) {
     const float rate = tables.rates.mine(0, n), carry = tables.carries().mine(0, n);
-    float decay[STEPS], input[STEPS], s = my_lane() == 0 ? carry : 0.0f;
+    scanned_state state;
+    float s = my_lane() == 0 ? carry : 0.0f;
     UNROLL
     for (int i = 0; i < STEPS; i++) {
-        decay[i] = fast_exp2(mine.dt[i] * rate);
-        input[i] = mine.dt_u[i] * B[i];
-        s = fmaf(decay[i], s, input[i]);
+        state.decay[i] = fast_exp2(mine.dt[i] * rate);
+        state.input[i] = mine.dt_u[i] * B[i];
+        s = fmaf(state.decay[i], s, state.input[i]);
     }
-    const float end = scan_lanes<FORWARDS>(fast_exp2(mine.dt_sum * rate), s);
-    s = from_lane_before<FORWARDS>(end);
-    s = my_lane() == 0 ? carry : s;
+    state.end = scan_lanes<FORWARDS>(fast_exp2(mine.dt_sum * rate), s);
+    s = from_lane_before<FORWARDS>(state.end);
+    state.entering = my_lane() == 0 ? carry : s;
+    return state;
+}
+
+DEVICE void second_pass(const forward_tables &tables, int n, const run<weight_type> &C,
+                        const scanned_state &state, channel_steps &mine) {
+    float s = state.entering;
     UNROLL
     for (int i = 0; i < STEPS; i++) {
-        s = fmaf(decay[i], s, input[i]);
+        s = fmaf(state.decay[i], s, state.input[i]);
         mine.y[i] = fmaf(C[i], s, mine.y[i]);
     }
     __syncwarp();
     if (tables.my_end >= 0)
-        state_table{tables.rates.data, tables.my_end}.mine(0, n) = end;
+        state_table{tables.rates.data, tables.my_end}.mine(0, n) = state.end;
+}
+
+/* A whole warp's scan is a long chain of shuffles, so it takes two states at once. */
+constexpr int STATES_AT_ONCE = LANES == WARP && STATES > 1 ? 2 : 1;
+constexpr int UNROLLED_STATES = LANES == WARP || STATES < 4 ? STATES_AT_ONCE : 4;
+
+/* The branches between unrolled states keep the compiler from overlapping more than the registers hold. */
+DEVICE void scan_states(const forward_tables &tables, const weight_tiles<K_B> &B, const weight_tiles<K_C> &C,
+                        int count, channel_steps &mine) {
+    ROLLED
+    for (int first = 0; first < count; first += UNROLLED_STATES) {
+        UNROLL
+        for (int offset = 0; offset < UNROLLED_STATES; offset += STATES_AT_ONCE) {
+            const int n = first + offset;
+            if (offset && n >= count)
+                continue;
+            scanned_state states[STATES_AT_ONCE];
+            UNROLL
+            for (int j = 0; j < STATES_AT_ONCE; j++)
+                states[j] = first_pass(tables, n + j, B.my_run(n + j), mine);
+            UNROLL
+            for (int j = 0; j < STATES_AT_ONCE; j++)
+                second_pass(tables, n + j, C.my_run(n + j), states[j], mine);
+        }
+    }
 }
 
 DEVICE void load_tables(const scan_block &block, const forward_tables &tables, int tile, int first_state) {
@@ -78,8 +115,9 @@ DEVICE void load_tables(const scan_block &block, const forward_tables &tables, i
     });
 }
 
-DEVICE void save_checkpoints(const scan_block &block, const my_checkpoints &checkpoints,
-                             const forward_tables &tables, int tile, int first_state) {
+DEVICE void save_checkpoints(const scan_block &block, const forward_tables &tables, int tile,
+                             int first_state) {
+    const my_checkpoints checkpoints(block);
     UNROLL
     for (int chunk = 0; chunk < TILE_CHUNKS; chunk++)
         for_each_entry<true>(block, first_state, [&](int channel, int n, bool exists) {
@@ -126,7 +164,6 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
     DYNAMIC_SHARED(char, memory);
     shared_arena inputs = {memory};
     const forward_tables tables(inputs);
-    const my_checkpoints checkpoints(block);
     weight_tiles<K_B> B(block, a.B, inputs);
     weight_tiles<K_C> C(block, a.C, inputs);
     shared_arena outputs = inputs;
@@ -146,8 +183,11 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
         z.fetch(tile);
         fetch_weights(tile, 0);
     };
+    const auto prefetch = [&](int tile) { u.prefetch(tile), delta.prefetch(tile), z.prefetch(tile); };
     if (LOADS_AHEAD)
         fetch(block.begin);
+    else
+        prefetch(block.begin);
     const float D = my_D(block, 0), bias = my_bias(block, 0);
     if (!K_MORE_STATES)
         load_tables(block, tables, block.begin, 0);
@@ -156,7 +196,7 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
     for (int tile = block.begin; tile <= block.last_tile(); tile += TILE) {
         if (!LOADS_AHEAD) {
             fetch(tile);
-            u.prefetch(tile + TILE), delta.prefetch(tile + TILE), z.prefetch(tile + TILE);
+            prefetch(tile + TILE);
         }
         if (K_MORE_STATES)
             load_tables(block, tables, tile, 0);
@@ -175,12 +215,10 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments
             fetch(tile + TILE);
 
         for (int first_state = 0;;) {
-            ROLLED
-            for (int n = 0; n < STATES; n++)
-                scan_state(tables, n, B.my_run(n), C.my_run(n), mine);
+            scan_states(tables, B, C, block.states_from(first_state), mine);
             __syncthreads();
             if (a.checkpoints.data)
-                save_checkpoints(block, checkpoints, tables, tile, first_state);
+                save_checkpoints(block, tables, tile, first_state);
             if (K_MORE_STATES)
                 save_carries(block, tables, tile, first_state);
             first_state += STATES;
