@@ -268,7 +268,6 @@ struct output_tiles {
 };
 
 KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_arguments a) {
-    await_earlier_kernels();
     admit_later_kernels();
     const scan_block block(a);
     DYNAMIC_SHARED(char, memory);

@@ -158,7 +158,6 @@ DEVICE void clear_spare_checkpoints(const scan_block &block) {
 }
 
 KERNEL(THREADS, K_MIN_BLOCKS) ssm_forward(const __grid_constant__ scan_arguments a) {
-    await_earlier_kernels();
     admit_later_kernels();
     const scan_block block(a);
     DYNAMIC_SHARED(char, memory);

@@ -28,8 +28,6 @@ DEVICE void find_distances(const float *dt, float dt_sum, float &covered, float 
 }
 
 KERNEL(THREADS) ssm_summarize(const __grid_constant__ scan_arguments a) {
-    await_earlier_kernels();
-    admit_later_kernels();
     const scan_block block(a);
     DYNAMIC_SHARED(char, memory);
     shared_arena arena = {memory};

@@ -13,7 +13,7 @@ static kiln_status recompute_checkpoints(const kiln_call *call, const kiln_tenso
         return KILN_OK;
     const int64_t chunk = size.dim * size.states;
     float *memory = NULL;
-    KILN_TRY(borrow(call, size.batch * size.chunks * chunk, &memory));
+    KILN_TRY(acquire_floats(call, size.batch * size.chunks * chunk, &memory));
     plan->arguments.checkpoints = (state_view){memory, size.chunks * chunk, size.states, chunk, 1, KILN_F32};
     return launch_forward_again(call, du, plan->arguments.checkpoints);
 }
@@ -22,7 +22,7 @@ static kiln_status recompute_checkpoints(const kiln_call *call, const kiln_tenso
 static kiln_status bind_shared_ddelta(const kiln_call *call, scan_plan *plan) {
     const scan_sizes size = plan->size;
     float *memory = NULL;
-    KILN_TRY(borrow(call, size.batch * size.dim * size.length, &memory));
+    KILN_TRY(acquire_floats(call, size.batch * size.dim * size.length, &memory));
     const int64_t rows = size.delta_dim * size.length;
     plan->arguments.ddelta = (rows_view){
         .data = memory, .batch = rows, .row = size.length, .step = 1, .sharer = size.batch * rows};
@@ -52,10 +52,10 @@ static kiln_status launch_backward(const kiln_call *call, const backward_args *a
 
     const int64_t rows = plan->size.sequences * a->segments * a->dim,
                   weights = a->group_blocks * kiln_elements(args->b);
-    KILN_TRY(borrow(call, rows * a->states, &a->dA_partials));
-    KILN_TRY(borrow(call, rows, &a->dD_partials));
-    KILN_TRY(borrow(call, rows, &a->dbias_partials));
-    KILN_TRY(borrow(call, 2 * weights, &a->dB_partials));
+    KILN_TRY(acquire_floats(call, rows * a->states, &a->dA_partials));
+    KILN_TRY(acquire_floats(call, rows, &a->dD_partials));
+    KILN_TRY(acquire_floats(call, rows, &a->dbias_partials));
+    KILN_TRY(acquire_floats(call, 2 * weights, &a->dB_partials));
     a->dC_partials = a->dB_partials ? a->dB_partials + weights : NULL;
     return kiln_launch_with(call, &kernel, k->values, &plan->launch, a);
 }

@@ -83,7 +83,7 @@ void start_plan(scan_plan *plan, const scan_inputs *in) {
     k->K_C = bind_rows(plan, in->c, &a->C);
 }
 
-kiln_status borrow(const kiln_call *call, int64_t count, float **memory) {
+kiln_status acquire_floats(const kiln_call *call, int64_t count, float **memory) {
     return count ? call->host->scratch(call, (uint64_t)count * sizeof(float), (void **)memory) : KILN_OK;
 }
 
@@ -209,10 +209,10 @@ kiln_status finish_plan(const kiln_call *call, const kiln_kernel *kernel, block_
     plan->launch.grid[0] *= segments;
     const int64_t rows = plan->size.sequences * segments * a->dim;
     if (k->K_MORE_STATES)
-        KILN_TRY(borrow(call, rows * a->states, &a->carries));
+        KILN_TRY(acquire_floats(call, rows * a->states, &a->carries));
     if (segments == 1)
         return KILN_OK;
-    KILN_TRY(borrow(call, rows * a->states, &a->segment_states));
-    KILN_TRY(borrow(call, rows, &a->segment_dt));
+    KILN_TRY(acquire_floats(call, rows * a->states, &a->segment_states));
+    KILN_TRY(acquire_floats(call, rows, &a->segment_dt));
     return launch_summaries(call, plan);
 }

@@ -70,8 +70,8 @@ int32_t bind_rows(const scan_plan *plan, const kiln_tensor *tensor, rows_view *v
 /* For (sequences, dim, states), or checkpoints. */
 state_view states_view(const kiln_tensor *tensor);
 
-/* Floats of scratch. */
-kiln_status borrow(const kiln_call *call, int64_t count, float **memory);
+/* Scratch. With a count of 0, `memory` stays as it is. */
+kiln_status acquire_floats(const kiln_call *call, int64_t count, float **memory);
 
 /* For a block of this shape, once the constants are set. */
 int32_t shared_bytes_with(const scan_plan *plan, block_shape shape);
