@@ -9,8 +9,6 @@ comma := ,
 build = $(PREMAKE) --file=premake5.lua --out=$(1) $(2) gmake >/dev/null && \
         $(MAKE) --no-print-directory -s -C build/work/$(1) -j$(JOBS) $(3)
 
-ARCHITECTURES := sm_75,sm_80,sm_86,sm_89,sm_90,sm_100,sm_120,sm_121
-
 .PHONY: all tools mpi demo sanitized test test-mpi test-c test-emulated test-tuning test-kernels lint lint-c clean
 
 all:
@@ -31,12 +29,14 @@ demo: tools
 	@$(call build,linux,,core cli plugin-conv1d example-conv1d) >/dev/null
 	@tools/demo
 
-sanitized:
+# After `all`, since they share generated sources.
+sanitized: all
 	@$(call build,sanitized,--sanitize=address$(comma)undefined)
 
-# One after another, since they share a build.
+# Side by side, since the C suites leave processors idle.
 test: tools mpi
-	@$(MAKE) --no-print-directory -j1 test-c test-emulated test-kernels test-mpi test-python
+	@$(MAKE) --no-print-directory $(CUDA_HEADERS)
+	@$(MAKE) --no-print-directory -j2 --output-sync test-emulated test-python test-c test-kernels test-mpi
 
 # The tests find NVRTC in NVIDIA's wheel if the machine has no other. Under ASan the driver cannot map its memory
 # without that option.
@@ -48,8 +48,7 @@ no_skips := $(if $(STRICT),--max-skipped 0)
 TESTS := build/linux/tests/kiln-tests
 CUDA_HEADERS := build/deps/cuda-headers
 
-test-c: $(NVRTC_WHEEL) $(CUDA_HEADERS)
-	@$(MAKE) --no-print-directory -j1 all sanitized
+test-c: $(CUDA_HEADERS) sanitized $(NVRTC_WHEEL)
 	@$(with_nvrtc) build/sanitized/tests/kiln-tests --device cpu $(no_skips)
 	@$(with_nvrtc) $(TESTS) --device cpu $(no_skips)
 	@$(with_nvrtc) ASAN_OPTIONS=protect_shadow_gap=0 build/sanitized/tests/kiln-tests --device cuda --without tuning
@@ -66,8 +65,11 @@ test-mpi: mpi all
 test-tuning: all
 	@tools/emulate --arch sm_120 --shared 99 $(TESTS) --device cuda $(no_skips) tuning
 
+# Every case compiles for Turing, Ampere and a GeForce with clusters. Spills differ on each architecture.
+compile_kernels = $(with_nvrtc) KILN_CACHE=build/cache build/linux/kiln compile --fail-on-spill
 test-kernels: all $(NVRTC_WHEEL)
-	@$(with_nvrtc) KILN_CACHE=build/cache build/linux/kiln compile --arch $(ARCHITECTURES) --fail-on-spill
+	@$(compile_kernels) --arch sm_75,sm_80,sm_120
+	@$(compile_kernels) --arch sm_86,sm_89,sm_90,sm_100,sm_121 --benchmarks
 
 lint: lint-c lint-python
 

@@ -19,7 +19,7 @@ test-faults: fault-builds
 fault-builds:
 	@tools/need clang:clang
 	@tools/need "$$(clang -print-resource-dir)/lib/linux/libclang_rt.fuzzer-x86_64.a:libclang-rt-dev"
-	@$(MAKE) --no-print-directory -j1 all sanitized
+	@$(MAKE) --no-print-directory sanitized
 	@$(call build,threads,--sanitize=thread,core cases plugin-conv1d plugin-dense plugin-source)
 	@install -D -t $(FAULTS)/slim build/sanitized/libkiln.so
 	@install -D -t $(FAULTS)/slim/plugins $(addprefix build/sanitized/plugins/,conv1d.so dense.so source.so)

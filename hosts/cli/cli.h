@@ -40,7 +40,7 @@ typedef struct options {
     const char *config, *device, *out;
     int32_t jobs;
     double tolerance;
-    bool json, all, origin, explain, sweep, verbose, fail_on_spill;
+    bool json, all, benchmarks, origin, explain, sweep, verbose, fail_on_spill;
     bool source, compile_only, lto, no_lto, ptx;
 } options;
 

@@ -19,7 +19,7 @@ static const command commands[] = {
     {"selftest", "[FILTER]...", "Check the GPU's results against the CPU's",
      "all case cases tolerance jobs verbose", FILTERS, run_selftest},
     {"compile", "[FILTER]...", "Compile the cases' kernels into the cache; needs no GPU",
-     "arch fail-on-spill case cases jobs verbose", FILTERS, run_compile},
+     "arch benchmarks fail-on-spill case cases jobs verbose", FILTERS, run_compile},
     {"bench", "[FILTER]...", "Time the benchmark cases, as a share of the copy limit",
      "sweep case cases jobs", FILTERS, run_bench},
     {"tune", "[FILTER]...", "Find the fastest providers and tuning values for this GPU, and keep them",

@@ -248,7 +248,8 @@ static int report(const compilation *all, const options *given) {
 int run_compile(const options *given) {
     compilation all = {.kiln = open_session(given)};
     const architectures targets = architectures_of(all.kiln, given->architectures);
-    const selection chosen = select_cases(all.kiln, given, SMALL_CASES | BENCHMARK_CASES);
+    const selection chosen =
+        select_cases(all.kiln, given, BENCHMARK_CASES | (given->benchmarks ? 0 : SMALL_CASES));
     all.is_for_this_gpu = !given->architectures.count;
     all.device = all.is_for_this_gpu ? default_device(all.kiln) : (kiln_device){KILN_CUDA, 0};
     all.count = chosen.count * targets.count;

@@ -22,6 +22,7 @@ static const option all_options[] = {
     {"explain", "", FLAG, AT(explain), "Say which provider was chosen, why others declined, and what ran"},
     {"origin", "", FLAG, AT(origin), "Add where each setting came from"},
     {"all", "", FLAG, AT(all), "Include the benchmark cases, which are large"},
+    {"benchmarks", "", FLAG, AT(benchmarks), "Leave out the small cases"},
     {"arch", "sm_XX", STRINGS, AT(architectures), "By default the GPU's; compile takes several, with commas"},
     {"source", "", FLAG, AT(source), "A source plugin: a .cu file and a manifest, with nothing to build"},
     {"lto", "", FLAG, AT(lto), "Optimise across files; the default if any is source or LTO-IR"},

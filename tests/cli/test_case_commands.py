@@ -71,6 +71,12 @@ def test_only_a_benchmarks_spill_fails(probe):
     assert "spills cannot be checked" in as_ptx.stderr
 
 
+def test_compile_can_leave_out_the_small_cases(probe):
+    only = ["--arch", "sm_80", "--benchmarks"]
+    assert probe.json("compile", "large_spill", *only)["kernels"]
+    assert "names no benchmark case" in probe.refuses("compile", "small_spill", *only)
+
+
 def test_compile_without_a_compiler(probe):
     assert "NVRTC" in probe.refuses("compile", "probe", "--arch", "sm_80", "--set", "libraries.nvrtc=none")
 
