@@ -68,17 +68,18 @@ int32_t sources_index(word included) {
 /* Without "./" and "folder/../", and with slashes. */
 static path simplified(const char *name) {
     path simple;
-    size_t length = 0;
+    size_t length = 0, climbed = 0; /* the second is the length of the leading "../" */
     for (size_t size; *name && length + (size = strcspn(name, "/\\")) + 1 < sizeof simple.text;
          name += size + (name[size] != 0)) {
         const word part = {name, (int)size};
-        if (word_is(part, "..") && length) {
+        if (word_is(part, "..") && length > climbed) {
             for (length--; length && simple.text[length - 1] != '/';)
                 length--;
         } else if (size && !word_is(part, ".")) {
             memcpy(simple.text + length, name, size);
             simple.text[length + size] = '/';
             length += size + 1;
+            climbed = word_is(part, "..") ? length : climbed;
         }
     }
     simple.text[length - (length > 0)] = '\0';

@@ -66,13 +66,15 @@ template <typename kiln_T, typename = void> constexpr int kiln_lane_of = 0;
 template <typename kiln_T>
 constexpr int kiln_lane_of<kiln_T, decltype(void(kiln_T::x))> = kiln_dtype_of<decltype(kiln_T::x)>;
 
-template <typename kiln_T> struct kiln_target {
+/* void, and a type that is only declared. */
+template <typename kiln_T, typename = void> struct kiln_element_target {
+    static constexpr int kiln_dtype = 0, kiln_bytes = 1, kiln_alignment = 1;
+};
+template <typename kiln_T> struct kiln_element_target<kiln_T, decltype(void(sizeof(kiln_T[1])))> {
     static constexpr int kiln_dtype = kiln_dtype_of<kiln_T> ? kiln_dtype_of<kiln_T> : kiln_lane_of<kiln_T>;
     static constexpr int kiln_bytes = sizeof(kiln_T), kiln_alignment = alignof(kiln_T);
 };
-template <> struct kiln_target<void> {
-    static constexpr int kiln_dtype = 0, kiln_bytes = 1, kiln_alignment = 1;
-};
+template <typename kiln_T> struct kiln_target : kiln_element_target<kiln_T> {};
 template <typename kiln_T, decltype(sizeof 0) kiln_N>
 struct kiln_target<kiln_T[kiln_N]> : kiln_target<kiln_plain_t<kiln_T>> {};
 
@@ -115,7 +117,11 @@ template <typename kiln_T, int kiln_OFFSET = 0> struct kiln_place {
 
 /* The parameters of a kernel, or the members of a struct that is given without their names. The language
  * cannot tell such members' offsets, so they are laid out by its usual rule, and the total is compared with
- * the struct's size. */
+ * the struct's size. Padding can hide a member's own alignment, so where the source has one it is refused
+ * too. */
+template <typename kiln_T> struct kiln_pointee;
+template <typename kiln_T> struct kiln_pointee<kiln_T *> { typedef kiln_T kiln_type; };
+template <typename kiln_T> using kiln_pointee_t = typename kiln_pointee<kiln_T>::kiln_type;
 template <int kiln_I, int kiln_START, typename... kiln_Ts> struct kiln_nth {
     typedef char kiln_type;
     static constexpr int kiln_offset = kiln_START;
@@ -136,9 +142,10 @@ template <typename... kiln_Ts> struct kiln_list {
     template <typename kiln_P, int kiln_I>
     using kiln_member =
         kiln_place<typename kiln_at<kiln_I>::kiln_type, kiln_P::kiln_offset + kiln_at<kiln_I>::kiln_offset>;
-    template <typename kiln_T>
+    template <typename kiln_T, int kiln_MAY_ALIGN>
     static constexpr bool kiln_fills = kiln_nth<kiln_count, 0, kiln_Ts..., kiln_T>::kiln_offset ==
-                                       sizeof(kiln_T);
+                                           sizeof(kiln_T) &&
+                                       (!kiln_MAY_ALIGN || (0 + ... + sizeof(kiln_Ts)) == sizeof(kiln_T));
 };
 template <typename... kiln_Ts> __device__ kiln_list<kiln_Ts...> kiln_parameters_of(void (*)(kiln_Ts...));
 

@@ -13,6 +13,9 @@
 #include <cuda_fp16.h>
 
 /* clang-format off */
+#define KILN_WITH_INTEGER(T, op, Integer) \
+    __device__ inline T operator op(T a, Integer b) { return a op T(float(b)); } \
+    __device__ inline T operator op(Integer a, T b) { return T(float(a)) op b; }
 #define KILN_OPERATOR(T, op) \
     __device__ inline T operator op(const T &a, const T &b) { return float(a) op float(b); } \
     __device__ inline T &operator op##=(T &a, const T &b) { return a = a op b; } \
@@ -21,10 +24,7 @@
     __device__ inline float operator op(float a, T b) { return a op float(b); } \
     __device__ inline double operator op(T a, double b) { return double(a) op b; } \
     __device__ inline double operator op(double a, T b) { return a op double(b); } \
-    __device__ inline T operator op(T a, int b) { return a op T(float(b)); } \
-    __device__ inline T operator op(int a, T b) { return T(float(a)) op b; } \
-    __device__ inline T operator op(T a, int64_t b) { return a op T(float(b)); } \
-    __device__ inline T operator op(int64_t a, T b) { return T(float(a)) op b; }
+    KILN_WITH_INTEGER(T, op, int) KILN_WITH_INTEGER(T, op, long) KILN_WITH_INTEGER(T, op, long long)
 /* NVIDIA's own operators would make these ambiguous, unless the macros of PyTorch's builder turn them off. */
 #define KILN_COMPARISON(T, op) template <class _U> \
     __device__ std::enable_if_t<std::is_same_v<_U, T>, bool> operator op(const _U &a, const _U &b) { return float(a) op float(b); }
@@ -50,6 +50,7 @@ KILN_HALF(BFloat16, __nv_bfloat16, __nv_bfloat16_raw, __float2bfloat16_rn, __bfl
 __device__ inline Half __ldg(const Half *address) { return ::__ldg((const __half *)address); }
 __device__ inline BFloat16 __ldg(const BFloat16 *address) { return {::__ldg(&address->x), BFloat16::from_bits()}; }
 }
+#undef KILN_WITH_INTEGER
 #undef KILN_OPERATOR
 #undef KILN_COMPARISON
 #undef KILN_HALF

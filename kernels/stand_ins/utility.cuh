@@ -15,6 +15,17 @@ template <class _T> __device__ constexpr const _T &min(const _T &__a, const _T &
 template <class _T> __device__ constexpr const _T &max(const _T &__a, const _T &__b) {
     return __a < __b ? __b : __a;
 }
+/* Source from Linux mixes int64_t and long, which are one type there. */
+template <class _T, class _U>
+using __as_64_bits = enable_if_t<is_integral_v<_T> && is_integral_v<_U> && !is_same_v<_T, _U> &&
+                                     sizeof(_T) == 8 && sizeof(_U) == 8 && is_signed_v<_T> == is_signed_v<_U>,
+                                 decltype(_T() + _U())>;
+template <class _T, class _U> __device__ constexpr __as_64_bits<_T, _U> min(_T __a, _U __b) {
+    return __b < __a ? __b : __a;
+}
+template <class _T, class _U> __device__ constexpr __as_64_bits<_T, _U> max(_T __a, _U __b) {
+    return __a < __b ? __b : __a;
+}
 template <class _T> __device__ constexpr _T min(initializer_list<_T> __all) {
     _T __best = *__all.begin();
     for (const _T &__each : __all)

@@ -88,7 +88,7 @@ static kiln_status evaluate_in_range(const packing *job, int64_t *value) {
     } else if (is_integer(dtype) && bits < 64) {
         min = code_of(dtype) == SIGNED_CODE ? -((int64_t)1 << (bits - 1)) : 0;
         max = min + ((int64_t)1 << bits) - 1;
-    } else if (code_of(dtype) == UNSIGNED_CODE && !job->is_extern_c) {
+    } else if (code_of(dtype) == UNSIGNED_CODE && !cast && !job->is_extern_c) {
         min = 0;
     }
     return evaluate(job->context, &job->value->value, min, max, value);
@@ -101,11 +101,13 @@ static kiln_status pack_number(const packing *job) {
     int64_t integer = 0;
     if (value->kind == INTEGER_ARGUMENT)
         KILN_TRY(evaluate_in_range(job, &integer));
-    if (cast && (!is_number || (is_integer(dtype) ? dtype & ~(uint32_t)UNSIGNED_CODE : dtype) != cast))
+    if (cast && (!is_number ||
+                 (is_integer(dtype) && cast != U64_CAST ? dtype & ~(uint32_t)UNSIGNED_CODE : dtype) != cast))
         return refuse_type(job, "be %s",
                            cast == KILN_F32   ? "float"
                            : cast == KILN_F64 ? "double"
                            : cast == KILN_I32 ? "int"
+                           : cast == U64_CAST ? "an unsigned 64-bit integer"
                            : cast == KILN_I64 ? "a 64-bit integer"
                                               : "bool");
     if (value->kind != INTEGER_ARGUMENT) {

@@ -159,16 +159,27 @@ static kiln_status prepare_launch(const scope *context, launch *wanted, const st
                                                                   : KILN_OK;
 }
 
-/* `filled` has a bit for each output that an earlier kernel has given a value. */
+/* The outputs and scratch that stand for globals, as they pass from kernel to kernel. */
+typedef struct carried_globals {
+    uint64_t filled;          /* a bit for each that an earlier kernel has given a value */
+    void *origins[MAX_SLOTS]; /* the variable whose own value each started with, if any */
+    uint64_t moved;           /* a bit for each that a later kernel has had */
+} carried_globals;
+
 static kiln_status queue_launch(const scope *context, const launch *wanted, const staging *staged,
-                                prepared_launch *ready, uint64_t *filled) {
+                                prepared_launch *ready, carried_globals *carried) {
     const kiln_call *call = context->call;
     const source_op *op = context->op;
-    for (int32_t slot = 0; ready->global_mask >> slot; slot++)
-        if (ready->global_mask >> slot & 1 &&
-            (!(op->params[slot].flags & KILN_OUT) || op->details[slot].is_zeroed || *filled >> slot & 1))
+    for (int32_t slot = 0; ready->global_mask >> slot; slot++) {
+        if (!(ready->global_mask >> slot & 1))
+            continue;
+        if (op->params[slot].flags & KILN_OUT && !op->details[slot].is_zeroed &&
+            !(carried->filled >> slot & 1))
+            carried->origins[slot] = ready->globals[slot];
+        else
             KILN_TRY(call->host->copy(call, ready->globals[slot], staged->addresses[slot],
                                       bytes_of(tensor_in(context, slot))));
+    }
     const kiln_status status = call->host->launch(call, &wanted->kernel, context->constants, &ready->shape,
                                                   ready->arguments.pointers, wanted->argument_count);
     if (status != KILN_OK)
@@ -177,7 +188,18 @@ static kiln_status queue_launch(const scope *context, const launch *wanted, cons
         if (ready->global_mask >> slot & 1 && op->params[slot].flags & (KILN_OUT | KILN_INOUT))
             KILN_TRY(call->host->copy(call, staged->addresses[slot], ready->globals[slot],
                                       bytes_of(tensor_in(context, slot))));
-    *filled |= ready->global_mask;
+    carried->moved |= carried->filled & ready->global_mask;
+    carried->filled |= ready->global_mask;
+    return KILN_OK;
+}
+
+/* The next call must start with what the last kernel left, such as a counter that it has reset. */
+static kiln_status return_globals(const scope *context, const staging *staged,
+                                  const carried_globals *carried) {
+    for (int32_t slot = 0; carried->moved >> slot; slot++)
+        if (carried->moved >> slot & 1 && carried->origins[slot])
+            KILN_TRY(context->call->host->copy(context->call, carried->origins[slot], staged->addresses[slot],
+                                               bytes_of(tensor_in(context, slot))));
     return KILN_OK;
 }
 
@@ -190,7 +212,7 @@ kiln_status run_kernels(const kiln_call *call) {
     prepared_launch ready; /* too large to clear */
     ready.global_mask = 0;
     staging staged;
-    uint64_t filled = 0;
+    carried_globals carried = {0};
     KILN_TRY(take_steps(&context));
     KILN_TRY(place_tensors(&context, &staged));
     for (int32_t i = 0; i < op->launch_count; i++)
@@ -200,7 +222,8 @@ kiln_status run_kernels(const kiln_call *call) {
     for (int32_t i = 0; i < op->launch_count; i++) {
         if (op->launch_count > 1)
             KILN_TRY(prepare_launch(&context, op->launches[i], &staged, &ready));
-        KILN_TRY(queue_launch(&context, op->launches[i], &staged, &ready, &filled));
+        KILN_TRY(queue_launch(&context, op->launches[i], &staged, &ready, &carried));
     }
+    KILN_TRY(return_globals(&context, &staged, &carried));
     return return_tensors(&context, &staged);
 }

@@ -24,7 +24,9 @@ static bool ends_argument(reader *line) {
 static kiln_dtype accept_cast(reader *line) {
     const char *start = line->at;
     word name;
-    const kiln_dtype type = accept_name(line, &name) ? kiln_dtype_named(name.start, (size_t)name.length) : 0;
+    const kiln_dtype type = !accept_name(line, &name) ? 0
+                            : word_is(name, "u64")    ? U64_CAST
+                                                      : kiln_dtype_named(name.start, (size_t)name.length);
     if (type && accept(line, "("))
         return type;
     line->at = start;
@@ -71,12 +73,12 @@ static kiln_status read_value(reader *line, argument *into) {
     if (into->kind == TENSOR_ARGUMENT && line->op->details[into->param].global)
         return REFUSE(line, "%s stands for a global, so it is no argument",
                       line->op->params[into->param].name);
-    const bool is_integer_cast = cast == KILN_I32 || cast == KILN_I64 || cast == KILN_B8;
+    const bool is_integer_cast = cast == KILN_I32 || cast == KILN_I64 || cast == U64_CAST || cast == KILN_B8;
     const bool is_real_cast = cast == KILN_F32 || cast == KILN_F64;
     if (cast && (into->kind == TENSOR_ARGUMENT || into->kind == NULL_POINTER ||
                  !(is_real_cast || (is_integer_cast && into->kind == INTEGER_ARGUMENT))))
-        return REFUSE(line,
-                      "an integer can be passed as i32, i64, bool, f32 or f64, and a float as f32 or f64");
+        return REFUSE(
+            line, "an integer can be passed as i32, i64, u64, bool, f32 or f64, and a float as f32 or f64");
     return !cast || accept(line, ")") ? KILN_OK : EXPECTED(line, ")");
 }
 

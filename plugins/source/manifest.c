@@ -62,6 +62,10 @@ static kiln_status read_formulas(reader *line, formula *into, int32_t max_count)
 }
 
 static kiln_status read_option(reader *line, const char **list, int32_t *count) {
+    /* The compiler would take the second for part of the macro. */
+    if (starts_with(line->at, "-D") &&
+        (strstr(line->at, " -D") || strstr(line->at, " --") || strstr(line->at, " -use")))
+        return REFUSE(line, "%s holds several options. Give each by itself", line->at);
     if (*count == MAX_OPTIONS)
         return REFUSE(line, "an op may have at most %d such options", MAX_OPTIONS);
     return read_text(line, &list[(*count)++]);

@@ -4,11 +4,16 @@ enum { MAX_SCOPE_DEPTH = 64, MAX_NAMES = 64 };
 
 /* Words that can stand before a bracket or a semicolon without being what is declared. */
 #define ATTRIBUTES                                                                                           \
-    "__align__ __attribute__ __cluster_dims__ __declspec __launch_bounds__ __maxnreg__ __pragma _Pragma "    \
-    "alignas asm decltype noexcept sizeof throw __typeof__"
+    "__align__ __attribute __attribute__ __builtin_align__ __cluster_dims__ __declspec __launch_bounds__ "   \
+    "__maxnreg__ __pragma _Pragma alignas asm __asm__ decltype noexcept requires sizeof throw typeof "       \
+    "__typeof__"
 #define KEYWORDS                                                                                             \
     "auto bool char class const double enum final float int long override short signed struct union "        \
     "unsigned void volatile"
+#define DECLARATION_STARTS                                                                                   \
+    "__device__ __forceinline__ __global__ __host__ constexpr inline static struct template union using "    \
+    "void"
+#define LIBRARY_NAMESPACES "at c10 cub std"
 #define HOST_TYPES "function map mutex set shared_ptr string Tensor unique_ptr unordered_map vector"
 
 /* A file, a namespace, a class, or the body of a macro that is used where declarations stand. */
@@ -17,6 +22,7 @@ typedef struct scope {
     token *end;
     bool is_class, is_in_macro;
     int depth;
+    bool is_library; /* one of LIBRARY_NAMESPACES */
 } scope;
 
 /* What the tokens of one declaration show, outside its brackets. */
@@ -27,7 +33,7 @@ typedef struct head {
     token *body; /* of a class, an enum or a function */
     bool is_type, is_enum, is_alias, is_function, is_operator, is_qualified, is_specialization;
     bool is_const, is_host, is_constant_memory, has_host_type, has_unknown_name;
-    bool is_in_initializer, is_in_constructor_list, is_defaulted;
+    bool is_in_initializer, is_in_constructor_list, is_defaulted, has_attribute, names_library;
 } head;
 
 static token *skip_directives(const scope *in, token *at) {
@@ -45,13 +51,21 @@ static bool is_at(const scope *in, const token *at, const char *spellings) {
     return at < in->end && token_is_among(at, spellings);
 }
 
-/* Past the <...> at `at`, if there is one. */
+/* A `>` before one of these ends a template's head, whatever is still open. */
+static bool starts_declaration(const scope *in, token *at) {
+    return is_at(in, at, DECLARATION_STARTS) || (is_at(in, at, "class") && is_at(in, at + 2, "{ : ;"));
+}
+
+/* Past the <...> at `at`, if there is one. A `<` inside may be an operator. */
 static token *after_angles(const scope *in, token *at) {
     int depth = 0;
     for (token *each = at; is_at(in, at, "<") && each < in->end && !token_is_among(each, "; {");
          each = after(in, each)) {
-        depth += token_is(each, "<") - token_is(each, ">");
+        const bool opens = token_is(each, "<") && each[-1].kind == NAME && !token_is_among(each + 1, "< =");
+        depth += opens - token_is(each, ">");
         if (!depth)
+            return each == at ? at : after(in, each);
+        if (token_is(each, ">") && starts_declaration(in, after(in, each)))
             return after(in, each);
     }
     return at;
@@ -109,7 +123,9 @@ static void read_specifier(head *found, const token *name) {
     found->mark = mark > found->mark ? mark : found->mark;
     found->is_type |= token_is_among(name, "struct class union enum");
     found->is_enum |= token_is(name, "enum");
-    found->is_alias |= token_is_among(name, "typedef using namespace");
+    found->is_alias |= token_is_among(name, "typedef using namespace concept");
+    found->names_library |= token_is_among(name, LIBRARY_NAMESPACES) && token_is(name + 1, "::") &&
+                            token_is_among(name - 1, "struct class");
     found->is_const |= token_is_among(name, "const constexpr");
     found->is_constant_memory |= token_is_among(name, "__constant__ __shared__");
     found->is_host |= token_is(name, "__host__");
@@ -124,11 +140,34 @@ static token *read_operator(const scope *in, token *at, head *found) {
     return at;
 }
 
+/* Such as C10_LAUNCH_BOUNDS_1(THREADS), before the rest of a declaration. */
+static bool is_unknown_specifier(const scope *in, const token *name, token *open) {
+    const token *next = after(in, open);
+    return is_unknown_macro(name) && next < in->end && next->kind == NAME &&
+           !token_is_among(next, "const final noexcept override throw try");
+}
+
+/* Unmarked, and with a function's brackets, but no host code: a deduction guide, a constant such as
+ * `const int n(N)`, or a prototype for decltype to read. */
+static bool only_looks_like_host_function(const scope *in, const token *name, token *open,
+                                          const head *found) {
+    token *next = after(in, open);
+    if (is_at(in, next, "->") && !token_is_among(name - 1, "auto ::"))
+        return true;
+    while (next < in->end && !token_is_among(next, "; { ="))
+        next = after(in, next);
+    return is_at(in, next, ";") && !found->has_host_type &&
+           (name->symbol->is_unevaluated || (found->is_const && !in->is_class && open->match == open + 2 &&
+                                             !token_is_among(name - 1, "* &")));
+}
+
 /* A name is declared if a bracket, an initializer or the declarator's end follows it. Gives the next token to
  * read. */
 static token *read_name(const scope *in, token *name, head *found) {
     token *plain_next = after(in, name), *next = after_angles(in, plain_next);
-    const bool opens = is_at(in, next, "("), is_macro = name->symbol->macros && opens;
+    const bool opens = is_at(in, next, "("),
+               is_macro = opens && (name->symbol->macros || is_unknown_specifier(in, name, next));
+    found->has_attribute |= is_macro || token_is_among(name, ATTRIBUTES);
     if (token_is(name, "operator"))
         return read_operator(in, name, found);
     if (token_is(name, "template")) {
@@ -152,6 +191,8 @@ static token *read_name(const scope *in, token *name, head *found) {
     add_name(found, name);
     found->is_specialization |= next != plain_next;
     if (opens && !found->is_alias && next[1].kind != LITERAL) {
+        if (found->mark == UNMARKED && only_looks_like_host_function(in, name, next, found))
+            found->mark = MAYBE_DEVICE;
         found->is_function = true;
         found->is_qualified =
             token_is(name - 1, "::") || (token_is(name - 1, "~") && token_is(name - 2, "::"));
@@ -217,22 +258,28 @@ static retention retention_of(const scope *in, const token *first, const token *
         return is_device ? IF_LINKED : NEVER;
     if (token_is(first, "using") && token_is(first + 1, "namespace"))
         return ALWAYS;
+    if (in->all->has_unread_headers && is_unknown_macro(first) && token_is(first + 1, "(") && !found->body &&
+        found->mark == UNMARKED)
+        return ALWAYS;
     if (found->is_function && found->mark < ON_DEVICE && (found->is_host || launches(first, end)))
         return NEVER;
     if (found->is_function && !is_device && found->mark == UNMARKED)
-        return found->is_qualified && found->name_count ? IF_DEVICE_MEMBER : NEVER;
+        return !found->name_count         ? NEVER
+               : found->is_qualified      ? IF_DEVICE_MEMBER
+               : found->is_specialization ? IF_DEVICE_NAME
+                                          : NEVER;
     const bool is_variable = !found->is_function && !found->is_type && !found->is_alias;
     if (is_variable && !is_device && (found->has_host_type || (!found->is_const && found->mark == UNMARKED)))
         return NEVER;
-    return !is_named                                                           ? ALWAYS
-           : found->is_specialization && found->is_type && !found->is_function ? IF_NO_PRIMARY
-                                                                               : IF_REACHED;
+    if (!is_named || !found->is_specialization || found->mark == IS_KERNEL)
+        return is_named ? IF_REACHED : ALWAYS;
+    return in->is_library || found->names_library ? ALWAYS : IF_NO_PRIMARY;
 }
 
 static void read_scope(scope in, token *at);
 
 static void read_body(const scope *in, const head *found, declaration *whole_type) {
-    scope inner = {in->all, found->body->match, true, in->is_in_macro, in->depth + 1};
+    scope inner = {in->all, found->body->match, true, in->is_in_macro, in->depth + 1, false};
     token *first = skip_directives(&inner, found->body + 1);
     if (!found->is_enum) {
         read_scope(inner, first);
@@ -257,9 +304,11 @@ static token *read_declaration(const scope *in, token *first) {
         if ((added = add_declaration(in, first, end, in->is_class ? NEVER : kept)) == NULL)
             return in->end;
         added->mark = found.mark;
+        added->is_function = found.is_function;
         added->is_device_variable = found.mark == ON_DEVICE && !found.is_function;
         added->is_writable = !found.is_const && !found.is_constant_memory;
     }
+    in->all->has_aligned_member |= in->is_class && found.has_attribute && !found.is_function && !found.body;
     for (int i = 0; i < found.name_count; i++) {
         found.names[i]->is_device_member |= in->is_class && !added && found.is_function;
         declare(in->all, in->is_class ? NULL : added, found.names[i]);
@@ -280,7 +329,8 @@ static token *read_macro_use(const scope *in, token *name) {
         const bool is_new = !each->is_outlined;
         each->is_outlined = true;
         if (is_new && match_brackets(each->body, each->end))
-            read_scope((scope){in->all, each->end, in->is_class, true, in->depth + 1}, each->body);
+            read_scope((scope){in->all, each->end, in->is_class, true, in->depth + 1, in->is_library},
+                       each->body);
     }
     return end;
 }
@@ -302,11 +352,16 @@ static void read_include(const scope *in, token *directive) {
     static const struct {
         const char *prefix, *names;
     } libraries[] = {
-        {"cub/", "cub CUB_MAX CUB_MIN CUB_PTX_WARP_THREADS cuda half half2 __half __half2 __nv_bfloat16"},
+        {"cub/",
+         "cub CUB_MAX CUB_MIN CUB_PTX_WARP_THREADS CUB_VERSION cuda half half2 __half __half2 __nv_bfloat16"},
         {"cooperative_groups", "cooperative_groups cuda"},
         {"thrust/", "thrust"}};
+    const word header = included_by(directive);
+    in->all->has_prelude |= starts_with(header.start, "kiln/");
+    in->all->has_library_header |=
+        header.length && sources_index(header) < 0 && !starts_with(header.start, "kiln/");
     for (int32_t i = 0; i < COUNT_OF(libraries); i++) {
-        if (!starts_with(included_by(directive).start, libraries[i].prefix))
+        if (!starts_with(header.start, libraries[i].prefix))
             continue;
         declaration *added = add_declaration(in, directive, after_directive(directive), IF_REACHED);
         const char *names = libraries[i].names;
@@ -329,7 +384,11 @@ static void read_scope(scope in, token *at) {
                 read_include(&in, at);
             at++;
         } else if (open) {
-            read_scope((scope){in.all, open->match, false, in.is_in_macro, in.depth + 1}, open + 1);
+            const bool is_library = open == at + 2 && token_is_among(at + 1, LIBRARY_NAMESPACES);
+            if (is_library)
+                at[1].symbol->has_primary = true;
+            read_scope((scope){in.all, open->match, false, in.is_in_macro, in.depth + 1, is_library},
+                       open + 1);
             at = open->match + 1;
         } else if (token_is(at, ";")) {
             at++;
@@ -344,6 +403,18 @@ static void read_scope(scope in, token *at) {
     }
 }
 
+static void note_unevaluated(token *at) {
+    for (; at->kind != END; at++) {
+        if (!token_is_among(at, "decltype sizeof") || !token_is(at + 1, "("))
+            continue;
+        token *name = at + 2;
+        while (name->symbol && token_is(name + 1, "::"))
+            name += 2;
+        if (name->symbol && token_is_among(name + 1, "( <"))
+            name->symbol->is_unevaluated = true;
+    }
+}
+
 /* Includers come before what they include, so a fragment is known as one by its turn. Every file starts with
  * its #line, so a token outside a directive has two before it. */
 bool outline_files(outline *all, const kiln_source *files, int32_t count, const char *definitions) {
@@ -355,6 +426,7 @@ bool outline_files(outline *all, const kiln_source *files, int32_t count, const 
         if ((all->files[i].tokens = tokenize(&all->room, files[i].text)) == NULL)
             return false;
         read_directives(&all->room, all->files[i].tokens);
+        note_unevaluated(all->files[i].tokens);
     }
     for (int32_t i = 0; i < count && !all->room.lacks_memory; i++) {
         token *first = all->files[i].tokens;

@@ -12,6 +12,7 @@ typedef enum retention {
     ALWAYS,           /* its names cannot be told, or it has none */
     NEVER,            /* host code */
     IF_DEVICE_MEMBER, /* an unmarked Class::function, which its class may have marked */
+    IF_DEVICE_NAME,   /* an unmarked specialisation, which takes the mark of its template */
     IF_NO_PRIMARY,    /* a specialisation: also kept if its template is a library's, which may use it */
     IF_ALL_REACHED,   /* a static_assert */
     IF_LINKED         /* an explicit instantiation of device code */
@@ -23,7 +24,7 @@ typedef struct declaration {
     symbol *name; /* the first, if any */
     retention retention;
     device_mark mark;
-    bool is_device_variable, is_writable;
+    bool is_function, is_device_variable, is_writable;
     bool is_kept;
 } declaration;
 
@@ -48,6 +49,10 @@ typedef struct outline {
     workspace room;
     declaration *declarations;
     bool has_launch;         /* some file has <<< */
+    bool has_prelude;        /* some file includes a header of Kiln's */
+    bool has_library_header; /* some file includes one that is neither among the files nor Kiln's */
+    bool has_aligned_member; /* some class may have a member at an unusual offset */
+    bool has_unread_headers; /* set by the caller */
     bool has_device_default; /* unmarked functions are device functions; set by the caller */
     outlined_file files[MAX_INCLUDED];
 } outline;
@@ -65,6 +70,8 @@ bool match_brackets(token *first, const token *end);
 device_mark mark_of(const token *name);
 /* The same symbol, with what its macros do filled in. */
 const symbol *studied(symbol *name);
+/* Such as C10_HOST_DEVICE, from a header that only the compiler reads. */
+bool is_unknown_macro(const token *name);
 /* The name between the quotes or angle brackets; empty for another directive. */
 word included_by(const token *directive);
 

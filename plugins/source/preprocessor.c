@@ -33,12 +33,18 @@ static void add_macro(workspace *room, token *directive) {
     name->symbol->macros = added;
 }
 
-/* Such as C10_HOST_DEVICE, from a header that only the compiler reads. */
-static bool looks_like_macro(word name) {
-    for (int i = 0; i < name.length; i++)
-        if (name.start[i] >= 'a' && name.start[i] <= 'z')
+bool is_unknown_macro(const token *name) {
+    for (int i = 0; i < name->text.length; i++)
+        if (name->text.start[i] >= 'a' && name->text.start[i] <= 'z')
             return false;
-    return name.length > 1;
+    return name->symbol && !name->symbol->macros && name->text.length > 1;
+}
+
+/* What a macro declares with one of these words is no host variable. */
+static bool may_serve_device(const token *at, const macro *within) {
+    return token_is_among(at, "enum struct typedef union using") ||
+           (token_is(at, "const") && !within->takes_arguments) ||
+           (token_is(at, "template") && token_is(at + 1, "<") && token_is(at + 2, ">"));
 }
 
 static device_mark mark_within(const token *name, int depth);
@@ -63,7 +69,7 @@ static void study(symbol *name, int depth) {
     for (const macro *each = name->macros; each; each = each->next) {
         int brackets = 0;
         for (const token *at = each->body; at < each->end; brackets += bracket_step(at++)) {
-            const device_mark inner = mark_within(at, depth + 1);
+            const device_mark inner = may_serve_device(at, each) ? MAYBE_DEVICE : mark_within(at, depth + 1);
             /* An unknown macro in brackets is an argument, such as __FILE__, and no specifier. */
             if (inner > name->mark && (inner != MAYBE_DEVICE || !brackets))
                 name->mark = inner;
@@ -81,9 +87,7 @@ static device_mark mark_within(const token *name, int depth) {
     if (token_is_among(name, "__device__ __constant__ __shared__ __managed__"))
         return ON_DEVICE;
     study(name->symbol, depth);
-    return token_is(name, "constexpr") || (!name->symbol->macros && looks_like_macro(name->text))
-               ? MAYBE_DEVICE
-               : name->symbol->mark;
+    return token_is(name, "constexpr") || is_unknown_macro(name) ? MAYBE_DEVICE : name->symbol->mark;
 }
 
 device_mark mark_of(const token *name) {

@@ -16,7 +16,7 @@ typedef struct writer {
     char *start; /* NULL the first time */
     size_t length, capacity;
     int32_t place_count;
-    bool needs_implicit_header;
+    const slice *sliced;
 } writer;
 
 PRINTF_FORMAT(2) static void put(writer *to, const char *format, ...) {
@@ -77,15 +77,16 @@ static void put_list_of_members(writer *to, const argument *given, int32_t place
     const int32_t count = length_of(given->members);
     put(to, "template <typename kiln_T> __device__ auto kiln_unpack%d(kiln_T *kiln_all) { auto &[", place);
     put_each(to, "kiln_", count, "");
-    put(to, "] = *kiln_all; return kiln_list<");
-    put_each(to, "decltype(kiln_", count, ")");
+    put(to, "] = *kiln_all; /* a bit-field has no address, and cannot be given */ return kiln_list<");
+    put_each(to, "kiln_pointee_t<decltype(&kiln_", count, ")>");
     put(to, ">(); } typedef decltype(kiln_unpack%d((kiln_place%d::kiln_type *)0)) kiln_members%d;", place,
         place, place);
     put_origin(to);
     put(to,
-        "static_assert(kiln_members%d::kiln_fills<kiln_place%d::kiln_type>, \"%s has an unusual layout. Name "
+        "static_assert(kiln_members%d::kiln_fills<kiln_place%d::kiln_type, %d>, \"%s has an unusual layout. "
+        "Name "
         "its members, as in {.x = 1}\");",
-        place, place, given->title);
+        place, place, to->sliced->has_aligned_member, given->title);
 }
 
 /* Each argument and member gets a type kiln_placeN, numbered in the order in which they are written. */
@@ -141,7 +142,7 @@ static void put_main_file(writer *to) {
     const launch *subject = to->launch;
     const int32_t count = subject->argument_count;
     const bool names_element = strstr(subject->name, "element") && strchr(subject->name, '<');
-    put(to, "%s#include <%s>\n", to->needs_implicit_header ? "#include <cuda_runtime.h>\n" : "",
+    put(to, "%s#include <%s>\n", to->sliced->needs_implicit_header ? "#include <cuda_runtime.h>\n" : "",
         subject->source->name);
     if (names_element)
         put_headers_of_elements(to);
@@ -178,7 +179,8 @@ static void put_main_file(writer *to) {
 
 /* What the files get from the prelude, the constants and -D. */
 static void put_definitions(writer *to) {
-    put(to, "#define DEVICE __device__\n#define KERNEL(...) __global__\n#define C10_HOST __host__\n");
+    put(to, "#define DEVICE __device__\n#define KERNEL(...) __global__\n#define C10_HOST __host__\n"
+            "#define DYNAMIC_SHARED(type, name) __shared__ type name[]\n");
     for (int32_t i = 0; i < to->op->constant_count; i++)
         put(to, "#define K_%s 0\n", to->op->constants[i]);
     for (const char *const *option = to->op->options; *option; option++) {
@@ -237,7 +239,7 @@ kiln_status write_sources(const reader *line, launch *into) {
         return KILN_OK;
     into->kernel.file = MAIN_FILE;
     into->kernel.names = names;
-    blank.needs_implicit_header = made.needs_implicit_header;
+    blank.sliced = &made;
     made.sources[op->files.count] = (kiln_source){MAIN_FILE, written_by(put_main_file, blank)};
     return made.sources[op->files.count].text ? KILN_OK : OUT_OF_MEMORY(line);
 }

@@ -5,9 +5,10 @@
 #include <stdlib.h>
 
 #define IMPLICIT_NAMES                                                                                       \
-    "std int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t intptr_t uintptr_t uint ushort "  \
-    "INFINITY NAN HUGE_VAL HUGE_VALF M_PI M_E M_SQRT2 M_SQRT1_2 M_2_SQRTPI M_LOG2E M_LN2 INT_MAX INT_MIN "   \
-    "UINT_MAX NULL"
+    "std intptr_t uintptr_t uint ushort INFINITY NAN HUGE_VAL HUGE_VALF M_PI M_PI_2 M_PI_4 M_1_PI M_2_PI "   \
+    "M_E M_SQRT2 M_SQRT1_2 M_2_SQRTPI M_LOG2E M_LOG10E M_LN2 M_LN10 INT_MAX INT_MIN UINT_MAX LLONG_MAX "     \
+    "FLT_MAX FLT_MIN FLT_EPSILON DBL_MAX NULL"
+#define INTEGER_NAMES "int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t"
 
 enum { MAX_MACRO_DEPTH = 64 };
 
@@ -15,14 +16,36 @@ typedef struct slicer {
     outline all;
     declaration *to_follow; /* kept, but its uses have not been read yet */
     bool has_changed;
+    bool keeps_all; /* but the other kernels */
 } slicer;
 
 static void keep(slicer *state, declaration *wanted) {
-    if (wanted->is_kept || wanted->retention == NEVER)
+    if (wanted->is_kept || (wanted->retention == NEVER && !state->keeps_all))
         return;
     wanted->is_kept = state->has_changed = true;
     wanted->next_to_follow = state->to_follow;
     state->to_follow = wanted;
+}
+
+static bool has_device_declaration(const symbol *name) {
+    const declared *each = name ? name->declarations : NULL;
+    while (each && each->by->mark < ON_DEVICE)
+        each = each->next;
+    return each != NULL;
+}
+
+static bool follows_name(const declaration *each, const symbol *name) {
+    switch (each->retention) {
+    case IF_LINKED:
+    case IF_ALL_REACHED:
+        return false;
+    case IF_DEVICE_MEMBER:
+        return name->is_device_member;
+    case IF_DEVICE_NAME:
+        return has_device_declaration(name);
+    default:
+        return true;
+    }
 }
 
 /* The macros that a reached name stands for wait in the same list as declarations do. */
@@ -31,8 +54,7 @@ static void reach(slicer *state, symbol *name) {
         return;
     name->is_reached = true;
     for (const declared *each = name->declarations; each; each = each->next)
-        if (each->by->retention != IF_LINKED && each->by->retention != IF_ALL_REACHED &&
-            (each->by->retention != IF_DEVICE_MEMBER || name->is_device_member))
+        if (follows_name(each->by, name))
             keep(state, each->by);
     for (const macro *each = name->macros; each; each = each->next) {
         declaration *body = workspace_take(&state->all.room, sizeof *body);
@@ -55,9 +77,16 @@ static void note_pasted(const token *name, int depth) {
             note_pasted(at, depth + 1);
 }
 
-static void note_pasted_arguments(const token *open, const token *end) {
-    for (int depth = 0; open < end && (depth += token_is(open, "(") - token_is(open, ")")) > 0; open++)
-        note_pasted(open, 0);
+/* A macro that is given another one, as in LIST(CASE), may hand it any name of its own body. */
+static void note_pasted_arguments(const token *name, const token *end) {
+    const token *close = name + 1;
+    bool is_given_macro = false;
+    for (int depth = 0; close < end && (depth += token_is(close, "(") - token_is(close, ")")) > 0; close++)
+        is_given_macro |= close->symbol && !close->is_parameter && studied(close->symbol)->pastes &&
+                          !token_is(close + 1, "(");
+    for (const token *at = name + !is_given_macro;
+         at < close && (is_given_macro || studied(name->symbol)->pastes); at++)
+        note_pasted(at, 0);
 }
 
 static void reach_pasted(slicer *state) {
@@ -100,8 +129,8 @@ static void follow(slicer *state, const declaration *user) {
         reach(state, at->symbol);
         if (token_is(at + 1, "##"))
             note_pasted(at, 0);
-        else if (token_is(at + 1, "(") && studied(at->symbol)->pastes)
-            note_pasted_arguments(at + 1, user->end);
+        else if (token_is(at + 1, "(") && at->symbol->macros)
+            note_pasted_arguments(at, user->end);
     }
 }
 
@@ -119,22 +148,20 @@ static bool has_all_it_needs(const declaration *assertion) {
     return true;
 }
 
-static bool is_root(const slice_request *request, const outline *all, const declaration *each) {
-    /* With headers that we cannot see and no launch, this is source for NVRTC as it stands. */
-    if (request->has_unread_headers && !all->has_launch && each->mark != IS_KERNEL)
+static bool is_root(const slicer *state, const slice_request *request, const declaration *each) {
+    if (state->keeps_all && each->mark != IS_KERNEL)
         return true;
-    if (request->is_linked && each->mark == ON_DEVICE)
+    /* Another part, a header that we cannot see, or a range-based for can call what no file names. */
+    if (each->mark == ON_DEVICE &&
+        (request->is_linked || request->has_unread_headers ||
+         (each->name && (word_is(each->name->name, "begin") || word_is(each->name->name, "end")))))
         return true;
     return each->retention == ALWAYS || (each->retention == IF_NO_PRIMARY && !each->name->has_primary) ||
            (each->retention == IF_ALL_REACHED && has_all_it_needs(each));
 }
 
-static void find_needed(slicer *state, const slice_request *request, token *roots) {
-    declaration wanted = {.first = roots, .end = roots};
-    while (wanted.end->kind != END)
-        wanted.end++;
-    keep(state, &wanted);
-    while (state->has_changed) {
+static void keep_roots(slicer *state, const slice_request *request) {
+    for (state->has_changed = true; state->has_changed;) {
         for (const declaration *next; (next = state->to_follow) != NULL;) {
             state->to_follow = next->next_to_follow;
             follow(state, next);
@@ -142,9 +169,39 @@ static void find_needed(slicer *state, const slice_request *request, token *root
         state->has_changed = false;
         reach_pasted(state);
         for (declaration *each = state->all.declarations; each; each = each->next)
-            if (!each->is_kept && is_root(request, &state->all, each))
+            if (!each->is_kept && is_root(state, request, each))
                 keep(state, each);
     }
+}
+
+static void find_needed(slicer *state, const slice_request *request, token *roots) {
+    declaration wanted = {.first = roots, .end = roots};
+    while (wanted.end->kind != END)
+        wanted.end++;
+    keep(state, &wanted);
+    /* Conditionals are not followed, and may ask for this. */
+    symbol *version = find_symbol(&state->all.room, whole("CUB_VERSION"));
+    if (version)
+        reach(state, version);
+    keep_roots(state, request);
+}
+
+static bool uses_other_constants(const workspace *room) {
+    for (int32_t bucket = 0; bucket < SYMBOL_BUCKETS; bucket++)
+        for (const symbol *name = room->buckets[bucket]; name; name = name->next)
+            if (starts_with(name->name.start, "K_") && !name->macros && !name->declarations)
+                return true;
+    return false;
+}
+
+/* Source that NVRTC can take as it stands gains nothing from our guesses. */
+static bool is_written_for_nvrtc(const outline *all) {
+    if (all->has_launch || all->has_unread_headers)
+        return !all->has_launch;
+    for (const declaration *each = all->declarations; each; each = each->next)
+        if (each->retention == NEVER && each->is_function && !has_device_declaration(each->name))
+            return false;
+    return !all->has_library_header && !uses_other_constants(&all->room);
 }
 
 /* ---- The result ---- */
@@ -161,11 +218,11 @@ static char *blanked(const char *source, const token *tokens, arena *memory) {
 }
 
 /* Source that declares one of these names itself was written to do without the header. */
-static bool needs_implicit_header(const workspace *room) {
-    const char *names = IMPLICIT_NAMES;
-    bool is_used = false;
+static bool needs_implicit_header(const outline *all) {
+    const char *names = all->has_prelude ? IMPLICIT_NAMES : IMPLICIT_NAMES " " INTEGER_NAMES;
+    bool is_used = all->has_launch;
     for (word name; next_word(&names, &name);) {
-        const symbol *found = find_symbol(room, name);
+        const symbol *found = find_symbol(&all->room, name);
         if (found && found->is_reached && found->has_primary)
             return false;
         is_used |= found && found->is_reached && !found->macros;
@@ -223,15 +280,22 @@ static bool fill_in(slicer *state, const slice_request *request, arena *memory, 
         return false;
     choose_files(request, made->sources);
     state->all.has_device_default = request->has_device_default;
+    state->all.has_unread_headers = request->has_unread_headers;
     if (!outline_files(&state->all, made->sources, count, request->definitions))
         return false;
     find_needed(state, request, roots);
-    made->needs_implicit_header = needs_implicit_header(&state->all.room);
+    if (!list_variables(&state->all.room, memory, &made->variables))
+        return false;
+    state->keeps_all = is_written_for_nvrtc(&state->all);
+    if (state->keeps_all)
+        keep_roots(state, request);
+    made->needs_implicit_header = needs_implicit_header(&state->all);
+    made->has_aligned_member = state->all.has_aligned_member;
     for (int32_t i = 0; i < count; i++)
         if ((made->sources[i].text = blanked(made->sources[i].text, state->all.files[i].tokens, memory)) ==
             NULL)
             return false;
-    return list_variables(&state->all.room, memory, &made->variables) && !state->all.room.lacks_memory;
+    return !state->all.room.lacks_memory;
 }
 
 bool make_slice(const slice_request *request, arena *memory, slice *made) {

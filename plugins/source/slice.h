@@ -24,6 +24,7 @@ typedef struct device_variable {
 typedef struct slice {
     kiln_source *sources;       /* a copy of each file, then a spare place and the end */
     bool needs_implicit_header; /* it uses a name that nvcc would have given it, such as uint32_t */
+    bool has_aligned_member;    /* some struct may have a member at an unusual offset */
     device_variable *variables; /* that it uses */
 } slice;
 

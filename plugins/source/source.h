@@ -42,6 +42,7 @@ typedef struct step {
 } step;
 
 enum { NO_PARAM = -1 };
+enum { U64_CAST = KILN_I64 | 1 }; /* DLPack's uint64, which no tensor has */
 
 /* What the `kernel` line passes for one parameter, or for one member of a struct. */
 typedef struct argument {

@@ -17,6 +17,7 @@ typedef struct symbol {
     struct macro *macros;
     bool has_primary;      /* a declaration that is no specialisation */
     bool is_device_member; /* of some class */
+    bool is_unevaluated;   /* somewhere, by decltype or sizeof */
     bool is_studied;       /* then the next three hold for its macros */
     device_mark mark;
     bool declares; /* they expand to whole declarations, and not to part of one */

@@ -151,12 +151,17 @@ def test_a_number_past_its_parameters_range_is_refused(existing, nvrtc, argument
         ("pair", "{.a = 1}", "has default values, so each of its members must be given"),
         ("pair", "{.a = 1, .b = out}", "member b of parameter 1 of work must point to"),
         ("spaced", "{1, 2}", "has an unusual layout. Name its members"),
+        ("hidden_by_padding", "{out, 1, 2}", "has an unusual layout. Name its members"),
+        ("bit_fields", "{out, 1, 2}", "a bit field"),
+        ("long long", "u64(-1)", "must be an unsigned 64-bit integer, but it is i64"),
         ("at::PackedTensorAccessor32<float, 2>", "out", "is an accessor of 2 axes, but out has 1"),
     ],
 )
 def test_an_argument_of_another_type_is_refused(mine, parameters, arguments, complaint):
     types = (
         "#include <ATen/ATen.h>\nstruct pair { int a, b = 5; }; struct spaced { int a; alignas(16) int b; };"
+        "struct hidden_by_padding { float *p; char a; alignas(4) char b; };"
+        "struct bit_fields { float *p; int a : 4, b : 4; };"
     )
     source = f"{types} __global__ void work({parameters}) {{}}"
     assert complaint in mine(source, "--set=libraries.headers=none", line=f"work({arguments})")
@@ -164,6 +169,26 @@ def test_an_argument_of_another_type_is_refused(mine, parameters, arguments, com
 
 def test_an_extern_c_kernel_takes_any_64_bits_and_any_float(mine):
     assert not mine('extern "C" __global__ void work(size_t, float) {}', line="work(-1, 1e300)")
+
+
+def test_a_pointer_to_a_type_that_is_only_declared_takes_any_tensor(mine):
+    assert not mine("struct opaque; __global__ void work(opaque *, const void *) {}", line="work(out, out)")
+
+
+def test_two_options_on_one_line_are_refused(kiln):
+    Path("mine.plugin.ini").write_text(MANIFEST.replace("source =", "nvrtc = -DA=1 -DB=2\nsource ="))
+    assert ":3: -DA=1 -DB=2 holds several options" in kiln("list", "--set", "plugins.path=.").stderr
+
+
+def test_a_carried_variable_starts_a_call_as_the_last_kernel_left_it(kiln):
+    Path("work.cu").write_text(
+        "__device__ int count = 5; __global__ void add() { count += 1; }"
+        "__global__ void work(float *out) { *out = count; count = 5; }"
+    )
+    lines = "scratch carried = i32 [] global(count)\nsource = work.cu\nkernel = add()\ngrid = 1\nblock = 1"
+    manifest = MANIFEST.replace("source = work.cu", lines) + "expect = out=f32[1]:values(6)\n"
+    Path("mine.plugin.ini").write_text(manifest)
+    assert kiln.emulated().json("selftest", "mine", "--jobs", "1", "--set", "plugins.path=.")["passed"] == 1
 
 
 def test_a_variable_that_two_kernels_use_must_be_carried(existing):
@@ -245,6 +270,92 @@ def test_awkward_source_keeps_what_the_kernel_needs_and_nothing_else(mine, kiln)
     assert not mine(AWKWARD_SOURCE + KERNEL.replace("BODY", "f()"))
     kiln.emulated()("run", "mine.op", "--out", ".", "--set", "plugins.path=.")
     assert np.load("out.npy") == [1 + 1 + 2 + 4 - 16 + 100 + 1000 + 8]
+
+
+# Without some of these declarations the kernel would still compile, and give other values.
+SUBTLE_SOURCE = """
+#include <ATen/ATen.h>
+#define LIMIT(T, value) template <> const int limit<T> = value
+#define ALIAS(name, T) using name = T
+#define CONSTANT static const
+#define LIST(X) X(first) X(second)
+#define ADD(name) +name##_term()
+template <class T> const int limit = 0;
+LIMIT(float, 1);
+template <class T> __device__ int inherits() { return 0; }
+template <> int inherits<int>() { return 1; }
+template <class T> struct box { T value; __device__ box(T given) : value(given) {} };
+box(float) -> box<int>;
+namespace mine { template <class T> struct OpMathType; }
+struct wide {};
+namespace at { template <> struct OpMathType<wide> { typedef double type; }; }
+template <class T> struct has_size {
+    template <class U> static auto test(int) -> decltype(U::size, std::true_type());
+    template <class> static std::false_type test(...);
+    static constexpr bool value = decltype(test<T>(0))::value;
+};
+template <int Q = 1 << 1, bool SMALL = Q < 4> class sized { public: static const int size = SMALL; };
+struct range { int items[1]; };
+__device__ int *begin(range &all) { return all.items; }
+__device__ int *end(range &all) { return all.items + 1; }
+__device__ int first_term() { return 1; }
+__device__ int second_term() { return 2; }
+ALIAS(real, float);
+CONSTANT int WARP = 32;
+const int THREADS(WARP);
+C10_LAUNCH_BOUNDS_1(THREADS) __global__ void work(real *out) {
+    range one = {{1}};
+    for (int each : one)
+        out[0] = each;
+    out[1] = limit<float>;
+    out[2] = inherits<int>();
+    out[3] = box(1.5f).value;
+    out[4] = sizeof(at::opmath_type<wide>) / 8;
+    out[5] = has_size<sized<>>::value;
+    out[6] = (0 LIST(ADD)) / 3;
+    out[7] = std::max(int64_t(-4), (std::conditional_t<sizeof(long) == 8, long, int64_t>)1);
+}
+void launch() { work<<<1, THREADS>>>(nullptr); }
+"""
+
+
+def test_specialisations_and_what_macros_declare_are_kept(mine, kiln):
+    assert not mine(SUBTLE_SOURCE, "--set=libraries.headers=none")
+    Path("mine.plugin.ini").write_text(MANIFEST.replace("[1]", "[8]"))
+    kiln.emulated()("run", "mine.op", "--out", ".", "--set", "plugins.path=.")
+    assert np.load("out.npy").tolist() == [1] * 8
+
+
+def test_source_that_nvrtc_takes_as_it_stands_keeps_all_but_its_other_kernels(mine):
+    source = """#include "kiln/prelude.cuh"
+    #ifndef M_PI
+    #define M_PI 3.f
+    #endif
+    #define CONSTANT(name, value) static const int32_t name = value
+    CONSTANT(ONE, 1);
+    DYNAMIC_SHARED(float, tile);
+    __device__ float f();
+    float f() { static_assert(sizeof M_PI == 4); return tile[ONE]; }
+    __global__ void other() { undefined(); }
+    """
+    assert not mine(source + KERNEL.replace("BODY", "f()"))
+
+
+def test_a_header_that_only_the_compiler_reads_finds_what_the_file_adds_to_it(mine, kiln):
+    Path("own").mkdir()
+    Path("own/library.h").write_text(
+        "template <class T> __device__ constexpr int hook(T) { return 0; }\n"
+        "template <class T> __device__ constexpr int library(T x) { return hook(x); }\n"
+        "template <class T> constexpr int trait = 0;\n#define TRAIT(T) template <> constexpr int trait<T> = 1"
+    )
+    source = """#include <library.h>
+    struct mine {};
+    __device__ constexpr int hook(mine) { return 1; }
+    TRAIT(mine);
+    __global__ void work(float *) { static_assert(library(mine()) && trait<mine>); }
+    void launch() { work<<<1, 1>>>(nullptr); }"""
+    folder = ("Z:" if kiln.launcher else "") + str(Path("own").resolve())  # as Wine names it
+    assert not mine(source, more=f"nvrtc = -I{folder}\n")
 
 
 def test_errors_keep_their_line_and_column_and_a_host_function_stays_out_of_reach(mine):

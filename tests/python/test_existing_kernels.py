@@ -56,6 +56,7 @@ def pairs(reopen):
 def test_a_plugin_from_strings_is_refused_as_one_from_files_is(pairs):
     for name, manifest, files, complaint in [
         ("other", MANIFEST, {}, "other.plugin.ini:6: cannot read src/pool.cu: it is not among the files"),
+        ("other", MANIFEST.replace("= src", "= ../../src"), {"src/pool.cu": POOL}, "not among the files"),
         ("other", MANIFEST, {"src/pool.cu": POOL}, "the op pairs.forward exists already"),
         ("other", "[a.b]\ngird = 1", {}, 'other.plugin.ini:2: unknown key "gird"'),
         ("../other", MANIFEST, {}, "name must be a lower-case letter"),

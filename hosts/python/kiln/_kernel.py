@@ -73,7 +73,7 @@ class _Arguments:
             is_past_i64 = int(value) >= 2**63
             self.integers.append(int(value) - 2**64 * is_past_i64)
             item = f"n[{len(self.integers) - 1}]"
-            return f"i64({item})" if is_past_i64 else item
+            return f"u64({item})" if is_past_i64 else item
         if isinstance(value, numbers.Real):
             self.others.append(float(value))
             return f"real{len(self.others) - 1}"

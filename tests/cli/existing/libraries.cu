@@ -46,7 +46,7 @@ template <typename scalar_t> __global__ void rounding(const scalar_t *x, scalar_
     const scalar_t big = x[0], one = x[1];
     out[0] = big + one + one - big;
     out[1] = big + 1.0f + one - big;
-    out[2] = one * (int(big) + 1) - big;
+    out[2] = one * (int(big) + 1L) - big;
     out[3] = (big > one) + 2 * (big == one) + 4 * (one < 1.5f);
     out[4] = WARP_SHFL(scalar_t(threadIdx.x + 3.0f), 3);
     out[5] = std::numeric_limits<scalar_t>::epsilon() * big;
