@@ -139,7 +139,7 @@ target("core", {
 })
 
 local slicer = {}
-for _, part in ipairs { "outline", "preprocessor", "slice", "tokens" } do
+for _, part in ipairs { "head", "outline", "preprocessor", "slice", "tokens" } do
     table.insert(slicer, "plugins/source/" .. part .. ".c")
 end
 

@@ -51,6 +51,7 @@ typedef struct outline {
     bool has_launch;         /* some file has <<< */
     bool has_prelude;        /* some file includes a header of Kiln's */
     bool has_library_header; /* some file includes one that is neither among the files nor Kiln's */
+    bool has_torch_header;
     bool has_aligned_member; /* some class may have a member at an unusual offset */
     bool has_unread_headers; /* set by the caller */
     bool has_device_default; /* unmarked functions are device functions; set by the caller */

@@ -148,15 +148,19 @@ static bool has_all_it_needs(const declaration *assertion) {
     return true;
 }
 
+static bool is_named(const declaration *subject, const char *name) {
+    return subject->name && word_is(subject->name->name, name);
+}
+
 static bool is_root(const slicer *state, const slice_request *request, const declaration *each) {
     if (state->keeps_all && each->mark != IS_KERNEL)
         return true;
     /* Another part, a header that we cannot see, or a range-based for can call what no file names. */
-    if (each->mark == ON_DEVICE &&
-        (request->is_linked || request->has_unread_headers ||
-         (each->name && (word_is(each->name->name, "begin") || word_is(each->name->name, "end")))))
+    if (each->mark == ON_DEVICE && (request->is_linked || request->has_unread_headers ||
+                                    is_named(each, "begin") || is_named(each, "end")))
         return true;
-    return each->retention == ALWAYS || (each->retention == IF_NO_PRIMARY && !each->name->has_primary) ||
+    return each->retention == ALWAYS ||
+           (each->retention == IF_NO_PRIMARY && each->name && !each->name->has_primary) ||
            (each->retention == IF_ALL_REACHED && has_all_it_needs(each));
 }
 
@@ -194,10 +198,11 @@ static bool uses_other_constants(const workspace *room) {
     return false;
 }
 
-/* Source that NVRTC can take as it stands gains nothing from our guesses. */
+/* Source that NVRTC can take as it stands gains nothing from our guesses. Macros that we cannot see may mark
+ * any function. */
 static bool is_written_for_nvrtc(const outline *all) {
     if (all->has_launch || all->has_unread_headers)
-        return !all->has_launch;
+        return !all->has_launch && !all->has_torch_header;
     for (const declaration *each = all->declarations; each; each = each->next)
         if (each->retention == NEVER && each->is_function && !has_device_declaration(each->name))
             return false;
@@ -289,7 +294,8 @@ static bool fill_in(slicer *state, const slice_request *request, arena *memory, 
     state->keeps_all = is_written_for_nvrtc(&state->all);
     if (state->keeps_all)
         keep_roots(state, request);
-    made->needs_implicit_header = needs_implicit_header(&state->all);
+    made->needs_implicit_header =
+        !(state->keeps_all && request->has_unread_headers) && needs_implicit_header(&state->all);
     made->has_aligned_member = state->all.has_aligned_member;
     for (int32_t i = 0; i < count; i++)
         if ((made->sources[i].text = blanked(made->sources[i].text, state->all.files[i].tokens, memory)) ==

@@ -236,6 +236,8 @@ void two_heads(long a) {
 }
 template <typename T, bool WIDE = (sizeof(T) > 2)> struct traits { enum { size = 1 }; };
 template <> struct traits<float, true> { enum { size = 4 }; };
+template <typename T> struct described { static const std::string name; static const int code; };
+template <> const int described<float>::code = CUDA_R_32F;
 enum { FIRST, SECOND };
 typedef float (*pointer)(int);
 typedef struct { float x; } anonymous;
@@ -439,8 +441,8 @@ def test_nvidias_headers_count_for_the_cache_wherever_they_lie(mine, headers):
 
 def test_an_absolute_folder_comes_before_the_stand_ins(mine, kiln):
     Path("own").mkdir()
-    Path("own/cstdint").write_text("#define MY_FUNCTION __device__\n#define OWN 1")
-    source = "#include <cstdint>\n#define marked MY_FUNCTION\nmarked int f() { return OWN; }"
+    Path("own/cstdint").write_text("#define my_function __device__\n#define OWN 1")
+    source = "#include <cstdint>\nmy_function int f() { return OWN; }"
     folder = ("Z:" if kiln.launcher else "") + str(Path("own").resolve())  # as Wine names it
     assert not mine(source + KERNEL.replace("BODY", "f()"), more=f"nvrtc = -I{folder}\n")
 
