@@ -46,9 +46,13 @@ def _line(key: str, value: str) -> str:
     return f"{key} = {quote}{value}{quote}"
 
 
+def _is_size(value: Any) -> bool:
+    return hasattr(value, "__index__") and not getattr(value, "ndim", 0) and abs(value) < 2**63
+
+
 def _three(name: str, extent: Extent) -> list[Any]:
     sizes = list(extent) if isinstance(extent, Sequence) else [extent]
-    if not 1 <= len(sizes) <= 3:
+    if not 1 <= len(sizes) <= 3 or not all(map(_is_size, sizes)):
         raise InvalidError(f"{name} must be an integer, or one to three of them, not {extent!r}")
     return sizes + [1] * (3 - len(sizes))
 
@@ -104,6 +108,8 @@ class Kernel:
     ) -> None:
         if (file is None) == (source is None):
             raise InvalidError(f"{name}: pass either a file or source")
+        if not isinstance(source, (str, type(None))):
+            raise InvalidError(f"{name}: source is the text, as a str. Pass a path as file")
         if isinstance(options, str) or isinstance(include, (str, os.PathLike)):
             raise InvalidError(f"{name}: options and include are lists")
         self.name = name
@@ -148,6 +154,8 @@ class Kernel:
 
     def __call__(self, grid: Extent, block: Extent, *args: object, shared: int = 0) -> None:
         """Queues the kernel on the arrays' current stream. `shared` is the bytes of dynamic shared memory."""
+        if not _is_size(shared):
+            raise InvalidError(f"shared must be an integer, not {shared!r}")
         given = _Arguments([*_three("grid", grid), *_three("block", block), shared], args)
         key = (_runtime.current(), given.text, *map(type, given.others))
         try:
