@@ -15,10 +15,10 @@
  * K_PACKED     sequences may start inside a row
  * K_STAGES     the chunks in shared memory
  * K_CONSUMERS  the warpgroups that multiply
+ * K_PRODUCERS  those that move the tiles, and work out M and the weights, ahead of them
  *
  * A consumer owns TILE_WIDTH channels of one head, and each of its warps 16 of them. A block's consumers are
- * of one group, and share its keys and queries. One more warpgroup, the producer, moves the tiles and works
- * out M and the weights, ahead of them. All meet at one barrier for each chunk. */
+ * of one group, and share its keys and queries. All warpgroups meet at one barrier for each chunk. */
 #include "ssd/sweep_consumer.cuh"
 #include "ssd/sweep_producer.cuh"
 
@@ -29,5 +29,5 @@ KERNEL(THREADS, 1) ssd_sweep(const __grid_constant__ sweep_arguments a) {
     if (warp < K_CONSUMERS * WARPS)
         consume(a, at, warp, *buffers);
     else
-        produce(a, at, warp % WARPS, *buffers);
+        produce(a, at, warp - K_CONSUMERS * WARPS, *buffers);
 }

@@ -4,7 +4,7 @@
 #include "ssd/common.cuh"
 
 typedef element<K_DTYPE> T;
-constexpr int WARPS = WARPGROUP / WARP, THREADS = (K_CONSUMERS + 1) * WARPGROUP;
+constexpr int WARPS = WARPGROUP / WARP, THREADS = (K_CONSUMERS + K_PRODUCERS) * WARPGROUP;
 constexpr int INPUTS = K_OUTPUT == GATE_GRADIENTS ? 3 : K_OUTPUT == GATED_OUTPUT ? 2 : 1;
 
 /* The steps of one chunk that are of one sequence. The rest of the chunk is loaded as zeros, not multiplied

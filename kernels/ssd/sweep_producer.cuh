@@ -1,5 +1,6 @@
 /* A sweep's producer. While the consumers multiply one piece, it stores the results of the last, starts to
- * load a later one, and weighs the next. */
+ * load a later one, and weighs the next. Of two producers, the first moves the tiles and the second weighs.
+ */
 #pragma once
 
 #include "ssd/sweep.cuh"
@@ -193,7 +194,10 @@ DEVICE void describe_piece(const sweep_arguments &a, const place &at, const dest
                   !(a.cu_seqlens.data && later.begin == at.begin);
 }
 
-DEVICE void produce(const sweep_arguments &a, const place &at, int warp, sweep_buffers &buffers) {
+DEVICE void produce(const sweep_arguments &a, const place &at, uint32_t producer_warp,
+                    sweep_buffers &buffers) {
+    const int warp = producer_warp % WARPS;
+    const bool moves = K_PRODUCERS == 1 || producer_warp < WARPS, weighs = K_PRODUCERS == 1 || !moves;
     const offsets to = find_offsets(a, at);
     const int lane = lane_id();
     const destinations own = destinations_of(a, at, lane);
@@ -214,18 +218,21 @@ DEVICE void produce(const sweep_arguments &a, const place &at, int warp, sweep_b
             cp_async_wait_group<K_STAGES - 2>();
         if (turn >= -1)
             sync_block();
-        store_piece(a, to, pieces[0], buffers.stages[spare]);
+        if (moves)
+            store_piece(a, to, pieces[0], buffers.stages[spare]);
         if (turn >= 0 && !pieces[1].exists())
             return;
-        load_piece(a, to, pieces[K_STAGES], buffers.stages[spare]);
-        load_tables(a, to, pieces[K_STAGES + 1], buffers.stages[spare].next);
+        if (moves)
+            load_piece(a, to, pieces[K_STAGES], buffers.stages[spare]);
+        if (weighs)
+            load_tables(a, to, pieces[K_STAGES + 1], buffers.stages[spare].next);
         cp_async_commit_group();
         if constexpr (K_STAGES == 1) {
             cp_async_wait_group<0>();
             sync_block();
         }
 
-        if (turn < -1)
+        if (turn < -1 || !weighs)
             continue;
         const chunk_tables &tables = buffers.stages[full].next;
         auto &weights = buffers.weights[(turn + 1) & 1];

@@ -8,7 +8,8 @@
     K(OUTPUT)                                                                                                \
     K(PACKED)                                                                                                \
     K(STAGES)                                                                                                \
-    K(CONSUMERS)
+    K(CONSUMERS)                                                                                             \
+    K(PRODUCERS)
 typedef CONSTANTS_OF(SWEEP_CONSTANTS) sweep_constants;
 
 static const kiln_kernel sweep_kernel =
@@ -82,10 +83,16 @@ sweep_arguments sweep_of(const scan_job *job) {
                              .groups = divisor_of(job->n.groups)};
 }
 
-/* Two consumers leave a thread 168 registers, and three 128. */
+/* Whether a consumer fits the 168 registers that three warpgroups leave a thread. It then also fits the 128
+ * of four, unless it gives the gate's gradients. */
+static bool is_light(const scan_job *job) {
+    return job->element_bytes == 2 && job->slice_states <= 128 && job->slices == 1 &&
+           job->call->gpu->architecture >= 80;
+}
+
 static int64_t max_consumers(const scan_job *job, int32_t output) {
     const kiln_call *call = job->call;
-    if (job->element_bytes > 2 || job->slice_states > 128 || job->slices > 1 || call->gpu->architecture < 80)
+    if (!is_light(job))
         return 1;
     int64_t consumers = clamped(group_tiles(job), 1, output == GATE_GRADIENTS ? 2 : 3);
     while (consumers > 1 && shared_bytes(job, output, 2, consumers) > shared_limit(call))
@@ -119,6 +126,8 @@ static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, 
     int64_t stages = call->gpu->architecture < 80 ? 2 : 3;
     while (stages > 1 && shared_bytes(job, output, stages, consumers) > shared_limit(call))
         stages--;
+    /* One producer hardly keeps up with the consumers, so there are two where the registers allow. */
+    const int64_t producers = is_light(job) && consumers < (output == GATE_GRADIENTS ? 2 : 3) ? 2 : 1;
     const int64_t group_blocks = divide_up(group_tiles(job), consumers);
     arguments.group_blocks = divisor_of(group_blocks);
     const sweep_constants constants = {.K_DTYPE = (int32_t)job->in.x->dtype,
@@ -127,12 +136,13 @@ static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, 
                                        .K_OUTPUT = output,
                                        .K_PACKED = job->is_packed,
                                        .K_STAGES = (int32_t)stages,
-                                       .K_CONSUMERS = (int32_t)consumers};
+                                       .K_CONSUMERS = (int32_t)consumers,
+                                       .K_PRODUCERS = (int32_t)producers};
     /* No programmatic dependent launch: the blocks would crowd onto the multiprocessors that fall free first.
      */
-    const kiln_launch shape =
-        KILN_LAUNCH(0, {group_count(job) * group_blocks, segments}, {(int32_t)(consumers + 1) * WARPGROUP},
-                    (int32_t)shared_bytes(job, output, stages, consumers));
+    const kiln_launch shape = KILN_LAUNCH(0, {group_count(job) * group_blocks, segments},
+                                          {(int32_t)(consumers + producers) * WARPGROUP},
+                                          (int32_t)shared_bytes(job, output, stages, consumers));
     return kiln_launch_with(call, &sweep_kernel, constants.values, &shape, &arguments);
 }
 
