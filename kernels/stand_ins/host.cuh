@@ -8,8 +8,8 @@
  * dirent.h dlfcn.h errno.h fcntl.h getopt.h io.h malloc.h pthread.h signal.h strings.h sys/... time.h
  * unistd.h windows.h Windows.h cuda_gl_interop.h cuda_profiler_api.h cudaProfiler.h cudnn...
  * cufft.h cufftXt.h curand.h cusolver... cusparse... nccl.h nvml.h nvrtc.h nvToolsExt.h nvtx3/...
- * thrust/copy.h thrust/device_ptr.h thrust/device_vector.h thrust/execution_policy.h thrust/host_vector.h
- * thrust/reduce.h thrust/scan.h thrust/sequence.h thrust/sort.h thrust/transform.h thrust/unique.h
+ * thrust/copy.h thrust/device_ptr.h thrust/device_vector.h thrust/host_vector.h
+ * thrust/sequence.h thrust/sort.h thrust/transform.h thrust/unique.h
  * boost/... GL/... mpi.h nanobind/... numpy/... omp.h opencv2/... pybind11/... Python.h */
 #ifndef KILN_STAND_IN_HOST
 #define KILN_STAND_IN_HOST
