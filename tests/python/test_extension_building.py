@@ -17,6 +17,8 @@ import torch
 from kiln.extension import load, load_inline
 from kiln_build import dialect, flags, toolchain
 
+pytest.importorskip("ziglang", reason="kiln-build's compiler is not installed")
+
 SOURCES = Path(__file__).parent / "extensions"
 MODULE = 'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("f", f); }\n'
 
@@ -141,7 +143,7 @@ def test_flags_of_nvcc_and_msvc():
     made = flags.for_cuda(
         flags.as_shell_splits([*given, "-Xcompiler /O2,/DWIDE", "-std=c++20", "-arch=sm_86"])
     )
-    assert {"-DN=4", "-DWIDE=1"} < set(made.macro_flags()) and "HALF_OPERATORS" not in str(made.macro_flags())
+    assert [made.macros[name] for name in ("N", "WIDE", "__CUDA_NO_HALF_OPERATORS__")] == ["4", "1", None]
     assert (made.nvrtc, made.standard, made.architectures) == (
         ["--maxrregcount=60", "--use_fast_math"],
         20,

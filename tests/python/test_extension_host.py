@@ -15,6 +15,8 @@ import kiln
 import torch
 from kiln_build.cache import cached
 
+pytest.importorskip("ziglang", reason="kiln-build's compiler is not installed")
+
 SOURCE = Path(__file__).parent / "extensions" / "behaviour.cpp"
 
 

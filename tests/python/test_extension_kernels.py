@@ -12,6 +12,8 @@ import kiln
 import torch
 from kiln.extension._kernels import Unit
 
+pytest.importorskip("ziglang", reason="kiln-build's compiler is not installed")
+
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = Path(__file__).parent / "extensions"
 
@@ -83,6 +85,13 @@ def test_cub_thrust_cublas_and_streams():
     libraries = load("libraries")
     numbers = torch.randint(-9, 9, (100_000,), device="cuda", dtype=torch.int32)
     assert torch.equal(libraries.running_sum(numbers), numbers.cumsum(0).int())
+    libraries.scan_rows(rows := torch.arange(1, 8, device="cuda", dtype=torch.int32))
+    assert rows.tolist() == [1, 3, 6, 0, 4, 9, 23]
+    for count in (50, 100_000):
+        keys = torch.randint(1 << 40, (count,), device="cuda")
+        expected = keys.sort().values
+        libraries.sort(keys)
+        assert torch.equal(keys, expected)
     for dtype in (torch.float, torch.half, torch.bfloat16):
         assert libraries.block_sum(numbers[:128].to(dtype)) == numbers[:128].sum()
     x = torch.randn(7, 33, device="cuda")

@@ -4,8 +4,16 @@
 #include <ATen/OpMathType.h>
 #include <ATen/TensorUtils.h>
 #include <pybind11/functional.h>
-#include <torch/extension.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/utils/pybind.h>
+#include <torch/library.h>
+#include <torch/nn/functional/activation.h>
+#include <torch/nn/functional/normalization.h>
+#include <torch/nn/functional/padding.h>
+#include <torch/nn/functional/upsampling.h>
+#include <torch/nn/functional/vision.h>
 
+namespace F = torch::nn::functional;
 using at::Tensor;
 using namespace at::indexing;
 using namespace py::literals;
@@ -57,6 +65,9 @@ static std::map<std::string, std::string> expressions(Tensor x, Tensor n, Tensor
     SHOW(x.view({3, -1})) SHOW(x.t().reshape({-1})) SHOW(x.t().view({-1})) SHOW(x.t().contiguous()) SHOW(x.t().clone()) SHOW(x.unsqueeze(0).squeeze())
     SHOW(x.slice(1, 1)) SHOW(x.slice(1, 1).storage_offset()) SHOW(x.narrow(0, 1, 1)) SHOW(x.expand({2, 2, 3})) SHOW(at::cat({x, x}, 1))
     SHOW(at::mm(x, x.t())) SHOW(at::einsum("ij,kj", {x, x})) SHOW(at::max_pool2d(image, 2)) SHOW(x.equal(x)) SHOW(x.view(at::kInt).dtype())
+    SHOW(F::pad(x, F::PadFuncOptions({1, 0}).value(7))) SHOW(F::pad(image, F::PadFuncOptions({1, 1, 0, 1}).mode(torch::kReflect))) SHOW(F::normalize(x))
+    SHOW(F::softmax(x, 1)) SHOW(F::interpolate(image, F::InterpolateFuncOptions().size(std::vector<int64_t>{3, 3}).mode(torch::kBilinear).align_corners(true)))
+    SHOW(F::grid_sample(image, x.view({1, 3, 1, 2}).expand({2, 3, 1, 2}), F::GridSampleFuncOptions().padding_mode(torch::kBorder).align_corners(false)))
     SHOW(x[1]) SHOW(x[-1][2]) SHOW(x[2]) SHOW(x[n[0][1]]) SHOW(x.index({Slice(), Slice(1, None)})) SHOW(x.index({"...", None, 0})) SHOW(x.index({x > 1}))
     SHOW(x.clone().index_put_({0, Slice(0, 3, 2)}, 9)) SHOW([&] { Tensor y = x.clone(); y[0] = 5; y[1][1] = x[0][1]; y *= 2; return y; }())
     SHOW([&] { Tensor y = x.clone(), alias = y; y.resize_({1, 4}).t_(); return c10::str(alias.sizes(), alias.strides(), alias.numel()); }())

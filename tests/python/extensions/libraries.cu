@@ -7,6 +7,8 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <cub/cub.cuh>
 #include <thrust/execution_policy.h>
+#include <thrust/scan.h>
+#include <thrust/sort.h>
 #include <thrust/transform.h>
 #include <torch/extension.h>
 
@@ -18,6 +20,15 @@ template <class T> __global__ void block_sum(const T *x, T *total) {
     const float sum = Reduce(room).Sum(x[blockIdx.x * 64 + threadIdx.x]);
     if (!threadIdx.x)
         gpuAtomicAdd(total, T(sum));
+}
+
+/* A condition on the device sees the macros that the host does. */
+__global__ void scan_rows(int *x) {
+#if CUDA_VERSION >= 12000 && TORCH_VERSION_MAJOR >= 2
+    thrust::inclusive_scan(thrust::device, x, x + 3, x);
+    thrust::exclusive_scan(thrust::seq, x + 3, x + 6, x + 3);
+    x[6] = thrust::reduce(thrust::device, x, x + 6);
+#endif
 }
 
 __global__ void note_seed(at::PhiloxCudaState state, at::cuda::detail::TensorInfo<int64_t, int> out) {
@@ -52,6 +63,10 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         scan(nullptr, bytes);
         scan(at::empty({int64_t(bytes)}, x.options().dtype(at::kByte)).data_ptr(), bytes);
         return out;
+    });
+    m.def("scan_rows", [](at::Tensor x) { scan_rows<<<1, 1>>>(x.data_ptr<int>()); });
+    m.def("sort", [](at::Tensor x) {
+        thrust::sort(thrust::device, x.data_ptr<int64_t>(), x.data_ptr<int64_t>() + x.numel());
     });
     m.def("sines", [](at::Tensor x, float scale) {
         float *data = x.data_ptr<float>();

@@ -46,8 +46,8 @@ def _await(name: str, jobs: Sequence[Future[Path]], is_verbose: bool) -> None:
         job.result()
 
 
-def build(extension: Extension, target: Target, is_verbose: bool = False) -> Path:
-    """The library, which lies in the cache."""
+def build(extension: Extension, target: Target, is_verbose: bool = False, warns: bool = False) -> Path:
+    """The library, which lies in the cache. With `warns`, each kernel that NVRTC refused is named."""
     if not (extension.name.isidentifier() and extension.name.isascii()):
         raise InvalidError(f"an extension's name must be a C identifier, not {extension.name!r}")
     paths = [each for each in dict.fromkeys(extension.sources) if each.suffix not in _HEADER_SUFFIXES]
@@ -74,7 +74,7 @@ def build(extension: Extension, target: Target, is_verbose: bool = False) -> Pat
         for note in dict.fromkeys(
             note for job in jobs for note in json.loads((job.result() / "notes.json").read_text())
         ):
-            logging.getLogger("kiln").log(logging.WARNING if is_verbose else logging.INFO, note)
+            logging.getLogger("kiln").log(logging.WARNING if warns else logging.INFO, note)
         objects = {job.result() / "object.o": path for job, path in zip(jobs, paths)}
         return linking.link(extension.name, objects, extension.link_flags, target)
     except BuildError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Collection
 
 from kiln_build.errors import normal_name
 
@@ -79,11 +80,27 @@ def _end_of_body(tokens: list[re.Match[bytes]], start: int) -> int | None:
 
 def without_device_bodies(source: bytes) -> bytes:
     """The host pass needs only their heads. That saves time, and hides what clang would refuse."""
+    return _without_bodies(source, _is_device_only)
+
+
+def without_kernel_bodies(source: bytes, names: Collection[str]) -> bytes:
+    """The same for the device pass, in the kernels of these names."""
+    openings = {(name.encode(), b"(") for name in names}
+
+    def is_named(head: list[bytes]) -> bool:
+        return (
+            b"__global__" in head and _is_device_only(head) and not openings.isdisjoint(zip(head, head[1:]))
+        )
+
+    return _without_bodies(source, is_named)
+
+
+def _without_bodies(source: bytes, is_needless: Callable[[list[bytes]], bool]) -> bytes:
     tokens, result, index = _tokens(source), bytearray(source), 0
     head: list[bytes] = []
     while index < len(tokens):
         word = tokens[index][0]
-        end = _end_of_body(tokens, index) if word == b"{" and _is_device_only(head) else None
+        end = _end_of_body(tokens, index) if word == b"{" and is_needless(head) else None
         if end:
             kept = [
                 token

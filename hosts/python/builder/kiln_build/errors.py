@@ -29,6 +29,10 @@ def _in_our_words(complaint: str) -> str:
     macro = re.match(r"use of undeclared identifier '((?:AT_|C10_|TORCH_|TH|Py)\w+)'", complaint)
     if macro:
         return f"Kiln has no {macro[1]}. {MANUAL}"
+    if library := re.match(r"'(cublas|cufft|curand|cusolver|cusparse)\w*\.h' file not found", complaint):
+        return f"{complaint}: pip install nvidia-{library[1]}"
+    if re.match(r"(unknown type name|use of undeclared identifier) 'cublas", complaint, re.IGNORECASE):
+        return f"{complaint}. Its header comes with: pip install nvidia-cublas"
     if "CppTypeToScalarType<long>" in complaint:
         return "long has 32 bits on Windows, so it cannot stand for an int64 tensor's elements. Write int64_t"
     return complaint

@@ -43,9 +43,6 @@ class Flags:
     nvrtc: list[str] = field(default_factory=list)
     architectures: list[int] = field(default_factory=list)
 
-    def macro_flags(self) -> list[str]:
-        return [f"-D{name}={value}" for name, value in self.macros.items() if value is not None]
-
     def _add_common(self, flag: str) -> bool:
         """MSVC's spellings too."""
         if found := re.fullmatch(r"[-/]([DU])=?([^=]+)(?:=(.*))?", flag, re.DOTALL):

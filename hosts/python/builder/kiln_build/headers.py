@@ -64,12 +64,9 @@ def _shared_with_nvrtc() -> Path:
     return packaged if packaged.is_dir() else PACKAGE.parents[3] / "kernels" / "stand_ins"
 
 
-def _version_macros() -> str:
+def version_macros() -> dict[str, str]:
     numbers = re.findall(r"\d+", importlib.metadata.version("torch"))
-    return "".join(
-        f"#define TORCH_VERSION_{part} {number}\n"
-        for part, number in zip(("MAJOR", "MINOR", "PATCH"), numbers)
-    )
+    return dict(zip(("TORCH_VERSION_MAJOR", "TORCH_VERSION_MINOR", "TORCH_VERSION_PATCH"), numbers))
 
 
 @functools.cache
@@ -82,7 +79,6 @@ def include_folder() -> Path:
     files = {each.relative_to(own).as_posix(): each.read_text() for each in own.rglob("*.h*")}
     for each in (*_shared_with_nvrtc().glob("aten_*.cuh"), _shared_with_nvrtc() / "c10_complex.cuh"):
         files[f"stand_ins/{each.name}"] = re.sub(r"#include <.*>", "", each.read_text())
-    files["generated/version.h"] = _version_macros()
 
     def make(folder: Path) -> None:
         generated = {f"generated/{name}": text for name, text in schemas.generate(native_functions).items()}

@@ -68,7 +68,7 @@ def load(
         [*folders, *as_shell_splits(_listed(extra_cuda_cflags))],
         as_shell_splits(_listed(extra_ldflags)),
     )
-    library = build(extension, this_system(), verbose)
+    library = build(extension, this_system(), is_verbose=verbose, warns=verbose)
     if is_python_module:
         return _imported(name, library)
     ctypes.PyDLL(str(library)).kiln_start()

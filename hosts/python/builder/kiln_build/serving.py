@@ -97,7 +97,7 @@ class BuildExtension(build_ext):
             super().build_extension(ext)
             return
         try:
-            library = build(_as_kiln_extension(ext), _target(), is_verbose=False)
+            library = build(_as_kiln_extension(ext), _target(), warns=True)
         except kiln.KilnError as error:
             raise SystemExit(f"kiln: {error}") from error
         destination = Path(self.get_ext_fullpath(ext.name))

@@ -32,10 +32,10 @@ class Sources:
 
 
 def _is_replaced(folder: Path) -> bool:
-    """Some projects name the folders of PyTorch, pybind11, Python or the Toolkit themselves."""
+    """Some projects name the folders of PyTorch, pybind11, Python, the Toolkit or the system."""
     return any(
         (folder / name).is_file()
-        for name in ("ATen/ATen.h", "pybind11/pybind11.h", "Python.h", "cuda_runtime.h")
+        for name in ("ATen/ATen.h", "pybind11/pybind11.h", "Python.h", "cuda_runtime.h", "stdio.h")
     )
 
 

@@ -35,11 +35,13 @@ class Compilation:
         self.flags, self.target, self.is_cuda = flags, target, is_cuda
         self.sources = sources.read(path, flags.folders, list(flags.macros.values()))
         text = b"".join(self.sources.contents.values())
-        # A file that never names the extension is the same in any extension.
+        # Only a file that names these depends on them. Both compilers must see the same values.
+        unused = {
+            name for name in ("TORCH_EXTENSION_NAME", *headers.version_macros()) if name.encode() not in text
+        }
+        macros = {**headers.version_macros(), **flags.macros}
         self.macros = [
-            flag
-            for flag in flags.macro_flags()
-            if not flag.startswith("-DTORCH_EXTENSION_NAME=") or b"TORCH_EXTENSION_NAME" in text
+            f"-D{name}={value}" for name, value in macros.items() if value is not None and name not in unused
         ]
         # CUB chooses its tuning, and names its namespace, by this number.
         self.ptx_architecture = 80 if min(flags.architectures, default=0) >= 80 else 75
@@ -173,18 +175,22 @@ class Compilation:
             return []
         reasons = sorted({_first_error(text) for text in complaints.values()})
         try:
-            ir = self._device_pass(folder, contents)
+            wanted = {all_kernels[symbol]["name"] for symbol in for_clang}
+            others = {kernel["name"] for kernel in all_kernels.values()} - wanted
+            ir = self._device_pass(
+                folder, {name: dialect.without_kernel_bodies(text, others) for name, text in contents.items()}
+            )
             description["ptx"] = self._ptx(folder, ir, for_clang)
         except BuildError as error:
             raise BuildError(
                 "\nNVRTC cannot compile it either: ".join([str(error), *reasons[:1]]), error.log
             ) from None
-        # A variable cannot be shared between the two compilers' modules.
-        writable = re.findall(r"^@([\w$]+) = [\w ]*addrspace\(1\) [\w ]*\bglobal\b", ir, re.MULTILINE)
+        # The two compilers' modules cannot share a variable. Names with __ are libdevice's tables.
+        writable = re.findall(r"^@(?!__)([\w$]+) = [\w ]*addrspace\(1\) [\w ]*\bglobal\b", ir, re.MULTILINE)
         shared = {*writable, *(name for name, each in variables.items() if each["on_host"])}
         if any(len(re.findall(rf"\b{re.escape(name)}\b", description["ptx"])) > 1 for name in shared):
             for_clang = set(all_kernels)
-            description["ptx"] = self._ptx(folder, ir, for_clang)
+            description["ptx"] = self._ptx(folder, self._device_pass(folder, contents), for_clang)
             for variable in variables.values():
                 variable["expression"] = None
         for symbol in for_clang:
@@ -234,6 +240,11 @@ class Compilation:
         zig("clang", "--no-default-config", *target, "-nogpulib", "-w", "-O3", "-S", ir_file, "-o", ptx_file)
         ir_file.unlink()
         ptx = re.sub(r"\s*//.*", "", ptx_file.read_text("utf-8"))
+        if absent := set(wanted) - set(re.findall(r"\.entry ([\w$]+)", ptx)):
+            name = kernels.demangled(min(absent))
+            raise BuildError(
+                f"{self.sources.paths[self.sources.main]}: only the host's side of this file has {name}"
+            )
         if lacking := re.search(r"^\.extern \.func[^\n]*?(_Z\w+)", ptx, re.MULTILINE):
             path, name = self.sources.paths[self.sources.main], kernels.demangled(lacking[1])
             raise BuildError(f"{path}: a kernel calls {name}, which this file does not define. {MANUAL}")

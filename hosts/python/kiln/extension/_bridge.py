@@ -135,6 +135,10 @@ def aten_operator(name: str) -> Callable[..., object]:
         ) from None
 
 
+def call_functional(name: str, inputs: Sequence[torch.Tensor], keywords: dict[str, object]) -> object:
+    return getattr(torch.nn.functional, name)(*inputs, **keywords)
+
+
 below_autograd = internals._AutoDispatchBelowADInplaceOrView
 is_deterministic = internals._get_deterministic_algorithms
 

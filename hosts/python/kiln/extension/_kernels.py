@@ -31,7 +31,7 @@ Memory = tuple[int, int]  # an address on the GPU, and a size
 # The parameters' sizes come back in the mangled name of kiln_sizes. Among overloads, their count chooses.
 _MAIN = """\
 #include <cuda_runtime.h>
-#include <{file}>
+{driver}#include <{file}>
 #line 1 "kiln"
 __global__ void kiln_home() {{}}
 template <int...> __device__ char kiln_sizes = 0;
@@ -110,6 +110,8 @@ class Unit:
         """The kernel's CUfunction, then its own copy of each variable."""
         types = [f"kiln_T{index}" for index in range(len(kernel["sizes"]))]
         main = _MAIN.format(
+            # PyTorch's headers bring this one with them, and a condition on its macro would fail in silence.
+            driver="#include <cuda.h>\n" * any("CUDA_VERSION" in text for text in files.values()),
             file=next(iter(files)),
             expression=kernel["expression"],
             types=", ".join(f"class {each}" for each in types) or "int = 0",

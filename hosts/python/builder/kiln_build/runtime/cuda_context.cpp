@@ -9,7 +9,7 @@ namespace c10::cuda {
 
 DeviceIndex device_count() { return torch::cuda::device_count(); }
 DeviceIndex current_device() { return ask(BRIDGE(current_gpu)).integer(); }
-void set_device(DeviceIndex device) { BRIDGE(cuda).attr("set_device")(device); }
+void set_device(DeviceIndex device) { ask(BRIDGE(exchange_gpu), device); }
 static DeviceIndex or_current(DeviceIndex device) { return device < 0 ? current_device() : device; }
 
 void check(cudaError_t error) {

@@ -35,20 +35,23 @@ bool at_start(bool is_definition, std::function<void()> work) {
     return true;
 }
 
+static bool has_tried_to_start;
+
 void start() {
     static bool is_bound;
-    if (!is_bound)
-        ask(BRIDGE(require_version), BRIDGE_VERSION);
-    for (Import *each = kiln_imports; !is_bound && each->name; each++)
-        if (void *found = address_in<void>(ask(BRIDGE(library_function), each->name)))
-            each->address = found;
-    is_bound = true;
     std::list<std::function<void()>> due;
     {
         const std::lock_guard held(queue.lock);
         due.splice(due.end(), queue.definitions);
         due.splice(due.end(), queue.kernels);
     }
+    has_tried_to_start = true;
+    if (!is_bound)
+        ask(BRIDGE(require_version), BRIDGE_VERSION);
+    for (Import *each = kiln_imports; !is_bound && each->name; each++)
+        if (void *found = address_in<void>(ask(BRIDGE(library_function), each->name)))
+            each->address = found;
+    is_bound = true;
     for (const auto &work : due)
         work();
 }
@@ -61,7 +64,9 @@ extern "C" int kiln_start() {
 
 /* torch.ops.load_library calls nothing, and Python must not run inside Windows's loader. So Python is asked
  * to call back as soon as the load returns. */
-int kiln::start_soon(void *) { return kiln_start(); }
+int kiln::start_soon(void *) {
+    return has_tried_to_start && queue.definitions.empty() && queue.kernels.empty() ? 0 : kiln_start();
+}
 
 namespace pybind11 {
 

@@ -209,6 +209,9 @@ bool Tensor::requires_grad() const { return defined() && attribute_of(*this, "re
 const Tensor &Tensor::set_requires_grad(bool value) const {
     return ask(attribute_of(*this, "requires_grad_"), value), *this;
 }
+void Tensor::backward() const { backward(nullopt); }
+void Tensor::backward(const optional<Tensor> &gradient) const { attribute_of(*this, "backward")(gradient); }
+Tensor Tensor::conj() const { return ask(attribute_of(*this, "conj")).tensor(); }
 bool Tensor::is_leaf() const { return attribute_of(*this, "is_leaf").cast<bool>(); }
 Tensor Tensor::grad() const { return Value(attribute_of(*this, "grad")).tensor(); }
 Tensor Tensor::data() const { return Value(attribute_of(*this, "data")).tensor(); }

@@ -14,6 +14,13 @@ DeviceIndex current_device();
 void set_device(DeviceIndex device);
 inline void device_synchronize() { torch::cuda::synchronize(); }
 void check(cudaError_t error);
+inline cudaError_t GetDevice(DeviceIndex *device) { return *device = current_device(), cudaSuccess; }
+inline cudaError_t SetDevice(DeviceIndex device) { return set_device(device), cudaSuccess; }
+inline cudaError_t MaybeSetDevice(DeviceIndex device) { return SetDevice(device); }
+inline DeviceIndex ExchangeDevice(DeviceIndex device) {
+    const DeviceIndex earlier = current_device();
+    return set_device(device), earlier;
+}
 
 class CUDAStream {
     cudaStream_t stream_;
@@ -81,6 +88,15 @@ cudaDeviceProp *getDeviceProperties(DeviceIndex device);
 inline cudaDeviceProp *getCurrentDeviceProperties() { return getDeviceProperties(current_device()); }
 cublasHandle_t getCurrentCUDABlasHandle();
 bool check_device(ArrayRef<Tensor> tensors);
+
+/* As in thrust::cuda::par(allocator). */
+struct ThrustAllocator {
+    using value_type = char;
+    char *allocate(std::ptrdiff_t bytes) {
+        return static_cast<char *>(CUDACachingAllocator::raw_alloc(bytes));
+    }
+    void deallocate(char *memory, size_t) { CUDACachingAllocator::raw_delete(memory); }
+};
 
 namespace detail {
 bool canUse32BitIndexMath(const Tensor &tensor, int64_t limit = INT32_MAX);

@@ -10,8 +10,9 @@ namespace c10 {
     X(CUDA)                                                                                                  \
     X(Meta)                                                                                                  \
     X(Autograd)                                                                                              \
-    X(AutogradCPU) X(AutogradCUDA) X(AutocastCPU) X(AutocastCUDA) X(BackendSelect)                           \
-        X(CompositeImplicitAutograd) X(CompositeExplicitAutograd)
+    X(AutogradCPU)                                                                                           \
+    X(AutogradCUDA)                                                                                          \
+    X(AutocastCPU) X(AutocastCUDA) X(BackendSelect) X(CompositeImplicitAutograd) X(CompositeExplicitAutograd)
 struct DispatchKey {
     const char *name;
 #define X(key) static const DispatchKey key;

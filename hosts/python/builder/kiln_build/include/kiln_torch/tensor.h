@@ -177,10 +177,14 @@ class Tensor {
     bool requires_grad() const;
     const Tensor &set_requires_grad(bool value) const;
     const Tensor &requires_grad_(bool value = true) const { return set_requires_grad(value); }
+    void backward(const optional<Tensor> &gradient) const;
+    void backward() const;
     bool is_leaf() const;
     Tensor grad() const;
     Tensor data() const;
 
+    bool has_storage() const { return state().has_data; }
+    Tensor conj() const;
     Tensor cpu() const { return to(options().device(kCPU)); }
     Tensor cuda() const { return to(options().device(kCUDA)); }
     Tensor toType(ScalarType type) const { return to(type); }

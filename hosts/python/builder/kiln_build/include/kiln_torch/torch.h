@@ -3,7 +3,6 @@
 
 #include "autograd.h"
 #include "dispatch.h"
+#include "functional.h"
 #include "library.h"
 #include "utilities.h"
-
-#include <generated/version.h>
