@@ -11,7 +11,8 @@ namespace thrust {
 enum __policy { seq, device };
 
 /* As in Thrust, each term takes the type of the initial value. */
-template <class _T, class _Sum = std::remove_cv_t<_T>> __device__ _Sum reduce(__policy, _T *__first, _T *__last, _Sum __sum = _Sum()) {
+template <class _T, class _Sum = std::remove_cv_t<_T>>
+__device__ _Sum reduce(__policy, _T *__first, _T *__last, _Sum __sum = _Sum()) {
     for (; __first != __last; __first++)
         __sum += _Sum(*__first);
     return __sum;

@@ -5,14 +5,11 @@
 
 namespace c10 {
 
-#define KILN_DISPATCH_KEYS(X)                                                                                \
-    X(CPU)                                                                                                   \
-    X(CUDA)                                                                                                  \
-    X(Meta)                                                                                                  \
-    X(Autograd)                                                                                              \
-    X(AutogradCPU)                                                                                           \
-    X(AutogradCUDA)                                                                                          \
-    X(AutocastCPU) X(AutocastCUDA) X(BackendSelect) X(CompositeImplicitAutograd) X(CompositeExplicitAutograd)
+/* clang-format off */
+#define KILN_DISPATCH_KEYS(X) \
+    X(CPU) X(CUDA) X(Meta) X(Autograd) X(AutogradCPU) X(AutogradCUDA) X(AutocastCPU) X(AutocastCUDA) \
+    X(BackendSelect) X(CompositeImplicitAutograd) X(CompositeExplicitAutograd)
+/* clang-format on */
 struct DispatchKey {
     const char *name;
 #define X(key) static const DispatchKey key;
