@@ -29,7 +29,8 @@ static kiln_status write_text(const char *folder, const char *name, const char *
 }
 
 kiln_status dump_variant(const char *folder, const cache_key *key, const kiln_part *code, bytes ptx) {
-    const kiln_source *const lists[] = {kiln_sources, key->kernel->sources};
+    enum { LISTS = 2 };
+    const kiln_source *const lists[LISTS] = {kiln_sources, key->kernel->sources};
     const digest hash = cache_key_digest(key);
     text stem = TEXT_OF(128), constants = TEXT_OF(2048);
     cache_key_add_stem(key, &hash, &stem);
@@ -41,7 +42,7 @@ kiln_status dump_variant(const char *folder, const cache_key *key, const kiln_pa
         KILN_TRY(write_into(own.text, "kernel.cubin", code->data, (size_t)code->bytes));
     if (code->format == KILN_PTX || ptx.start)
         KILN_TRY(write_text(own.text, "kernel.ptx", ptx.start ? ptx.start : code->data));
-    for (int32_t i = 0; i < COUNT_OF(lists); i++)
+    for (int32_t i = 0; i < LISTS; i++)
         for (const kiln_source *each = lists[i]; each && each->name; each++)
             KILN_TRY(write_text(own.text, each->name, each->text));
     return KILN_OK;

@@ -8,7 +8,7 @@ import pytest
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "tiles.md"
 
-# Every way between a tile and a fragment, for panels of 32, 64 and 128 bytes. The tile of `a` holds it transposed.
+# Every way between a tile and a fragment, for panels of 32, 64 and 128 bytes. `a` lies transposed.
 EVERY_FORM = """
 #include "kiln/tiles.cuh"
 using namespace kiln;
