@@ -70,17 +70,12 @@ static void run_on_cpu(const step_arguments *all, int32_t step) {
 
 /* ---- The GPU ---- */
 
-#define CELL_CONSTANTS(K)                                                                                    \
-    K(DTYPE)                                                                                                 \
-    K(DIMENSIONS)                                                                                            \
-    K(ALPHA)                                                                                                 \
-    K(BETA)
-#define STEP_CONSTANTS(K)                                                                                    \
-    CELL_CONSTANTS(K) K(STEP)                                                                                \
-    K(CELLS)
+/* clang-format off */
+#define CELL_CONSTANTS(K) K(DTYPE) K(DIMENSIONS) K(ALPHA) K(BETA)
+#define STEP_CONSTANTS(K) CELL_CONSTANTS(K) K(STEP) K(CELLS)
+/* clang-format on */
 
-/* The compiler could fuse other multiplications in a tile that a box's edge cuts, and so round differently.
- */
+/* The compiler could fuse other multiplications in a tile at a box's edge, and so round differently. */
 static const char *const options[] = {"--fmad=false", NULL};
 
 static kiln_status run_on_gpu(const kiln_call *call, step_arguments *all, int32_t step, kiln_box box) {

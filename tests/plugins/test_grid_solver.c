@@ -19,10 +19,10 @@ static bool is_reflection(int64_t kind) {
 }
 
 /* A derivative of u along one axis. */
-static double derivative(const study *of, const double *x, int32_t along, int32_t order) {
+static double derivative(const study *subject, const double *x, int32_t along, int32_t order) {
     double value = 1;
-    for (int32_t axis = 0; axis < of->dimensions; axis++) {
-        const int64_t *kinds = of->kinds[axis];
+    for (int32_t axis = 0; axis < subject->dimensions; axis++) {
+        const int64_t *kinds = subject->kinds[axis];
         const double phase = kinds[0] == KILN_REFLECT_EVEN  ? 0
                              : kinds[0] == KILN_REFLECT_ODD ? pi / 2
                                                             : 0.4 + axis;
@@ -37,62 +37,63 @@ static double derivative(const study *of, const double *x, int32_t along, int32_
 }
 
 /* With `order` 1, its derivative along any axis. alpha is the same function. */
-static double beta_at(const study *of, const double *x, int32_t order) {
-    const double angle = 2 * pi * (x[0] + x[1] + (of->dimensions == 3 ? x[2] : 0));
-    return order ? of->varies * pi * cos(angle) : 1 + of->varies * sin(angle) / 2;
+static double beta_at(const study *subject, const double *x, int32_t order) {
+    const double angle = 2 * pi * (x[0] + x[1] + (subject->dimensions == 3 ? x[2] : 0));
+    return order ? subject->varies * pi * cos(angle) : 1 + subject->varies * sin(angle) / 2;
 }
 
 /* Gives the axis of the wall that the point lies beyond, and moves it onto that; or -1. */
-static int32_t locate(const study *of, const field_point *point, int32_t nodal_axis, double *x) {
+static int32_t locate(const study *subject, const field_point *point, int32_t nodal_axis, double *x) {
     int32_t wall = -1;
     for (int32_t axis = 0; axis < 3; axis++) {
-        x[axis] = ((double)point->cell.lo[axis] + (axis == nodal_axis ? 0 : 0.5)) / (double)of->lengths[axis];
+        x[axis] =
+            ((double)point->cell.lo[axis] + (axis == nodal_axis ? 0 : 0.5)) / (double)subject->lengths[axis];
         wall = x[axis] < 0 || x[axis] > 1 ? axis : wall;
         x[axis] = fmin(fmax(x[axis], 0), 1);
     }
     return wall;
 }
 
-static void set_zero(void *of, field_point *point) {
-    (void)of;
+static void set_zero(void *subject, field_point *point) {
+    (void)subject;
     point->value = 0;
 }
 
-static void set_coefficient(void *of, field_point *point) {
+static void set_coefficient(void *subject, field_point *point) {
     double x[3];
-    locate(of, point, ((study *)of)->axis, x);
-    point->value = beta_at(of, x, 0);
+    locate(subject, point, ((study *)subject)->axis, x);
+    point->value = beta_at(subject, x, 0);
 }
 
 static void set_f(void *user, field_point *point) {
-    const study *of = user;
+    const study *subject = user;
     double x[3];
-    locate(of, point, -1, x);
-    point->value = of->a * beta_at(of, x, 0) * derivative(of, x, 0, 0);
-    for (int32_t axis = 0; axis < of->dimensions; axis++)
-        point->value -= 0.7 * (beta_at(of, x, 0) * derivative(of, x, axis, 2) +
-                               beta_at(of, x, 1) * derivative(of, x, axis, 1));
+    locate(subject, point, -1, x);
+    point->value = subject->a * beta_at(subject, x, 0) * derivative(subject, x, 0, 0);
+    for (int32_t axis = 0; axis < subject->dimensions; axis++)
+        point->value -= 0.7 * (beta_at(subject, x, 0) * derivative(subject, x, axis, 2) +
+                               beta_at(subject, x, 1) * derivative(subject, x, axis, 1));
 }
 
 /* Less 1, which is each wall's own value. What the solver should not read is NaN. */
 static void set_wall_values(void *user, field_point *point) {
-    const study *of = user;
+    const study *subject = user;
     double x[3];
-    const int32_t axis = locate(of, point, -1, x), side = axis >= 0 && x[axis] > 0;
-    const int64_t kind = axis < 0 ? KILN_UNSET : of->kinds[axis][side];
-    point->value = kind == KILN_DIRICHLET ? derivative(of, x, axis, 0) - 1
-                   : kind == KILN_NEUMANN ? (2 * side - 1) * derivative(of, x, axis, 1) - 1
+    const int32_t axis = locate(subject, point, -1, x), side = axis >= 0 && x[axis] > 0;
+    const int64_t kind = axis < 0 ? KILN_UNSET : subject->kinds[axis][side];
+    point->value = kind == KILN_DIRICHLET ? derivative(subject, x, axis, 0) - 1
+                   : kind == KILN_NEUMANN ? (2 * side - 1) * derivative(subject, x, axis, 1) - 1
                                           : NAN;
 }
 
 static void measure(void *user, field_point *point) {
-    study *of = user;
+    study *subject = user;
     double x[3];
-    locate(of, point, -1, x);
-    const double error = isnan(point->value) ? INFINITY : point->value - derivative(of, x, 0, 0);
-    of->lowest = fmin(of->lowest, error);
-    of->highest = fmax(of->highest, error);
-    of->total += point->value;
+    locate(subject, point, -1, x);
+    const double error = isnan(point->value) ? INFINITY : point->value - derivative(subject, x, 0, 0);
+    subject->lowest = fmin(subject->lowest, error);
+    subject->highest = fmax(subject->highest, error);
+    subject->total += point->value;
 }
 
 typedef struct posed {
@@ -100,35 +101,37 @@ typedef struct posed {
     const kiln_array *u, *f;
 } posed;
 
-static const kiln_array *field_for(const kiln_grid *grid, study *of, uint64_t *seed, kiln_dtype dtype,
+static const kiln_array *field_for(const kiln_grid *grid, study *subject, uint64_t *seed, kiln_dtype dtype,
                                    int32_t axis, point_visitor set) {
-    kiln_mesh mesh = {.dimensions = of->dimensions,
-                      .domain = box_from(0, 0, 0, of->lengths[0], of->lengths[1], of->lengths[2])};
+    kiln_mesh mesh = {.dimensions = subject->dimensions,
+                      .domain =
+                          box_from(0, 0, 0, subject->lengths[0], subject->lengths[1], subject->lengths[2])};
     for (int32_t n = 0; n < 3; n++)
-        mesh.periodic[n] = of->kinds[n][0] == KILN_PERIODIC;
+        mesh.periodic[n] = subject->kinds[n][0] == KILN_PERIODIC;
     mesh = draw_boxes(seed, mesh, false);
     const kiln_array *field =
         test_field_with(grid, &mesh, (kiln_field_options){dtype, 1, .ghosts = set == set_wall_values},
                         axis < 0 ? 0 : 1 << axis);
-    of->axis = axis;
-    visit_points(grid, field, set, of);
+    subject->axis = axis;
+    visit_points(grid, field, set, subject);
     return field;
 }
 
 /* Each field has boxes of its own. */
-static posed pose(const kiln_grid *grid, study *of, uint64_t seed, kiln_dtype dtype) {
-    posed made = {{.a = of->a, .b = 0.7, .tolerance = dtype == KILN_F64 ? 1e-9 : 0},
-                  field_for(grid, of, &seed, dtype, -1, set_zero),
+static posed pose(const kiln_grid *grid, study *subject, uint64_t seed, kiln_dtype dtype) {
+    posed made = {{.a = subject->a, .b = 0.7, .tolerance = dtype == KILN_F64 ? 1e-9 : 0},
+                  field_for(grid, subject, &seed, dtype, -1, set_zero),
                   NULL};
-    made.f = field_for(grid, of, &seed, dtype, -1, set_f);
-    made.solver.wall_values = field_for(grid, of, &seed, dtype, -1, set_wall_values);
-    made.solver.alpha = of->varies ? field_for(grid, of, &seed, dtype, -1, set_coefficient) : NULL;
-    for (int32_t axis = 0; axis < of->dimensions; axis++) {
-        made.solver.spacing[axis] = 1.0 / (double)of->lengths[axis];
-        made.solver.beta[axis] = of->varies ? field_for(grid, of, &seed, dtype, axis, set_coefficient) : NULL;
+    made.f = field_for(grid, subject, &seed, dtype, -1, set_f);
+    made.solver.wall_values = field_for(grid, subject, &seed, dtype, -1, set_wall_values);
+    made.solver.alpha = subject->varies ? field_for(grid, subject, &seed, dtype, -1, set_coefficient) : NULL;
+    for (int32_t axis = 0; axis < subject->dimensions; axis++) {
+        made.solver.spacing[axis] = 1.0 / (double)subject->lengths[axis];
+        made.solver.beta[axis] =
+            subject->varies ? field_for(grid, subject, &seed, dtype, axis, set_coefficient) : NULL;
         made.solver.boundary.values[axis][0] = made.solver.boundary.values[axis][1] = 1;
     }
-    memcpy(made.solver.boundary.kinds, of->kinds, sizeof of->kinds);
+    memcpy(made.solver.boundary.kinds, subject->kinds, sizeof subject->kinds);
     return made;
 }
 
@@ -138,37 +141,38 @@ static kiln_status solve(const kiln_grid *grid, posed *problem) {
     return status;
 }
 
-static double error_of(const kiln_grid *grid, study *of, const kiln_array *u) {
-    bool is_singular = of->a == 0;
+static double error_of(const kiln_grid *grid, study *subject, const kiln_array *u) {
+    bool is_singular = subject->a == 0;
     for (int32_t n = 0; n < 6; n++)
-        is_singular &=
-            of->kinds[n / 2][n % 2] != KILN_DIRICHLET && of->kinds[n / 2][n % 2] != KILN_REFLECT_ODD;
-    of->lowest = INFINITY;
-    of->highest = -INFINITY;
-    of->total = 0;
-    visit_points(grid, u, measure, of);
+        is_singular &= subject->kinds[n / 2][n % 2] != KILN_DIRICHLET &&
+                       subject->kinds[n / 2][n % 2] != KILN_REFLECT_ODD;
+    subject->lowest = INFINITY;
+    subject->highest = -INFINITY;
+    subject->total = 0;
+    visit_points(grid, u, measure, subject);
     if (is_singular)
-        CHECK_NEAR(of->total / (double)kiln_box_cells(u->box), 0, u->dtype == KILN_F64 ? 1e-8 : 1e-5);
-    return is_singular ? (of->highest - of->lowest) / 2 : fmax(of->highest, -of->lowest);
+        CHECK_NEAR(subject->total / (double)kiln_box_cells(u->box), 0, u->dtype == KILN_F64 ? 1e-8 : 1e-5);
+    return is_singular ? (subject->highest - subject->lowest) / 2 : fmax(subject->highest, -subject->lowest);
 }
 
 /* Neither size of an axis is a power of two, and the cells are not cubes. */
-static void check_second_order(const kiln_grid *grid, study of, kiln_dtype dtype, int32_t number) {
+static void check_second_order(const kiln_grid *grid, study subject, kiln_dtype dtype, int32_t number) {
     double errors[2];
     for (int32_t fine = 0; fine < 2; fine++) {
         for (int32_t axis = 0; axis < 3; axis++)
-            of.lengths[axis] =
-                axis < of.dimensions ? (of.dimensions == 2 ? 21 + 14 * axis : 11 + 2 * axis) << fine : 1;
-        posed problem = pose(grid, &of, (uint64_t)number + (uint64_t)fine, dtype);
+            subject.lengths[axis] = axis < subject.dimensions
+                                        ? (subject.dimensions == 2 ? 21 + 14 * axis : 11 + 2 * axis) << fine
+                                        : 1;
+        posed problem = pose(grid, &subject, (uint64_t)number + (uint64_t)fine, dtype);
         REQUIRE_OK(solve(grid, &problem));
-        errors[fine] = error_of(grid, &of, problem.u);
+        errors[fine] = error_of(grid, &subject, problem.u);
         if (problem.solver.iterations > 12 ||
             !(problem.solver.residual <= (dtype == KILN_F64 ? 1e-9 : 1e-3) * problem.solver.first_residual))
             FAIL_TEST("study %d took %d iterations to a residual of %g", number, problem.solver.iterations,
                       problem.solver.residual);
     }
     if (!(fabs(log2(errors[0] / errors[1]) - 2) < 0.15))
-        FAIL_TEST("study %d in %d dimensions has the errors %g and %g", number, of.dimensions, errors[0],
+        FAIL_TEST("study %d in %d dimensions has the errors %g and %g", number, subject.dimensions, errors[0],
                   errors[1]);
 }
 
@@ -194,19 +198,19 @@ static void every_boundary_is_of_second_order(void) {
                              {.kinds = EVERYWHERE(KILN_PERIODIC), .varies = true, .a = 40}};
     const kiln_grid *grid = test_grid();
     for (int32_t n = 0; n < (is_emulated() ? 1 : 4 * COUNT_OF(studies)); n++) {
-        study of = studies[n / 4];
-        of.dimensions = 2 + n % 2;
-        of.kinds[2][0] *= n % 2;
-        of.kinds[2][1] *= n % 2;
-        check_second_order(grid, of, n / 2 % 2 ? KILN_F32 : KILN_F64, n);
+        study subject = studies[n / 4];
+        subject.dimensions = 2 + n % 2;
+        subject.kinds[2][0] *= n % 2;
+        subject.kinds[2][1] *= n % 2;
+        check_second_order(grid, subject, n / 2 % 2 ? KILN_F32 : KILN_F64, n);
     }
 }
 
 static study small_study(void) {
-    study of = mixed;
-    of.dimensions = 2;
-    memcpy(of.lengths, (int64_t[]){13, 8, 1}, sizeof of.lengths);
-    return of;
+    study subject = mixed;
+    subject.dimensions = 2;
+    memcpy(subject.lengths, (int64_t[]){13, 8, 1}, sizeof subject.lengths);
+    return subject;
 }
 
 /* Each cell of the domain, once. */
@@ -220,8 +224,8 @@ static const double *gathered(const kiln_grid *grid, const kiln_array *field) {
 
 static void boxes_change_no_bit(void) {
     const kiln_grid *grid = test_grid();
-    study of = small_study();
-    posed one = pose(grid, &of, 1, KILN_F64), other = pose(grid, &of, 2, KILN_F64);
+    study subject = small_study();
+    posed one = pose(grid, &subject, 1, KILN_F64), other = pose(grid, &subject, 2, KILN_F64);
     REQUIRE(one.u->count != other.u->count);
     REQUIRE_OK(solve(grid, &one));
     REQUIRE_OK(solve(grid, &other));
@@ -240,12 +244,12 @@ static void multiply(void *factor, field_point *point) {
 /* The V-cycle is in fp32, whose range these would leave. */
 static void any_units_give_the_same_solution(void) {
     const kiln_grid *grid = test_grid();
-    study of = small_study();
-    posed usual = pose(grid, &of, 1, KILN_F64);
+    study subject = small_study();
+    posed usual = pose(grid, &subject, 1, KILN_F64);
     REQUIRE_OK(solve(grid, &usual));
     const double *expected = gathered(grid, usual.u);
     for (int32_t n = 0; n < 2; n++) {
-        posed scaled = pose(grid, &of, 1, KILN_F64);
+        posed scaled = pose(grid, &subject, 1, KILN_F64);
         double of_u = n ? 1e-90 : 1e70, of_coefficients = n ? 1e55 : 1e-60, of_f = -of_u * of_coefficients;
         const kiln_array *coefficients[] = {scaled.solver.alpha, scaled.solver.beta[0],
                                             scaled.solver.beta[1]};
@@ -288,23 +292,23 @@ static void any_shape_converges(void) {
     }
 }
 
-static void set_layers(void *of, field_point *point) {
-    (void)of;
+static void set_layers(void *subject, field_point *point) {
+    (void)subject;
     point->value = point->cell.lo[0] / 7 % 2 ? 1e5 : 1;
 }
 
 /* Across layers, the same flux passes every face. */
 static void beta_may_jump(void) {
     const kiln_grid *grid = test_grid();
-    study of = {2, {BOTH(KILN_DIRICHLET), BOTH(KILN_NEUMANN)}, .lengths = {40, 24, 1}};
+    study subject = {2, {BOTH(KILN_DIRICHLET), BOTH(KILN_NEUMANN)}, .lengths = {40, 24, 1}};
     uint64_t seed = 5;
     posed problem = {
         {.b = 1, .spacing = {1, 1}, .boundary = {{BOTH(KILN_DIRICHLET), BOTH(KILN_NEUMANN)}, {{0, 1}}}},
-        field_for(grid, &of, &seed, KILN_F64, -1, set_zero),
-        field_for(grid, &of, &seed, KILN_F64, -1, set_zero)};
+        field_for(grid, &subject, &seed, KILN_F64, -1, set_zero),
+        field_for(grid, &subject, &seed, KILN_F64, -1, set_zero)};
     double resistance[41];
     for (int32_t axis = 0; axis < 2; axis++)
-        problem.solver.beta[axis] = field_for(grid, &of, &seed, KILN_F64, axis, set_layers);
+        problem.solver.beta[axis] = field_for(grid, &subject, &seed, KILN_F64, axis, set_layers);
     for (int32_t face = 0; face <= 40; face++)
         resistance[face] =
             (face ? resistance[face - 1] : 0) + (face % 40 ? 1 : 0.5) / (face / 7 % 2 ? 1e5 : 1);
@@ -320,8 +324,8 @@ static void set_one_cell(void *value, field_point *point) {
 
 static void a_failure_is_an_error_and_leaves_u(void) {
     const kiln_grid *grid = test_grid();
-    study of = small_study();
-    posed problem = pose(grid, &of, 1, KILN_F64);
+    study subject = small_study();
+    posed problem = pose(grid, &subject, 1, KILN_F64);
     problem.solver.max_iterations = 2;
     CHECK_FAILS(solve(grid, &problem), KILN_FAILED, "did not converge: after 2 iterations");
     CHECK(problem.solver.iterations == 2 && problem.solver.residual > 1e-9 * problem.solver.first_residual);
@@ -345,8 +349,8 @@ static void a_failure_is_an_error_and_leaves_u(void) {
 
 static void refuses_wrong_problems(void) {
     const kiln_grid *grid = test_grid();
-    study of = small_study();
-    const posed sound = pose(grid, &of, 1, KILN_F64);
+    study subject = small_study();
+    const posed sound = pose(grid, &subject, 1, KILN_F64);
     const kiln_box half = box_from(0, 0, 0, 6, 8, 1);
     const kiln_mesh whole = {.dimensions = 2, .domain = sound.u->box},
                     holed = {2, sound.u->box, {0}, &half, 1};
@@ -382,13 +386,13 @@ static void count_spills(void *total, const kiln_field *fields, int32_t count) {
 
 static void varying_coefficients_compile_without_spills(void) {
     const kiln_grid *grid = test_grid(), *preparing = preparing_grid(grid, 120);
-    study of = mixed;
+    study subject = mixed;
     int64_t totals[2] = {0};
     if (!preparing)
         return;
-    of.dimensions = 3;
-    of.lengths[0] = of.lengths[1] = of.lengths[2] = 2;
-    posed problem = pose(grid, &of, 1, KILN_F64);
+    subject.dimensions = 3;
+    subject.lengths[0] = subject.lengths[1] = subject.lengths[2] = 2;
+    posed problem = pose(grid, &subject, 1, KILN_F64);
     kiln_grid traced = *preparing;
     traced.frame.trace = count_spills;
     traced.frame.tracer = totals;
