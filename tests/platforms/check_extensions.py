@@ -14,7 +14,7 @@ SOURCES = ROOT / "tests/python/extensions"
 CACHE = os.environ.get("TORCH_EXTENSIONS_DIR", str(ROOT / "build/caches/extensions"))
 
 EVALUATE = """
-import json, torch, sample._ops, sample.kernels
+import json, torch, sample._ops, sample.kernels, sample.libraries
 from sample import behaviour
 x = torch.tensor([[0.5, -1.25, 3.0], [2.0, 7.5, 1.0]])
 values = behaviour.expressions(x, torch.tensor([[3, 1, 4], [1, 5, 9]]), torch.arange(48.0).view(2, 3, 2, 4))
@@ -66,7 +66,7 @@ def python(user, folders, *arguments, **options):
 
 def test_one_wheel_from_linux_serves_two_releases_of_pytorch(user):
     packages = os.pathsep.join(str(ROOT / "hosts/python" / each) for each in ("", "builder"))
-    environment = {**os.environ, "PYTHONPATH": packages, "TORCH_EXTENSIONS_DIR": CACHE, "WITH_BEHAVIOUR": "1"}
+    environment = {**os.environ, "PYTHONPATH": packages, "TORCH_EXTENSIONS_DIR": CACHE, "WITH_SLOW_ONES": "1"}
     command = ("-m", "kiln", "build", user.project, "--target", "windows", "--out", user.folder)
     wheel = Path(run(ROOT / "build/venv/bin/python", *command, env=environment).strip())
     assert wheel.name.endswith("-py3-none-win_amd64.whl")

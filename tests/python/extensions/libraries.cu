@@ -12,6 +12,10 @@
 #include <thrust/transform.h>
 #include <torch/extension.h>
 
+#ifdef _WIN32
+#include <windows.h>
+#endif
+
 template <class Body> __global__ void for_each_thread(Body body) { body(threadIdx.x); }
 
 template <class T> __global__ void block_sum(const T *x, T *total) {

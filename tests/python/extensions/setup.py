@@ -9,6 +9,10 @@ from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, C
 answer = subprocess.check_output([os.path.join(CUDA_HOME, "bin", "nvcc"), "-V"], text=True)
 assert int(answer.split("release ")[1].split(".")[0]) >= 12
 nvcc_flags = ["-O3", "--threads", "4", "-gencode", "arch=compute_75,code=sm_75"]
+slow_ones = [
+    CppExtension("sample.behaviour", ["behaviour.cpp"]),
+    CUDAExtension("sample.libraries", ["libraries.cu"]),
+]
 
 setup(
     name="Sample-Project",
@@ -17,7 +21,7 @@ setup(
     ext_modules=[
         CppExtension("sample._ops", ["ops.cpp"], define_macros=[("FACTOR", "3")]),
         CUDAExtension("sample.kernels", ["kernels.cu"], extra_compile_args={"nvcc": nvcc_flags}),
-        *[CppExtension("sample.behaviour", ["behaviour.cpp"])] * ("WITH_BEHAVIOUR" in os.environ),
+        *slow_ones * ("WITH_SLOW_ONES" in os.environ),
     ],
     cmdclass={"build_ext": BuildExtension.with_options(use_ninja=False)},
 )

@@ -111,8 +111,8 @@ def language_flags(target: Target, is_cuda: bool) -> list[str]:
         else ["-x", "c++"]
     )
     flags += [
-        *target.flags(),
         f"-isystem{include_folder()}",
+        *target.flags(),
         *(f"-isystem{each}" for each in (*nvidia, clang)),
     ]
     return [

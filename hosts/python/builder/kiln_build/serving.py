@@ -107,7 +107,7 @@ class BuildExtension(build_ext):
 
     def run(self) -> None:
         super().run()
-        if "bdist_wheel" in self.distribution.commands:
+        if WHEEL_TARGET in os.environ:
             name = _plugin_name(self.distribution)
             marker = Path(self.build_lib, f"{name}_kiln", f"{name}.extension")
             marker.parent.mkdir(parents=True, exist_ok=True)
@@ -135,7 +135,7 @@ def _adopt(distribution: Any) -> None:
         extras = "[headers-cu12,headers-cu13]"
     requirements = [*(distribution.install_requires or []), f"kiln-kernels{extras}>={kiln.__version__}"]
     distribution.install_requires = distribution.metadata.install_requires = requirements
-    if "bdist_wheel" in distribution.commands and not isinstance(distribution.entry_points, str):
+    if WHEEL_TARGET in os.environ and not isinstance(distribution.entry_points, str):
         name = _plugin_name(distribution)
         points = dict(distribution.entry_points or {})
         distribution.entry_points = {

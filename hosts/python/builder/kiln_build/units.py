@@ -56,6 +56,7 @@ class Compilation:
         cuda = [
             f"--cuda-gpu-arch=sm_{self.ptx_architecture}",
             f"-D__CUDA_ARCH_LIST__={self.ptx_architecture}0",
+            "-DCCCL_DISABLE_NVTX",
         ]
         early = filter(_EARLY_MACRO.match, self.macros)
         return [
