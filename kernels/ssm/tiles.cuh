@@ -25,7 +25,7 @@ template <typename E> struct run {
     }
 };
 
-template <typename E> struct shared_tile {
+template <typename E> struct padded_tile {
     static constexpr int PITCH = TILE_PITCH(TILE, sizeof(E)); /* bytes */
     E *data;
 
@@ -88,7 +88,7 @@ template <typename E, int LAYOUT, int ROWS> struct tile_mover {
     static DEVICE bool has_pieces() {
         return PIECES >= THREADS || threadIdx.x < PIECES;
     }
-    template <typename Shared> static DEVICE Shared *in_shared(shared_tile<Shared> tile, int j) {
+    template <typename Shared> static DEVICE Shared *in_shared(padded_tile<Shared> tile, int j) {
         return tile.data + tile.offset(row_of(threadIdx.x), step_of(threadIdx.x)) +
                tile.offset(row_of(j * THREADS), step_of(j * THREADS));
     }
@@ -115,7 +115,7 @@ template <typename E, int LAYOUT, int ROWS> struct tile_mover {
             pieces[j] = exists ? load<WIDTH>(address) : packed<E, WIDTH>{};
         });
     }
-    template <typename Shared> DEVICE void stage(shared_tile<Shared> to) const {
+    template <typename Shared> DEVICE void stage(padded_tile<Shared> to) const {
         if (!has_pieces())
             return;
         UNROLL
@@ -132,7 +132,7 @@ template <typename E, int LAYOUT, int ROWS> struct tile_mover {
         }
     }
     template <typename Rows>
-    static DEVICE void write(const Rows &to, int tile, int rows, shared_tile<E> from) {
+    static DEVICE void write(const Rows &to, int tile, int rows, padded_tile<E> from) {
         for_each_piece(to, tile, 0, rows, [&](int j, E *address, bool exists) {
             const E value = *in_shared(from, j);
             if (exists)
@@ -145,14 +145,14 @@ template <typename E, int LAYOUT, int ROWS> struct tile_mover {
 template <int LAYOUT> struct weight_tiles {
     typedef tile_mover<B_type, LAYOUT, STATES> mover_type;
     const global_rows<B_type, LAYOUT> global;
-    const shared_tile<weight_type> shared;
+    const padded_tile<weight_type> shared;
     const int my_offset = pinned(shared.offset(0, my_step(0)));
     mover_type mover;
 
     DEVICE weight_tiles(const scan_block &block, const rows_view &view, shared_arena &arena)
         : global(block, view, block.group * view.group, mover_type::row_of(threadIdx.x),
                  mover_type::step_of(threadIdx.x)),
-          shared{arena.take<weight_type>(STATES * shared_tile<weight_type>::PITCH)} {}
+          shared{arena.take<weight_type>(STATES * padded_tile<weight_type>::PITCH)} {}
 
     DEVICE void fetch(int tile, int first_state) {
         mover.fetch(global, tile, first_state, global.block.states_from(first_state));
@@ -173,7 +173,7 @@ template <typename E, int LAYOUT, bool SHARED_ROWS = false> struct channel_tiles
     typedef tile_mover<E, LAYOUT, BLOCK_CHANNELS> mover_type;
     const scan_block &block;
     const global_rows<E, LAYOUT, SHARED_ROWS> global;
-    const shared_tile<E> shared;
+    const padded_tile<E> shared;
     mover_type mover;
     run<E> runs[CHANNELS];
 
@@ -181,7 +181,7 @@ template <typename E, int LAYOUT, bool SHARED_ROWS = false> struct channel_tiles
         : block(block), global(block, view, block.first_channel * view.row,
                                IS_STAGED ? mover_type::row_of(threadIdx.x) : my_channel(0),
                                IS_STAGED ? mover_type::step_of(threadIdx.x) : my_step(0)),
-          shared{arena.take<E>(IS_STAGED ? BLOCK_CHANNELS * shared_tile<E>::PITCH : 0)} {}
+          shared{arena.take<E>(IS_STAGED ? BLOCK_CHANNELS * padded_tile<E>::PITCH : 0)} {}
 
     /* Whether the thread's channel k has its step i, in a tensor that is not staged. */
     DEVICE bool has(int tile, int k, int i) const {
