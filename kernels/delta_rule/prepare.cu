@@ -14,7 +14,7 @@ struct prepare_shared {
 };
 static_assert(sizeof(prepare_shared) == PREPARE_SHARED_BYTES(CHUNK, sizeof(T), KEYS), "the host sizes this");
 
-/* Any decay below this gives 0. The limit keeps the running sums small, and so their differences exact. */
+/* Any decay below this gives 0. The limit keeps a huge one from swallowing the small ones after it. */
 constexpr float MIN_LOG2_DECAY = -128;
 
 DEVICE float running_sum(float value) {
