@@ -20,7 +20,7 @@ struct gradient_shared {
             triangle pairs[2][TERMS];       /* A and C, with the norms' factors */
             float dots[WARPS][PARTS][WARP]; /* each warp's share of the row sums in dc */
             float at_end[WARPS], dbeta[WARP];
-        };
+        } tail; /* after the last slice */
     };
     token_factors tokens[WARP];
 };

@@ -29,7 +29,7 @@ DEVICE void store_gate_gradients(const gradient_arguments &a, const token_range 
     }
     UNROLL
     for (int warp = 0; warp < WARPS; warp++)
-        dg += shared.at_end[warp];
+        dg += shared.tail.at_end[warp];
 
     if (in.a_log.data) {
         const gate head_gate(in, head);
@@ -43,7 +43,7 @@ DEVICE void store_gate_gradients(const gradient_arguments &a, const token_range 
     if (exists && a.dg.data)
         store_number(a.dg, offset_of(a.dg, chunk, lane, head), dg);
     if (exists && a.dbeta.data) {
-        float dbeta = shared.dbeta[lane] * in.beta_scale;
+        float dbeta = shared.tail.dbeta[lane] * in.beta_scale;
         if (in.beta_sigmoid) {
             const float raw = load_number(in.beta, offset_of(in.beta, chunk, lane, head)).value();
             dbeta *= sigmoid(raw) * sigmoid(-raw);
@@ -113,7 +113,7 @@ KERNEL(THREADS, 1) delta_rule_gradients(const __grid_constant__ gradient_argumen
         float dots[PARTS] = {};
         UNROLL
         for (int n = 0; n < WARPS * PARTS; n++)
-            dots[n % PARTS] += shared.dots[n / PARTS][n % PARTS][lane % CHUNK];
+            dots[n % PARTS] += shared.tail.dots[n / PARTS][n % PARTS][lane % CHUNK];
         UNROLL
         for (int n = 0; n < TOKEN_TILES * OWN_TILES * 8; n++)
             x.parts[DK_READ][n / 8 / OWN_TILES][n / 8 % OWN_TILES][n % 8] +=

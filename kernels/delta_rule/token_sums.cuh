@@ -16,13 +16,13 @@ DEVICE void share_pairs(sums &from, gradient_shared &shared) {
             const int i = 16 * block.i + row_of(e), j = 16 * block.j + column_of(e);
             const token_factors row = shared.tokens[i], column = shared.tokens[j];
             if (block.is_C && i == j)
-                shared.dbeta[i] = x[e];
+                shared.tail.dbeta[i] = x[e];
             const float weight = fast_exp2(row.c - column.c) * (column.k * column.beta);
             x[e] = i >= j + block.is_C ? x[e] * weight * (block.is_C ? -row.k * row.beta : row.q) : 0;
         }
         UNROLL
         for (int term = 0; term < TERMS; term++)
-            store_fragment(shared.pairs[block.is_C][term], block_row(block.i, block.j), 0,
+            store_fragment(shared.tail.pairs[block.is_C][term], block_row(block.i, block.j), 0,
                            to_fragment<T>(term ? rounding_error(x) : x));
     }
 }
@@ -71,7 +71,7 @@ DEVICE void scale_by_decays(sums &x, gradient_shared &shared) {
         at_end += dots[n][0] + dots[n][1];
     at_end = warp_reduce(at_end);
     if (lane_id() == 0)
-        shared.at_end[warp_id()] = at_end;
+        shared.tail.at_end[warp_id()] = at_end;
 }
 
 DEVICE void add_pairs(sums &to, const gradient_shared &shared) {
@@ -85,7 +85,7 @@ DEVICE void add_pairs(sums &to, const gradient_shared &shared) {
         }
         ROLLED
         for (int term = 0; term < TERMS; term++) {
-            const triangle &A = shared.pairs[0][term], &C = shared.pairs[1][term];
+            const triangle &A = shared.tail.pairs[0][term], &C = shared.tail.pairs[1][term];
             UNROLL
             for (int i = 0; i < TOKEN_TILES; i++) {
                 UNROLL
@@ -109,7 +109,7 @@ DEVICE void share_row_dots(const sums &from, gradient_shared &shared) {
         for (int n = 0; n < 2 * TOKEN_TILES; n++) {
             const float dot = warp_reduce<4>(dots[n / 2][n % 2]);
             if (lane_id() % 4 == 0)
-                shared.dots[warp_id()][part][8 * n + row_of(0)] = dot;
+                shared.tail.dots[warp_id()][part][8 * n + row_of(0)] = dot;
         }
     }
 }

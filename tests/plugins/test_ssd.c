@@ -110,7 +110,7 @@ static void keeps_a_nan_in_its_own_sequence(void) {
         const double *out = values_named(run_case(FORWARD "%s", inputs.start), "out");
         const instance *backward =
             run_case(BACKWARD "%s dout=f32[1,9,1,1]:values(%s)", inputs.start, values[4]);
-        CHECK(isnan(out[4]) == (spoiled < 4));
+        CHECK((isnan(out[4]) != 0) == (spoiled < 4));
         CHECK(spoiled == 2 || isnan(values_named(backward, "dc")[4]));
         for (int t = 0; t < 9; t += t == 2 ? 4 : 1) {
             CHECK_NEAR(out[t], clean[3][t % 3], TF32);
