@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -242,3 +243,32 @@ def test_kiln_build_makes_a_wheel_that_needs_no_builder(project, tmp_path):
     ).stdout
     assert {row["name"]: row["loaded"] for row in json.loads(report)["plugins"]}["sample_project"]
     assert "has no setup.py" in python("-m", "kiln", "build", packages, status=1)
+
+
+RARER = """
+struct Box { int size; };
+struct Shape { virtual ~Shape() = default; };
+struct Square : Shape { int side = 4; };
+static auto registry = torch::RegisterOperators("rarer::negate", [](at::Tensor x) { return -x; });
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+    py::class_<Box>(m, "Box").def_readonly("size", &Box::size).def(py::pickle(
+        [](const Box &box) { return py::make_tuple(box.size); },
+        [](py::tuple state) { return Box{state[0].cast<int>()}; }));
+    py::class_<Shape>(m, "Shape");
+    py::class_<Square, Shape>(m, "Square").def_readonly("side", &Square::side);
+    m.def("square", []() -> std::unique_ptr<Shape> { return std::make_unique<Square>(); });
+    m.def("box", [](std::map<std::string, std::array<int, 2>> sizes) { return Box{sizes["a"][1]}; });
+    m.def("negate", [](at::Tensor x) {
+        const torch::NoGradGuard guard;
+        const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("rarer::negate", "");
+        return op.typed<at::Tensor(at::Tensor)>().call(x);
+    });
+}"""
+
+
+def test_rarer_bindings():
+    module = load_inline("rarer", RARER)
+    assert pickle.loads(pickle.dumps(module.box({"a": [1, 2]}))).size == 2
+    assert module.square().side == 4
+    negated = module.negate(torch.ones((), requires_grad=True))
+    assert negated == -1 and not negated.requires_grad and torch.is_grad_enabled()
