@@ -9,7 +9,7 @@ comma := ,
 build = $(PREMAKE) --file=premake5.lua --out=$(1) $(2) gmake >/dev/null && \
         $(MAKE) --no-print-directory -s -C build/work/$(1) -j$(JOBS) $(3)
 
-.PHONY: all tools mpi demo sanitized test test-mpi test-c test-emulated test-tuning test-kernels lint lint-c clean
+.PHONY: all tools mpi demo sanitized test test-mpi test-c test-emulated test-tuning test-kernels test-spills lint lint-c clean
 
 all:
 	@$(call build,linux)
@@ -69,6 +69,8 @@ test-tuning: all
 compile_kernels = $(with_nvrtc) KILN_CACHE=build/cache build/linux/kiln compile --fail-on-spill
 test-kernels: all $(NVRTC_WHEEL)
 	@$(compile_kernels) --arch sm_75,sm_80,sm_120
+
+test-spills: all $(NVRTC_WHEEL)
 	@$(compile_kernels) --arch sm_86,sm_89,sm_90,sm_100,sm_121 --benchmarks
 
 lint: lint-c lint-python

@@ -35,9 +35,12 @@ $(CUDA_HEADERS): | $(TOOLS)/ready
 	    --target $@.partial nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-nvrtc==13.0.88 \
 	    nvidia-cuda-cccl==13.0.85 nvidia-nvjitlink==13.0.88 nvidia-cublas==13.1.0.3 && mv $@.partial $@
 
+pytest = PYTHONPATH="$(CURDIR)/tests/harness" $(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile \
+    $(if $(STRICT),-p expected_skips) $(PYTEST_ARGS)
+EXTENSION_TESTS := $(wildcard tests/python/test_extension_*.py)
+
 test-python: all venv
-	@PYTHONPATH="$(CURDIR)/tests/harness" $(VENV)/bin/python -m pytest -q -n $(JOBS) --dist loadfile \
-	    $(if $(STRICT),-p expected_skips) $(PYTEST_ARGS)
+	@$(pytest) $(EXTENSION_TESTS:%=--ignore=%)
 
 lint-python: venv
 	@$(VENV)/bin/ruff check -q .

@@ -1,6 +1,6 @@
-# kiln-build: the C and C++ runtimes that its wheel carries, and its checks under Wine.
+# kiln-build: the C and C++ runtimes that its wheel carries, and its tests.
 
-.PHONY: wheel-builder test-extensions-windows
+.PHONY: wheel-builder test-extensions test-extensions-windows
 
 BUILDER := hosts/python/builder
 
@@ -10,8 +10,8 @@ $(BUILDER)/kiln_build/libraries/%: | all venv
 	    'import pathlib, kiln_build.toolchain as tools; tools.TARGETS["$*"].build_libraries(pathlib.Path("$@.partial"))' && \
 	    mv $@.partial $@
 
-# Otherwise the first test would build them.
-test-python: $(BUILDER)/kiln_build/libraries/linux
+test-extensions: all venv $(BUILDER)/kiln_build/libraries/linux
+	@$(pytest) $(EXTENSION_TESTS)
 
 wheel-builder: $(BUILDER)/kiln_build/libraries/linux $(BUILDER)/kiln_build/libraries/windows $(TOOLS)/ready
 	@cd $(BUILDER) && $(make_wheel)
