@@ -20,7 +20,6 @@
 #include "delta_rule/inputs.cuh"
 #include "kiln/tiles.cuh"
 
-using namespace kiln;
 typedef element<K_DTYPE> T;
 
 constexpr int CHUNK = K_CHUNK, KEYS = K_KEYS, TERMS = K_TERMS;

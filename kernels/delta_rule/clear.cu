@@ -13,6 +13,6 @@ KERNEL(CLEAR_THREADS) delta_rule_clear(const __grid_constant__ clear_arguments a
         const int32_t token = gap < first ? gap : gap + covered;
         ROLLED
         for (int64_t i = threadIdx.x; i < width; i += CLEAR_THREADS)
-            store_number(to, token * to.token + i / channels * to.head + i % channels * to.channel, 0);
+            store_float(to, token * to.token + i / channels * to.head + i % channels * to.channel, 0);
     }
 }

@@ -41,14 +41,14 @@ DEVICE void store_gate_gradients(const gradient_arguments &a, const token_range 
             a.gate_partials[(2ll * slot + lane) * in.heads.value + head] = lane ? ddt_bias : da_log;
     }
     if (exists && a.dg.data)
-        store_number(a.dg, offset_of(a.dg, chunk, lane, head), dg);
+        store_float(a.dg, offset_of(a.dg, chunk, lane, head), dg);
     if (exists && a.dbeta.data) {
         float dbeta = shared.tail.dbeta[lane] * in.beta_scale;
         if (in.beta_sigmoid) {
             const float raw = load_number(in.beta, offset_of(in.beta, chunk, lane, head)).value();
             dbeta *= sigmoid(raw) * sigmoid(-raw);
         }
-        store_number(a.dbeta, offset_of(a.dbeta, chunk, lane, head), dbeta);
+        store_float(a.dbeta, offset_of(a.dbeta, chunk, lane, head), dbeta);
     }
 }
 

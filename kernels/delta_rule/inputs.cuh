@@ -2,11 +2,12 @@
  * dtypes and the options are read at run time, so that they add no variants. */
 #pragma once
 
-#include "kiln/prelude.cuh"
+#include "kiln/dtypes.cuh"
 
 #include "delta_rule/arguments.h"
 
-constexpr int32_t DTYPE_F16 = 0x11002, DTYPE_F32 = 0x12002, DTYPE_I64 = 0x14000;
+using namespace kiln;
+
 constexpr float LOG2_E = 1.4426950408889634f, L2NORM_EPSILON = 1e-6f;
 
 /* An element of any floating dtype. Nothing waits for its load before value(), so that several overlap. */
@@ -15,8 +16,8 @@ struct loaded_number {
     int32_t dtype;
 
     DEVICE float value() const {
-        return dtype == DTYPE_F16 ? f16_bits_to_float(bits)
-                                  : __uint_as_float(dtype == DTYPE_F32 ? bits : bits << 16);
+        return dtype == F16_DTYPE ? f16_bits_to_float(bits)
+                                  : __uint_as_float(dtype == F32_DTYPE ? bits : bits << 16);
     }
 };
 
@@ -24,19 +25,11 @@ struct loaded_number {
 template <typename View>
 DEVICE loaded_number load_number(const View &from, int64_t offset, bool exists = true) {
     loaded_number number = {0, from.dtype};
-    if (exists && from.data && from.dtype == DTYPE_F32)
+    if (exists && from.data && from.dtype == F32_DTYPE)
         number.bits = ((const uint32_t *)from.data)[offset];
-    if (exists && from.data && from.dtype != DTYPE_F32)
+    if (exists && from.data && from.dtype != F32_DTYPE)
         number.bits = ((const uint16_t *)from.data)[offset];
     return number;
-}
-
-template <typename View> DEVICE void store_number(const View &to, int64_t offset, float value) {
-    if (to.dtype == DTYPE_F32)
-        ((float *)to.data)[offset] = value;
-    else
-        ((uint16_t *)to.data)[offset] =
-            to.dtype == DTYPE_F16 ? float_to_f16_bits(value) : float_to_bf16_bits(value);
 }
 
 /* ---- Sequences ---- */
@@ -58,9 +51,7 @@ DEVICE int64_t offset_of(const state_view &view, uint32_t sequence, uint32_t hea
 }
 
 DEVICE int32_t bound_at(const vector_view &cu_seqlens, int32_t index, int32_t length) {
-    const int64_t offset = index * cu_seqlens.stride;
-    const int64_t bound = cu_seqlens.dtype == DTYPE_I64 ? ((const int64_t *)cu_seqlens.data)[offset]
-                                                        : ((const int32_t *)cu_seqlens.data)[offset];
+    const int64_t bound = load_integer(cu_seqlens, index * cu_seqlens.stride);
     return bound < 0 ? 0 : bound > length ? length : bound;
 }
 

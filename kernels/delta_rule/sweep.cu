@@ -89,7 +89,7 @@ template <pass PASS> DEVICE void sweep(const sweep_arguments &a, const sweep_job
     if (PASS != ERRORS && owns_channels && job.last.data)
         for_each_element(in, job.last, sequence, head, column, S, [&](float s, int64_t offset, bool exists) {
             if (exists)
-                store_number(job.last, offset, s);
+                store_float(job.last, offset, s);
         });
 }
 

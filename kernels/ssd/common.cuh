@@ -1,12 +1,11 @@
 /* What the kernels of the chunked scan share. docs/ssd.md says how they fit together. */
 #pragma once
 
+#include "kiln/dtypes.cuh"
 #include "kiln/tiles.cuh"
 #include "ssd/arguments.h"
 
 using namespace kiln;
-
-constexpr int F16_DTYPE = 0x11002, F32_DTYPE = 0x12002, I64_DTYPE = 0x14000;
 
 /* Takes the innermost index off a flat one. */
 DEVICE int take_index(uint32_t &flat, uint32_t count) {
@@ -28,27 +27,11 @@ DEVICE int64_t offset_in(const view &tensor, int i, int j = 0, int k = 0, int l 
 
 /* An omitted tensor reads as zeros. */
 DEVICE float read_float(const view &from, int i, int j = 0, int k = 0, int l = 0) {
-    const int64_t offset = offset_in(from, i, j, k, l);
-    if (!from.data)
-        return 0;
-    if (from.dtype == F32_DTYPE)
-        return ((const float *)from.data)[offset];
-    const uint16_t bits = ((const uint16_t *)from.data)[offset];
-    return from.dtype == F16_DTYPE ? widen(f16{bits}) : widen(bf16{bits});
-}
-
-DEVICE void write_float(const view &to, int64_t offset, float value) {
-    if (to.dtype == F32_DTYPE)
-        ((float *)to.data)[offset] = value;
-    else
-        ((uint16_t *)to.data)[offset] =
-            to.dtype == F16_DTYPE ? narrow<f16>(value).bits : narrow<bf16>(value).bits;
+    return load_float(from, offset_in(from, i, j, k, l));
 }
 
 DEVICE int64_t read_integer(const view &from, int i, int j = 0) {
-    const int64_t offset = offset_in(from, i, j);
-    return from.dtype == I64_DTYPE ? ((const int64_t *)from.data)[offset]
-                                   : ((const int32_t *)from.data)[offset];
+    return load_integer(from, offset_in(from, i, j));
 }
 
 /* Steps `first` to `end` of a tensor, and `columns` columns of them, from the element at `offset`. */

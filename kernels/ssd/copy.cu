@@ -27,6 +27,6 @@ KERNEL(WARPGROUP) ssd_copy(const __grid_constant__ copy_arguments a) {
     __syncthreads();
     for_each_element(a.to, [&](int down, int across) {
         if (j + down < a.shape[1] && l + across < a.columns)
-            write_float(a.to, offset_in(a.to, i, j + down, k, l + across), tile[down][across]);
+            store_float(a.to, offset_in(a.to, i, j + down, k, l + across), tile[down][across]);
     });
 }

@@ -76,7 +76,7 @@ DEVICE void store_values(const view &to, const scan_plan &plan, const head_span 
     __syncthreads();
     ROLLED
     for (int i = 0; i < min(own.count, RUN); i++)
-        write_float(to, own.offset + i * own.stride, from[own.head][own.step + i * WARP]);
+        store_float(to, own.offset + i * own.stride, from[own.head][own.step + i * WARP]);
 }
 
 struct time_step {

@@ -19,7 +19,7 @@ typedef struct rows_view {
     int64_t batch, group, row, step, sharer;
 } rows_view;
 
-/* States, or a parameter with fewer axes. Its dtype is read at run time. */
+/* States, or a tensor with fewer axes. Its dtype is read at run time. */
 typedef struct state_view {
     void *data;
     int64_t sequence, channel, chunk, state;
@@ -30,8 +30,7 @@ typedef struct scan_arguments {
     rows_view u, delta, z, B, C, out, y;
     rows_view dout, du, ddelta, dz;
     state_view A, D, bias, checkpoints, initial_state, last_state, dlast_state, dinitial_state;
-    const void *cu_seqlens;
-    int64_t cu_seqlens_stride;
+    state_view cu_seqlens;
     /* Scratch of (sequences, segments, dim, states), or without the states. */
     float *segment_states, *segment_dt; /* from ssm_summarize */
     float *carries;                     /* between tiles, of states that a block cannot hold */
@@ -40,7 +39,6 @@ typedef struct scan_arguments {
     divisor delta_sharers;
     int32_t batch, dim, length, states, groups, delta_dim, sequences, chunks;
     int32_t segments, group_channels, group_blocks;
-    int32_t has_wide_bounds; /* cu_seqlens is i64 */
 } scan_arguments;
 
 /* Bytes between the rows of a tile in shared memory. 16 follow each 128, so that lanes, which read runs of

@@ -193,8 +193,8 @@ DEVICE void load_starts(const scan_block &block, const my_checkpoints &checkpoin
     if (tile == 0)
         for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
             tables.starts(channel, n) =
-                exists ? read_element(block.a.initial_state,
-                                      state_offset(block.a.initial_state, block, channel, first_state + n))
+                exists ? load_float(block.a.initial_state,
+                                    state_offset(block.a.initial_state, block, channel, first_state + n))
                        : 0;
         });
     else
@@ -225,8 +225,7 @@ DEVICE void save_tables(const scan_block &block, const backward_tables &tables, 
         if (tile > block.begin)
             a.carries[entry] = tables.carries(channel, n);
         else if (block.segment == 0)
-            write_element(a.dinitial_state, state_offset(a.dinitial_state, block, channel, first_state + n),
-                          tables.carries(channel, n));
+            store_state(a.dinitial_state, block, channel, first_state + n, tables.carries(channel, n));
     });
 }
 

@@ -11,12 +11,14 @@
  * K_U, K_DELTA, K_Z, K_B, K_C, ...        how each tensor moves, as arguments.h lists
  * K_SOFTPLUS, K_SHARED_DELTA, K_PACKED    the options */
 #pragma once
-#include "kiln/prelude.cuh"
+#include "kiln/dtypes.cuh"
 
 #include "ssm/activations.cuh"
 #include "ssm/arguments.h"
 #include "ssm/checkpoints.h"
 #include "ssm/pinned.cuh"
+
+using namespace kiln;
 
 constexpr int STEPS = K_STEPS, LANES = K_LANES, CHANNELS = K_CHANNELS, STATES = K_STATES;
 constexpr int THREADS = K_WARPS * WARP, TILE = LANES * STEPS;
@@ -104,9 +106,7 @@ struct scan_block {
     }
 
     DEVICE int bound(int index) const {
-        const int64_t at = index * a.cu_seqlens_stride;
-        const int64_t value =
-            a.has_wide_bounds ? ((const int64_t *)a.cu_seqlens)[at] : ((const int32_t *)a.cu_seqlens)[at];
+        const int64_t value = load_integer(a.cu_seqlens, index * a.cu_seqlens.sequence);
         return value < 0 ? 0 : value > a.length ? a.length : value;
     }
 

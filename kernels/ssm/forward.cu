@@ -135,7 +135,7 @@ DEVICE void save_carries(const scan_block &block, const forward_tables &tables, 
         for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
             const float s = tables.carries()(channel, n);
             if (exists && is_last_tile)
-                write_element(a.last_state, state_offset(a.last_state, block, channel, first_state + n), s);
+                store_state(a.last_state, block, channel, first_state + n, s);
             else if (exists)
                 a.carries[block.scratch_row(block.segment, channel) * a.states + first_state + n] = s;
         });

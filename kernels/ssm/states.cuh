@@ -2,29 +2,15 @@
 #pragma once
 #include "ssm/block.cuh"
 
-constexpr int F16_DTYPE = 0x11002, F32_DTYPE = 0x12002;
-
-/* An omitted tensor reads as zeros, and ignores writes. */
-DEVICE float read_element(const state_view &from, int64_t offset) {
-    if (!from.data)
-        return 0;
-    if (from.dtype == F32_DTYPE)
-        return ((const float *)from.data)[offset];
-    const uint16_t bits = ((const uint16_t *)from.data)[offset];
-    return from.dtype == F16_DTYPE ? widen(f16{bits}) : widen(bf16{bits});
-}
-
-DEVICE void write_element(const state_view &to, int64_t offset, float value) {
-    if (to.data && to.dtype == F32_DTYPE)
-        ((float *)to.data)[offset] = value;
-    else if (to.data)
-        ((uint16_t *)to.data)[offset] =
-            to.dtype == F16_DTYPE ? narrow<f16>(value).bits : narrow<bf16>(value).bits;
-}
-
 DEVICE int64_t state_offset(const state_view &view, const scan_block &block, int channel, int state) {
     return block.sequence * view.sequence + (block.first_channel + channel) * view.channel +
            state * view.state;
+}
+
+/* An omitted tensor ignores it. */
+DEVICE void store_state(const state_view &to, const scan_block &block, int channel, int state, float value) {
+    if (to.data)
+        store_float(to, state_offset(to, block, channel, state), value);
 }
 
 /* `chunk` counts from the start of the sequence. */
@@ -37,18 +23,18 @@ DEVICE int64_t checkpoint_offset(const scan_block &block, int chunk, int channel
 /* These two are for the thread's channel k, and 0 if there is none. */
 DEVICE float my_D(const scan_block &block, int k) {
     return my_channel(k) < block.channels
-               ? read_element(block.a.D, (block.first_channel + my_channel(k)) * block.a.D.channel)
+               ? load_float(block.a.D, (block.first_channel + my_channel(k)) * block.a.D.channel)
                : 0;
 }
 DEVICE float my_bias(const scan_block &block, int k) {
     const scan_arguments &a = block.a;
     const uint32_t row = divide(block.first_channel + my_channel(k), a.delta_sharers);
-    return my_channel(k) < block.channels ? read_element(a.bias, row * a.bias.channel) : 0;
+    return my_channel(k) < block.channels ? load_float(a.bias, row * a.bias.channel) : 0;
 }
 
 /* A in base 2: a decay is exp2(dt rate). It stays finite, since the steps that pad a tile have a dt of 0. */
 DEVICE float rate_of(const scan_block &block, int channel, int state) {
-    const float A = read_element(block.a.A, state_offset(block.a.A, block, channel, state));
+    const float A = load_float(block.a.A, state_offset(block.a.A, block, channel, state));
     return greatest_or_nan(LOG2_E * A, -3e38f);
 }
 
@@ -108,7 +94,7 @@ DEVICE float entering_segment(const scan_block &block, const state_view &outer, 
                               float rate) {
     const scan_arguments &a = block.a;
     const int count = WAY == FORWARDS ? block.segment : a.segments - 1 - block.segment;
-    float value = read_element(outer, state_offset(outer, block, channel, state));
+    float value = load_float(outer, state_offset(outer, block, channel, state));
 #pragma unroll 8
     for (int i = 0; i < count; i++) {
         const int64_t row = block.scratch_row(WAY == FORWARDS ? i : a.segments - 1 - i, channel);

@@ -7,6 +7,8 @@
 
 #include <kiln/elements.h>
 
+#include <math.h>
+
 /* In these two, `index` counts in row-major order. */
 static inline double get_element(const kiln_tensor *from, int64_t index) {
     return from ? kiln_get(from, kiln_offset(from, index)) : 0;
@@ -38,6 +40,15 @@ static inline double rounded_to(kiln_dtype dtype, double value) {
            : dtype == KILN_BF16 ? kiln_from_bf16(kiln_to_bf16(value))
            : dtype == KILN_F32  ? (float)value
                                 : value;
+}
+
+static inline double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+/* Past 20 it is x, as in PyTorch. */
+static inline double softplus(double x) {
+    return x > 20 ? x : log1p(exp(x));
 }
 
 #endif

@@ -14,10 +14,6 @@ static line line_of(const kiln_tensor *tensor, int64_t first, int64_t second) {
     return (line){tensor, start, kiln_stride(tensor, tensor->ndim - 1)};
 }
 
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
 /* One channel of one batch row. Steps -1 and below are the initial states. */
 typedef struct sequence {
     line x, initial, ids, weight;

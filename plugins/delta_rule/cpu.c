@@ -79,10 +79,6 @@ static void write_state(const head_job *job, const kiln_tensor *to, const double
             set_along(state_row(job, to, i), j, S[i * job->columns + j]);
 }
 
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
 /* Writes the vector, normalized if the call asks, and returns the factor that does so. */
 static double read_vector(const head_job *job, line from, double *x) {
     double squares = 0;
@@ -110,7 +106,7 @@ static void read_token(const head_job *job, int64_t t, token *x) {
     for (int64_t i = 0; i < job->rows; i++)
         x->q[i] *= scale_of(job->rule);
     const double g = biased_gate(job, t);
-    x->g = job->rule->a_log ? gate_rate(job) * (fmax(g, 0) + log1p(exp(-fabs(g)))) : g;
+    x->g = job->rule->a_log ? gate_rate(job) * softplus(g) : g;
 }
 
 static double beta_at(const head_job *job, int64_t t, int64_t column) {

@@ -39,17 +39,13 @@ static int64_t index_in_d(const scan *s) {
     return s->in.d && s->in.d->ndim == 2 ? s->head * s->n.width + s->channel : s->head;
 }
 
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
 static double biased_dt(const scan *s, int64_t t) {
     return get_along(steps_of(s, s->in.dt), t) + get_element(s->in.dt_bias, s->head);
 }
 
 static double unclamped_delta(const scan *s, int64_t t) {
     const double dt = biased_dt(s, t);
-    return s->in.dt_softplus && dt <= 20 ? log1p(exp(dt)) : dt;
+    return s->in.dt_softplus ? softplus(dt) : dt;
 }
 
 static bool id_changes_at(const scan *s, int64_t t) {

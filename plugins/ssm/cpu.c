@@ -5,14 +5,6 @@
 
 #include <math.h>
 
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
-static double softplus(double x) {
-    return x > 20 ? x : log1p(exp(x));
-}
-
 static double gate_of(line z, int64_t t) {
     return z.tensor ? get_along(z, t) * sigmoid(get_along(z, t)) : 1;
 }
