@@ -2,7 +2,7 @@
 
 from typing import SupportsFloat
 
-from apex import _softmax
+from apex._softmax import softmax
 from scaled_softmax_cuda import backward
 from torch import Tensor
 
@@ -10,7 +10,7 @@ __all__ = ["backward", "forward", "get_batch_per_block"]
 
 
 def forward(input: Tensor, mask: Tensor, scale_factor: SupportsFloat) -> Tensor:
-    return _softmax.softmax.run(input, mask, float(scale_factor), False)
+    return softmax.run(input, mask, float(scale_factor), False)
 
 
 def get_batch_per_block(query_seq_len: int, key_seq_len: int, batches: int, attn_heads: int) -> int:

@@ -124,8 +124,8 @@ def _accumulate_dweight(x: Tensor, dout: Tensor, dweight: Tensor) -> None:
     dweight.addmm_(_rows(dout).T.to(dweight.dtype), _rows(x).to(dweight.dtype))
 
 
-linear_backward = op("linear_backward", _linear_backward)
-linear = op("linear_forward", _linear, backward=linear_backward)
+linear = op("linear_forward", _linear, backward=_linear_backward)
+linear_backward: Op[tuple[Any, ...]] = linear.backward_op
 gelu_forward = op("gelu_forward", gelu_layers)  # out, hidden, gelu_input
 gelu_backward = op("gelu_backward", _gelu_backward)  # dx, dweight1, dweight2, dbias1, dbias2
 mlp_forward = op("mlp_forward", mlp_layers)  # out, hidden

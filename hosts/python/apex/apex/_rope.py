@@ -71,37 +71,27 @@ def _image(
     )
 
 
-backward: Op[Tensor] = Op(
-    "rope.backward", lambda dy, freqs, cos, sin: _sequences(dy, freqs, cos, sin, True), cpu_formula=True
-)
-forward = Op(
+forward: Op[Tensor] = Op(
     "rope.forward",
     lambda x, freqs, cos, sin: _sequences(x, freqs, cos, sin, False),
-    backward,
+    lambda dy, freqs, cos, sin: _sequences(dy, freqs, cos, sin, True),
     cpu_formula=True,
 )
-backward_packed = Op(
-    "rope.backward_packed",
+forward_packed: Op[Tensor] = Op(
+    "rope.forward_packed",
+    lambda x, cu_seqlens, freqs: _packed(x, cu_seqlens, freqs, False),
     lambda dy, cu_seqlens, freqs: _packed(dy, cu_seqlens, freqs, True),
     cpu_formula=True,
 )
-forward_packed = Op(
-    "rope.forward_packed",
-    lambda x, cu_seqlens, freqs: _packed(x, cu_seqlens, freqs, False),
-    backward_packed,
-    cpu_formula=True,
-)
-backward_2d = Op(
-    "rope.backward_2d",
+forward_2d: Op[Tensor] = Op(
+    "rope.forward_2d",
+    lambda x, cos_h, sin_h, cos_w, sin_w: _image(x, cos_h, sin_h, cos_w, sin_w, False),
     lambda dy, cos_h, sin_h, cos_w, sin_w: _image(dy, cos_h, sin_h, cos_w, sin_w, True),
     cpu_formula=True,
 )
-forward_2d = Op(
-    "rope.forward_2d",
-    lambda x, cos_h, sin_h, cos_w, sin_w: _image(x, cos_h, sin_h, cos_w, sin_w, False),
-    backward_2d,
-    cpu_formula=True,
-)
+backward: Op[Tensor] = forward.backward_op
+backward_packed: Op[Tensor] = forward_packed.backward_op
+backward_2d: Op[Tensor] = forward_2d.backward_op
 
 
 def run(op: Op[Tensor], x: Tensor, tables: tuple[Tensor | None, ...], batch_major: bool) -> Tensor:

@@ -1,11 +1,9 @@
-"""The two softmax ops, as the four native modules and apex.transformer use them."""
+"""The softmax op and its gradient, with their formulas."""
 
 from __future__ import annotations
 
 import torch
-from kiln import InvalidError
-from kiln.torch import Op, widened
-from kiln.torch._eager import can_branch_on
+from kiln.torch import Op, can_branch_on, widened
 from torch import Tensor
 
 
@@ -31,14 +29,5 @@ def _gradient(dy: Tensor, y: Tensor, scale: float, causal: bool) -> Tensor:
     return (scale * wide_y * (wide_dy - (wide_dy * wide_y).sum(-1, keepdim=True))).to(dy.dtype)
 
 
-gradient = Op("softmax.backward", _gradient, cpu_formula=True)
-softmax = Op("softmax.forward", _softmax, gradient, cpu_formula=True)
-
-
-def square(scores: Tensor) -> Tensor:
-    """Callers disagree about where the diagonal of any other shape lies."""
-    if scores.dim() >= 2 and scores.shape[-2] != scores.shape[-1]:
-        raise InvalidError(
-            f"a causal softmax needs as many queries as keys, but has shape {tuple(scores.shape)}"
-        )
-    return scores
+softmax = Op("softmax.forward", _softmax, _gradient, cpu_formula=True)
+gradient: Op[Tensor] = softmax.backward_op

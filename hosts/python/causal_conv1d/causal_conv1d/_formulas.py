@@ -9,8 +9,7 @@ from torch.nn import functional
 import torch
 from causal_conv1d._reference import causal_conv1d_ref, causal_conv1d_update_ref, working_dtype
 from kiln import InvalidError
-from kiln.torch import formula_gradients
-from kiln.torch._eager import can_branch_on
+from kiln.torch import can_branch_on, formula_gradients
 from torch import Tensor
 
 

@@ -42,8 +42,10 @@ def _update_with_gradients(
     return out.squeeze(2) if x.dim() == 2 else out
 
 
-backward = Op("conv1d.backward", _formulas.backward, exceeds=_has_other_width, cpu_formula=True)
-forward = Op("conv1d.forward", _formulas.forward, backward, exceeds=_has_other_width, cpu_formula=True)
+forward = Op(
+    "conv1d.forward", _formulas.forward, _formulas.backward, exceeds=_has_other_width, cpu_formula=True
+)
+backward: Op[tuple[Tensor, Tensor, Tensor | None, Tensor | None]] = forward.backward_op
 update: Op[Tensor] = Op(
     "conv1d.update",
     _formulas.update,

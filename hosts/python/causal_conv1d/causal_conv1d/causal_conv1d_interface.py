@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from causal_conv1d import _ops
 from causal_conv1d._reference import ACTIVATIONS, causal_conv1d_ref, causal_conv1d_update_ref, is_silu
 from causal_conv1d.cpp_functions import (
@@ -14,7 +13,7 @@ from causal_conv1d.cpp_functions import (
     causal_conv1d_fwd_function,
     causal_conv1d_update_function,
 )
-from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, fall_back, is_compiling, route
+from kiln.torch import AUTOGRAD, DIRECT, DISPATCHER, OpFunction, fall_back, is_compiling, route
 from kiln.torch._fallback import are_allowed
 from torch import Tensor
 
@@ -30,7 +29,7 @@ __all__ = [
 ]
 
 
-class CausalConv1dFn(torch.autograd.Function):
+class CausalConv1dFn(OpFunction):
     @staticmethod
     def forward(
         ctx: Any,
@@ -51,10 +50,6 @@ class CausalConv1dFn(torch.autograd.Function):
         return out, final if final_states_out is None else _ops.fill(
             "final_states_out", final_states_out, final
         )
-
-    @staticmethod
-    def backward(ctx: Any, dout: Tensor, dfinal_states: Tensor | None = None) -> tuple[Tensor | None, ...]:
-        return *_ops.forward.backward(ctx, dout, dfinal_states), None
 
 
 def _to_keep(initial_states: Tensor | None, final_states_out: Tensor | None) -> Tensor | None:

@@ -162,7 +162,8 @@ class Rule:
         ctx.options = tuple([values[index] for index in self.options])
 
     def backward_arguments(self, ctx: Any, douts: Args) -> list[Any]:
-        pool = (*ctx.saved_tensors, *ctx.options, *douts, *ctx.needs_input_grad, *self.no_needs)
+        absent = (None,) * (len(self.forward.outputs) - len(douts))  # a Function may return fewer outputs
+        pool = (*ctx.saved_tensors, *ctx.options, *douts, *absent, *ctx.needs_input_grad, *self.no_needs)
         return [pool[index] for index in self.arguments]
 
     def by_argument(self, results: Any) -> tuple[Any, ...]:

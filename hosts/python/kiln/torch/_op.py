@@ -59,7 +59,8 @@ class Op(Generic[Result]):
     the schema, `wants_NAME` for an optional output, and `NAME_dtype` to choose an output's dtype. It returns
     the outputs in the schema's order. Without one, the function takes all inputs, then all flags.
 
-    `backward` is the op that gives the gradients, by name or as an Op with a formula of its own.
+    `backward` is the op that gives the gradients: its name, an Op, or just its formula, if it has this op's
+    name with "backward" for "forward". It becomes `backward_op`.
     `differentiable` instead is a function of the same arguments, which runs if a gradient is needed.
     `_apply_to_kernel` is a quicker one for plain eager calls, which leaves any refusal to this class.
     """
@@ -68,7 +69,7 @@ class Op(Generic[Result]):
         self,
         op: str | Signature,
         formula: Callable[..., Result] | None = None,
-        backward: str | Op[Any] | None = None,
+        backward: str | Function | None = None,
         *,
         differentiable: Function | None = None,
         name: str | None = None,
@@ -96,17 +97,21 @@ class Op(Generic[Result]):
         self._layouts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._lacks_saved: Callable[[Args], bool] | None = None
         self._rule: _gradients.Rule | None = None
-        if isinstance(backward, str):
-            derived = _gradients.backward_signature(
-                signature, _schemas.schema_at_import(backward), bool(formula)
-            )
+        if backward is not None and not isinstance(backward, Op):
+            theirs: str | Signature = op.replace("forward", "backward")
+            if isinstance(backward, str):
+                schema = _schemas.schema_at_import(backward)
+                theirs = _gradients.backward_signature(signature, schema, bool(formula))
+                backward = formula and _gradients.backward_formula(signature, formula, theirs)
+            elif theirs == op:
+                raise InvalidError(f'{op}: its name has no "forward", so pass `backward` as an Op')
             backward = Op(
-                derived,
-                formula and _gradients.backward_formula(signature, formula, derived),
+                theirs,
+                backward,
                 name=name and f"{name}_backward",
                 inline=inline,
                 cpu_formula=cpu_formula,
-                allocate=allocate and {key: make for key, make in allocate.items() if key in derived.outputs},
+                allocate=allocate,
                 exceeds=exceeds and self._backward_exceeds,
                 follow_tf32=follow_tf32,
             )
@@ -356,7 +361,7 @@ class Op(Generic[Result]):
     # ---- Autograd ----
 
     def _join(self, backward: Op[Any]) -> None:
-        self._backward_op = backward
+        self.backward_op: Op[Any] = backward
         self._rule = _gradients.Rule(self._signature, backward._signature)
         self._saves_flagged = any(name in self._signature.flags for name in self._rule.saved_outputs)
         self._unsaved: set[tuple[Any, ...]] = set()
@@ -373,14 +378,14 @@ class Op(Generic[Result]):
         return quick_apply(type(title, (torch.autograd.Function,), methods))
 
     def _backward_exceeds(self, *args: Any) -> bool:
-        given = dict(zip(self._backward_op._signature.names, args))
+        given = dict(zip(self.backward_op._signature.names, args))
         return bool(self._exceeds and self._exceeds(*map(given.get, self._signature.names)))
 
     def _note_unsaved(self, args: Args) -> None:
         """The formula left out what the backward kernel reads, so such calls' gradients need it too."""
         if rule := self._rule:
             self._unsaved.add(rule.key(self._signature, args))
-            self._backward_op._lacks_saved = lambda theirs: rule.key(rule.backward, theirs) in self._unsaved
+            self.backward_op._lacks_saved = lambda theirs: rule.key(rule.backward, theirs) in self._unsaved
 
     def _forward(self, ctx: Any, args: Args, run: Function) -> Any:
         signature, rule = self._signature, self._rule
@@ -400,11 +405,12 @@ class Op(Generic[Result]):
 
     def forward(self, ctx: Any, *args: Any) -> Result:
         """The body of a torch.autograd.Function's `forward`, whose tensors have the same positions."""
+        ctx.op = self
         return self._forward(ctx, args, self.run)
 
     def backward(self, ctx: Any, *douts: Tensor | None) -> tuple[Tensor | None, ...]:
         """The body of its `backward`: from one gradient for each output, one for each argument."""
-        rule, op = self._rule, self._backward_op
+        rule, op = self._rule, self.backward_op
         assert rule is not None
         args = rule.backward_arguments(ctx, douts)
         return rule.by_argument(op._fall_back(_UNSAVED, args, warns=False) if ctx.lacks_saved else op(*args))
@@ -423,6 +429,15 @@ class Op(Generic[Result]):
 
     def _registered_backward(self, ctx: Any, *douts: Tensor) -> tuple[Tensor | None, ...]:
         return self.backward(ctx, *[dout if wanted else None for dout, wanted in zip(douts, ctx.wanted)])
+
+
+class OpFunction(torch.autograd.Function):
+    """The base of a class whose `forward` returns `op.forward(ctx, ...)`. Its `backward` is the op's."""
+
+    @staticmethod
+    def backward(ctx: Any, *douts: Tensor | None) -> tuple[Tensor | None, ...]:
+        count = len(ctx.needs_input_grad)
+        return (*ctx.op.backward(ctx, *douts), *[None] * count)[:count]
 
 
 def _layout_key(value: Any) -> Any:

@@ -8,18 +8,14 @@ from typing import Any
 import torch
 from apex import _dense
 from apex._autocast_utils import all_lowered
-from kiln.torch import quick_apply
+from kiln.torch import OpFunction, quick_apply
 from torch import Tensor, nn
 
 
-class FusedDenseFunc(torch.autograd.Function):
+class FusedDenseFunc(OpFunction):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return _dense.linear.forward(ctx, input, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        return _dense.linear.backward(ctx, grad_output)
 
 
 class DenseNoBiasFunc(torch.autograd.Function):

@@ -9,7 +9,7 @@ from torch.autograd.function import Function
 import torch
 from apex import _rope
 from kiln import InvalidError
-from kiln.torch import DISPATCHER, is_compiling, route
+from kiln.torch import DISPATCHER, OpFunction, is_compiling, route
 from kiln.torch._fallback import are_allowed
 from torch import Tensor
 
@@ -59,14 +59,10 @@ class FusedRoPECachedFunc(Function):
         return _backward(ctx, dy), None, None, None
 
 
-class FusedRoPETHDFunc(Function):
+class FusedRoPETHDFunc(OpFunction):
     @staticmethod
     def forward(ctx: Any, t: Tensor, cu_seqlens: Tensor, freqs: Tensor) -> Tensor:
         return _rope.forward_packed.forward(ctx, t, cu_seqlens, freqs)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return _rope.forward_packed.backward(ctx, dy)
 
 
 class FusedRoPE2DFunc(Function):

@@ -5,40 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torch.autograd.function import Function
-
 import scaled_masked_softmax_cuda
 import torch
 from apex._autocast_utils import lowered
-from apex._softmax import softmax, square
+from apex._softmax import softmax
 from apex.transformer.enums import AttnMaskType
 from kiln import InvalidError
+from kiln.torch import OpFunction
+from scaled_upper_triang_masked_softmax_cuda import _square
 from torch import Tensor
 
 _MaskFunction = Callable[[Tensor, Tensor], Tensor]
 
-torch.fx.wrap("square")
+torch.fx.wrap("_square")
 
 
-class ScaledSoftmax(Function):
+class ScaledSoftmax(OpFunction):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, scale: float) -> Any:
         return softmax.forward(ctx, inputs, None, float(scale), False)
 
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return softmax.backward(ctx, dy)[: len(ctx.needs_input_grad)]
 
-
-class ScaledUpperTriangMaskedSoftmax(ScaledSoftmax):
+class ScaledUpperTriangMaskedSoftmax(OpFunction):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, scale: float) -> Any:
-        return softmax.forward(ctx, square(inputs), None, float(scale), True)
+        return softmax.forward(ctx, _square(inputs), None, float(scale), True)
 
 
-class ScaledMaskedSoftmax(ScaledSoftmax):
+class ScaledMaskedSoftmax(OpFunction):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, mask: Tensor | None, scale: float) -> Any:  # type: ignore[override]
+    def forward(ctx: Any, inputs: Tensor, mask: Tensor | None, scale: float) -> Any:
         return softmax.forward(ctx, inputs, mask, float(scale), False)
 
 
@@ -47,7 +43,7 @@ def scaled_masked_softmax(inputs: Tensor, mask: Tensor | None, scale: float) -> 
 
 
 def scaled_upper_triang_masked_softmax(inputs: Tensor, _: Tensor | None, scale: float) -> Tensor:
-    return softmax(square(lowered(inputs)), None, float(scale), True)
+    return softmax(_square(lowered(inputs)), None, float(scale), True)
 
 
 GenericScaledMaskedSoftmax = ScaledMaskedSoftmax
@@ -118,11 +114,7 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
         if isinstance(input, torch.fx.Proxy) and (mask is None or self.attn_mask_type != AttnMaskType.causal):
             # A proxy has neither a shape nor a dtype, so only `mask_func` can apply a mask.
             fuses = mask is None and self.is_kernel_available(None, 1, 1, 1, 1)
-            return (
-                self._fuse(input, None, self.attn_mask_type == AttnMaskType.causal)
-                if fuses
-                else self.forward_torch_softmax(input, mask)
-            )
+            return self._fuse(input, None, 1, 1, 1, 1) if fuses else self.forward_torch_softmax(input, mask)
         if input.dim() != 4:
             raise InvalidError(
                 f"input has shape {tuple(input.shape)}, but must be (batch, heads, queries, keys)"
@@ -131,9 +123,10 @@ class FusedScaleMaskSoftmax(torch.nn.Module):
         return (self.forward_fused_softmax if fuses else self.forward_torch_softmax)(input, mask)
 
     def forward_fused_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
-        return self._fuse(input, mask, self._takes_causal_kernel(mask, *input.shape))
+        return self._fuse(input, mask, *input.shape)
 
-    def _fuse(self, input: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
+    def _fuse(self, input: Tensor, mask: Tensor | None, *shape: int) -> Tensor:
+        is_causal = self._takes_causal_kernel(mask, *shape)
         fused = scaled_upper_triang_masked_softmax if is_causal else scaled_masked_softmax
         return fused(input, mask, 1.0 if self.scale is None else self.scale)
 
