@@ -4,6 +4,8 @@
 PREMAKE ?= $$(command -v premake5 || command -v premake4 || echo premake5)
 JOBS ?= $(shell nproc)
 comma := ,
+# The tests start Python hundreds of times, and with this set each start would compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 # $(call build,FOLDER,PREMAKE OPTIONS,MAKE OPTIONS)
 build = $(PREMAKE) --file=premake5.lua --out=$(1) $(2) gmake >/dev/null && \

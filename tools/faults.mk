@@ -14,12 +14,10 @@ FUZZ_SEED ?= 1
 test-faults: fault-builds
 	@$(MAKE) --no-print-directory -j$(JOBS) $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi check-op-reference
 
-# One after another, since they share generated sources. Most scenarios open many runtimes, so they get
-# a slim one, with three plugins.
-fault-builds:
+# Most scenarios open many runtimes, so they get a slim one, with three plugins.
+fault-builds: sanitized
 	@tools/need clang:clang
 	@tools/need "$$(clang -print-resource-dir)/lib/linux/libclang_rt.fuzzer-x86_64.a:libclang-rt-dev"
-	@$(MAKE) --no-print-directory sanitized
 	@$(call build,threads,--sanitize=thread,core cases plugin-conv1d plugin-dense plugin-source)
 	@install -D -t $(FAULTS)/slim build/sanitized/libkiln.so
 	@install -D -t $(FAULTS)/slim/plugins $(addprefix build/sanitized/plugins/,conv1d.so dense.so source.so)
