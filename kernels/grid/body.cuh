@@ -2,6 +2,9 @@
  * It declares no other name, so it does without the prelude. */
 #pragma once
 
+#include "kiln/float_limits.cuh"
+#include "kiln/math_constants.cuh"
+
 typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
@@ -39,14 +42,6 @@ typedef kiln_view<int64_t> kiln_out_int64_t;
 #ifndef NAN
 #define NAN __int_as_float(0x7fc00000)
 #endif
-#ifndef FLT_MAX
-#define FLT_EPSILON 0x1p-23f
-#define FLT_MIN 0x1p-126f
-#define FLT_MAX 0x1.fffffep127f
-#define DBL_EPSILON 0x1p-52
-#define DBL_MIN 0x1p-1022
-#define DBL_MAX 0x1.fffffffffffffp1023
-#endif
 #ifndef INT_MAX
 #define INT_MAX 2147483647
 #define INT_MIN (-INT_MAX - 1)
@@ -54,20 +49,5 @@ typedef kiln_view<int64_t> kiln_out_int64_t;
 #ifndef INT64_MAX
 #define INT64_MAX 9223372036854775807ll
 #define INT64_MIN (-INT64_MAX - 1)
-#endif
-#ifndef M_PI
-#define M_E 2.718281828459045
-#define M_LOG2E 1.4426950408889634
-#define M_LOG10E 0.4342944819032518
-#define M_LN2 0.6931471805599453
-#define M_LN10 2.302585092994046
-#define M_PI 3.141592653589793
-#define M_PI_2 1.5707963267948966
-#define M_PI_4 0.7853981633974483
-#define M_1_PI 0.3183098861837907
-#define M_2_PI 0.6366197723675814
-#define M_2_SQRTPI 1.1283791670955126
-#define M_SQRT2 1.4142135623730951
-#define M_SQRT1_2 0.7071067811865476
 #endif
 #define restrict __restrict__

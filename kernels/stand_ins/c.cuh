@@ -5,6 +5,8 @@
 #ifndef KILN_STAND_IN_C
 #define KILN_STAND_IN_C
 
+#include "kiln/float_limits.cuh"
+
 /* As in the prelude and in NVIDIA's headers. `long` has 32 bits on Windows. */
 typedef signed char int8_t;
 typedef short int16_t;
@@ -83,15 +85,6 @@ typedef decltype(nullptr) nullptr_t;
 #ifndef INT64_MAX
 #define INT64_MIN LLONG_MIN
 #define INT64_MAX LLONG_MAX
-#endif
-
-#ifndef FLT_MAX
-#define FLT_EPSILON 0x1p-23f
-#define FLT_MIN 0x1p-126f
-#define FLT_MAX 0x1.fffffep127f
-#define DBL_EPSILON 0x1p-52
-#define DBL_MIN 0x1p-1022
-#define DBL_MAX 0x1.fffffffffffffp1023
 #endif
 
 #endif
