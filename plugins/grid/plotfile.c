@@ -58,6 +58,13 @@ uint64_t checksum_with(uint64_t checksum, const void *data, size_t size) {
     return hash_with(checksum, rest ^ (int64_t)(size - at) << 56);
 }
 
+kiln_status check_same_plotfile(const kiln_call *call, kiln_communicator *ranks, const char *folder,
+                                const char *names) {
+    const uint64_t checksums[] = {checksum_with(0, folder, strlen(folder)),
+                                  names ? checksum_with(0, names, strlen(names)) : 0};
+    return check_alike(call, ranks, checksums, sizeof checksums, "folder or list of names");
+}
+
 kiln_status read_plotted_field(const kiln_call *call, const kiln_tensor *data, const kiln_tensor *layout,
                                field *found) {
     KILN_TRY(read_field(call, "the array", data, layout, found));

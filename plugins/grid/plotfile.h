@@ -27,6 +27,10 @@ void text_add_box(text *to, const field_mesh *mesh, kiln_box cells);
 void text_add_fab_line(text *to, const field_mesh *mesh, kiln_box cells, int64_t components);
 uint64_t checksum_with(uint64_t checksum, const void *data, size_t size);
 
+/* Ranks that named different folders would mix two plotfiles. */
+kiln_status check_same_plotfile(const kiln_call *call, kiln_communicator *ranks, const char *folder,
+                                const char *names);
+
 /* read_field, for one whose layout is for its dtype. */
 kiln_status read_plotted_field(const kiln_call *call, const kiln_tensor *data, const kiln_tensor *layout,
                                field *found);

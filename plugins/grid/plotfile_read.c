@@ -59,6 +59,14 @@ static kiln_status open_box(reader *in, const stored_box *box, FILE **stream) {
 
 /* ---- Whether the field fits ---- */
 
+static kiln_status refuse_name(const reader *in, word name) {
+    text known = TEXT_OF(512);
+    for (int64_t n = 0; n < in->lists.components; n++)
+        text_add(&known, "%s%.*s", n ? ", " : "", in->lists.names[n].length, in->lists.names[n].start);
+    return fail_on_file(in->call, KILN_INVALID, in->args.folder, "has no component named %.*s. It has %s%s",
+                        name.length, name.start, known.start, known.cut ? "..." : "");
+}
+
 static kiln_status choose_components(reader *in) {
     const plot_lists *lists = &in->lists;
     const char *folder = in->args.folder;
@@ -74,8 +82,7 @@ static kiln_status choose_components(reader *in) {
                                          memcmp(lists->names[n].start, name.start, (size_t)name.length) != 0))
             n++;
         if (n == lists->components)
-            return fail_on_file(in->call, KILN_INVALID, folder, "has no component named %.*s", name.length,
-                                name.start);
+            return refuse_name(in, name);
         in->chosen[min64(count, in->cells.components)] = n;
     }
     if (count != in->cells.components)
@@ -222,6 +229,7 @@ static kiln_status read_all(reader *in) {
     }
     if (is_preparing(call))
         return KILN_OK;
+    KILN_TRY(check_same_plotfile(call, in->ranks, in->args.folder, in->args.names));
     KILN_TRY(agree(call, in->ranks, read_to_host(in)));
     return write_outputs(in);
 }

@@ -97,14 +97,37 @@ static kiln_status write_text(const writer *out, path file, const text *content)
                        stream && fwrite(content->start, content->length, 1, stream) == 1);
 }
 
+/* Makes the names in a folder outlast a loss of power, on systems that let a folder be opened. */
+static void sync_folder(const char *folder) {
+    FILE *stream = os_open(folder, "rb");
+    if (stream) {
+        os_sync(stream);
+        fclose(stream);
+    }
+}
+
+/* Removes the files of earlier writes, whole or interrupted. With no tag, that is every data file. */
+static void remove_if_stale(void *user, const char *name) {
+    const writer *out = user;
+    if (starts_with(name, "Cell.") ||
+        (starts_with(name, "Cell_D_") && !(*out->tag && ends_with(name, out->tag))))
+        os_remove(level_file(out->args.folder, "%s", name).text);
+}
+
+static void remove_stale_files(writer *out) {
+    os_list(path_join(out->args.folder, LEVEL_FOLDER).text, remove_if_stale, out);
+}
+
 /* Gives a number other than 0 if there is an earlier plotfile. */
-static kiln_status prepare_folder(const writer *out, uint64_t *tag) {
+static kiln_status prepare_folder(writer *out, uint64_t *tag) {
     const char *folder = out->args.folder;
     const path level = path_join(folder, LEVEL_FOLDER);
     *tag = file_exists(path_join(folder, "Header").text) ? os_random() | 1 : 0;
     if (*tag && !file_exists(level.text))
         return fail_on_file(out->call, KILN_INVALID, folder,
                             "has a file named Header, but is not a plotfile");
+    if (!*tag)
+        remove_stale_files(out);
     return make_folders(level.text, OS_USUAL) ? KILN_OK : cannot_write(out, folder);
 }
 
@@ -272,14 +295,11 @@ static kiln_status commit(const writer *out, const char *prefix, text room) {
     for (int64_t n = 0; n < out->mesh->count; n++)
         text_add(&content, "%" PRIu64 "\n", record_at(out, out->records, n)->checksum >> 1);
     KILN_TRY(write_text(out, level_file(folder, "%s" CHECKSUMS_SUFFIX, prefix), &content));
-    return os_rename(draft.text, header.text) ? KILN_OK : cannot_write(out, header.text);
-}
-
-/* Those of earlier plotfiles, whole or interrupted. */
-static void remove_if_stale(void *user, const char *name) {
-    const writer *out = user;
-    if (starts_with(name, "Cell.") || (starts_with(name, "Cell_D_") && !ends_with(name, out->tag)))
-        os_remove(level_file(out->args.folder, "%s", name).text);
+    sync_folder(path_join(folder, LEVEL_FOLDER).text);
+    if (!os_rename(draft.text, header.text))
+        return cannot_write(out, header.text);
+    sync_folder(folder);
+    return KILN_OK;
 }
 
 /* Some readers look for Cell_H whatever the Header says, so a plotfile that replaces another commits twice.
@@ -295,8 +315,8 @@ static kiln_status write_lists(writer *out) {
     kiln_status status = *out->tag ? commit(out, interim, room) : KILN_OK;
     if (status == KILN_OK)
         status = commit(out, "Cell", room);
-    if (status == KILN_OK)
-        os_list(path_join(out->args.folder, LEVEL_FOLDER).text, remove_if_stale, out);
+    if (status == KILN_OK && *out->tag)
+        remove_stale_files(out);
     free(room.start);
     return status;
 }
@@ -305,6 +325,7 @@ static kiln_status write_all(writer *out) {
     KILN_TRY(read_arguments(out));
     if (is_preparing(out->call))
         return KILN_OK;
+    KILN_TRY(check_same_plotfile(out->call, out->ranks, out->args.folder, out->args.names));
     KILN_TRY(choose_tag(out));
     const kiln_status status = agree(out->call, out->ranks, write_values(out));
     if (status != KILN_OK) {

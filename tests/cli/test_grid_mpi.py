@@ -92,6 +92,7 @@ def test_a_failure_that_all_ranks_share_is_returned_on_each(mpirun):
     assert "rank 1 gave another problem" in failures["problem"]
     assert "rank 1 gave another mesh" in failures["mesh"]
     assert "Header cannot be read" in failures["absent"]
+    assert all("rank 1 gave another folder" in failures[call] for call in ("folder", "target"))
     assert f"{damaged} is damaged" in failures["damaged"]
 
 
@@ -112,7 +113,8 @@ def test_heat_converges_and_restarts_exactly_on_other_ranks(mpirun):
     assert coarse[0] / outcome(usual)[0] == pytest.approx(4, rel=0.1)
 
     mpirun(2, "examples/heat_mpi", 32, 11, 5, "plot")
+    mpirun(3, "examples/heat_mpi", 32, 32, 6, "plot")  # two ranks have no box
     resumed = mpirun(1, "examples/heat_mpi", 32, 32, 8, "plot")
-    assert re.findall(r"step (\d+)", resumed) == ["6", "7", "8"]
+    assert re.findall(r"step (\d+)", resumed) == ["7", "8"]
     assert outcome(resumed) == outcome(usual)
     assert "usage" in mpirun(2, "examples/heat_mpi", "32x", succeeds=False)

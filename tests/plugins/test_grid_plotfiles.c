@@ -170,6 +170,14 @@ static void a_failed_write_leaves_a_whole_plotfile(void) {
     REQUIRE_OK(kiln_plotfile_write(old.grid, old.folder.text, old.field, &old.plot));
     REQUIRE(os_list(path_join(old.folder.text, "Level_0").text, count_file, &files));
     CHECK(files == 4);
+
+    /* As a first write on several ranks leaves it, if it is interrupted. */
+    REQUIRE(os_remove(path_join(old.folder.text, "Header").text));
+    test_file(old.folder.text, "Level_0/Cell_D_00001", "FAB");
+    REQUIRE_OK(kiln_plotfile_write(old.grid, old.folder.text, old.field, &old.plot));
+    files = 0;
+    REQUIRE(os_list(path_join(old.folder.text, "Level_0").text, count_file, &files));
+    CHECK(files == 4);
 }
 
 static void refuses_what_does_not_fit(void) {
@@ -192,7 +200,8 @@ static void refuses_what_does_not_fit(void) {
     CHECK_FAILS(kiln_plotfile_write(grid, mine.text, old.field, &plot), KILN_INVALID, "is not a plotfile");
     plot.names = "v v";
     CHECK_FAILS(kiln_plotfile_write(grid, folder, pair, &plot), KILN_INVALID, "two components are named v");
-    CHECK_FAILS(kiln_plotfile_read(grid, folder, pair, &plot), KILN_INVALID, "no component named v");
+    CHECK_FAILS(kiln_plotfile_read(grid, folder, pair, &plot), KILN_INVALID,
+                "no component named v. It has u");
     plot = old.plot;
     plot.spacing[1] = 0;
     CHECK_FAILS(kiln_plotfile_write(grid, folder, old.field, &plot), KILN_INVALID, "spacing along j");

@@ -175,6 +175,10 @@ static void shared_failures(void) {
     show_failure("problem", kiln_solve(&grid, &solver, u, f));
     show_failure("mesh", kiln_field_create(&grid, &unmade, &mesh, KILN_F64, 1, mpi.communicator.rank == 1));
     show_failure("absent", kiln_plotfile_read(&grid, "absent", u, &plot));
+    show_failure("folder",
+                 kiln_plotfile_read(&grid, mpi.communicator.rank == 1 ? "absent" : "plot", u, &plot));
+    show_failure("target", kiln_plotfile_write(&grid, mpi.communicator.rank == 1 ? "plot" : "other", u,
+                                               &(kiln_plot){"u", .spacing = {1, 1, 1}}));
     show_failure("damaged",
                  kiln_plotfile_read(&grid, "plot", field_on(mesh_of(small_domain, 0, 5), pairs, 0), &plot));
     kiln_solver_release(&grid, &solver);
