@@ -93,7 +93,7 @@ DEFINE_ARGS(copy_args, COPY_PARAMS)
     P(TENSOR, name, flags, dtypes, NULL, doc)                                                                \
     LAYOUT_PARAM(P, name##_layout, KILN_OPTIONAL, "Its layout, if it is a field's data")
 #define SOLVE_PARAMS(P)                                                                                      \
-    OPERAND_PARAMS(P, u, KILN_INOUT, "f32 f64",                                                              \
+    OPERAND_PARAMS(P, u, KILN_INOUT | KILN_IN_PLACE, "f32 f64",                                              \
                    "The guess, then the solution: a field, or an array (j, i) or (k, j, i)")                 \
     OPERAND_PARAMS(P, f, 0, "=u", "The right-hand side")                                                     \
     OPERAND_PARAMS(P, alpha, KILN_OPTIONAL, "=u", "In the cells; else ones")                                 \

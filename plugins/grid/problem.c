@@ -141,10 +141,11 @@ static kiln_status check_walls(const kiln_call *call, const field_mesh *mesh, bo
             *kind = KILN_PERIODIC;
         else if (!is_given)
             *kind = KILN_DIRICHLET;
-        else if (*kind == KILN_UNSET || *kind >= KILN_EXTRAPOLATE_CONSTANT)
-            return kiln_fail(call, KILN_INVALID, "%s must be Dirichlet, Neumann or a reflection, but %s",
+        else if (*kind == KILN_UNSET || *kind == KILN_EXTRAPOLATE_LINEAR)
+            return kiln_fail(call, KILN_INVALID, "%s %s. Make it Dirichlet, Neumann or a reflection",
                              side_name(n / 2, n % 2),
-                             *kind == KILN_UNSET ? "has no condition" : "is extrapolated");
+                             *kind == KILN_UNSET ? "has no condition"
+                                                 : "is extrapolated linearly, which does not determine u");
     }
     return KILN_OK;
 }

@@ -19,7 +19,7 @@ typedef struct problem_settings {
     int64_t lengths[3], dimensions, periodic, element_bytes;
     int64_t given[OPERANDS];
     double a, b, spacing[3];
-    kiln_boundary boundary; /* a wall is KILN_DIRICHLET, KILN_NEUMANN, or a reflection */
+    kiln_boundary boundary; /* no side is KILN_UNSET or KILN_EXTRAPOLATE_LINEAR */
     double tolerance, absolute_tolerance;
     int64_t max_iterations;
 } problem_settings;

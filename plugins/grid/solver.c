@@ -7,8 +7,14 @@
 
 #include <kiln/elements.h>
 
-/* The iterations without a new smallest residual after which one near its floor counts as stuck. */
+/* The iterations without a new minimum after which a small residual or step counts as stuck. Conjugate
+ * gradients shrink neither in every iteration. */
 enum { PATIENCE = 5 };
+
+typedef struct minimum {
+    double value;
+    int64_t iteration;
+} minimum;
 
 typedef struct iteration {
     multigrid *solver;
@@ -18,10 +24,17 @@ typedef struct iteration {
     double scale;          /* r holds the residual times this */
     double mean_f, mean_u; /* of a singular problem, which is solved without them */
     double energy;         /* p A p */
-    double step;           /* the largest change of u */
+    minimum step;          /* of the largest change of u in an iteration */
     double largest;        /* of u and its changes, so far */
-    bool has_settled;      /* the step was no more than rounding, or small and no smaller than the last */
+    bool has_settled;      /* the step was no more than rounding, or is small and stuck */
 } iteration;
+
+/* Notes this iteration's value. */
+static bool is_stuck(minimum *smallest, double value, int64_t count) {
+    if (!count || value < smallest->value)
+        *smallest = (minimum){value, count};
+    return count - smallest->iteration >= PATIENCE;
+}
 
 static double epsilon_of(const multigrid *solver) {
     return solver->grids.view.is_f64 ? DBL_EPSILON : FLT_EPSILON;
@@ -97,9 +110,8 @@ static kiln_status take_step(iteration *now) {
     const double step = fabs(all.scale) * found.maxima[MAX_P];
     now->largest = fmax(now->largest, fmax(step, found.maxima[MAX_U]));
     const double epsilon = epsilon_of(solver), share = step / now->largest;
-    now->has_settled =
-        step == 0 || share <= 16 * epsilon || (share <= sqrt(epsilon) && step >= 0.8 * now->step);
-    now->step = step;
+    const bool has_stalled = is_stuck(&now->step, step, now->count);
+    now->has_settled = step == 0 || share <= 16 * epsilon || (share <= sqrt(epsilon) && has_stalled);
     return KILN_OK;
 }
 
@@ -125,7 +137,8 @@ static kiln_status check_fall(const iteration *now) {
     const double wanted = now->first_residual / 4;
     return now->residual <= wanted
                ? KILN_OK
-               : give_up(now, wanted, "u is too large for its precision, or there is no solution");
+               : give_up(now, wanted,
+                         "The dtype has too few digits for this problem, or there is no solution");
 }
 
 static kiln_status iterate(iteration *now) {
@@ -140,13 +153,14 @@ static kiln_status iterate(iteration *now) {
             kiln_fail(solver->call, KILN_INVALID,
                       "the first residual is not finite. Set every cell of u and f, and the walls' values"));
     const double wanted = fmax(is->tolerance * now->first_residual, is->absolute_tolerance);
-    double best = now->residual;
-    for (int64_t best_at = 0; !(now->residual <= wanted);) {
+    minimum best = {0};
+    while (!(now->residual <= wanted)) {
+        const bool has_stalled = is_stuck(&best, now->residual, now->count);
         const bool is_at_floor = now->residual <= now->floor;
         /* Smooth errors hide below the floor, so reaching that is not enough. */
         if (!has_tolerance(is) && is_at_floor && now->has_settled)
             return check_fall(now);
-        if (has_tolerance(is) && is_at_floor && now->count - best_at >= PATIENCE)
+        if (has_tolerance(is) && is_at_floor && has_stalled)
             return give_up(now, wanted, "Rounding allows no less: raise the tolerance, or give none");
         if (!isfinite(now->residual))
             return give_up(now, wanted, "The numbers have overflowed: rescale the problem");
@@ -154,10 +168,17 @@ static kiln_status iterate(iteration *now) {
             return give_up(now, has_tolerance(is) ? wanted : now->floor,
                            "Raise max_iterations or the tolerance, unless the problem has no solution");
         KILN_TRY(iterate_once(now));
-        best_at = now->residual < best ? now->count : best_at;
-        best = fmin(best, now->residual);
     }
     return KILN_OK;
+}
+
+/* A step removes the mean that u had before it, and adds its own. */
+static kiln_status remove_mean(const iteration *now) {
+    const level *finest = now->solver->grids.levels;
+    step_arguments all = arguments_at(now->solver, finest);
+    all.target = finest->view.p;
+    all.offset = now->mean_u;
+    return run_step(now->solver->call, STEP_advance, finest->box, &all);
 }
 
 static kiln_status add_wall_values(const multigrid *solver) {
@@ -183,6 +204,8 @@ static kiln_status solve(multigrid *solver, iteration *now) {
     KILN_TRY(prepare_v_cycle(solver));
     KILN_TRY(add_wall_values(solver));
     KILN_TRY(iterate(now));
+    if (solver->is_singular)
+        KILN_TRY(remove_mean(now));
     return copy_field(call, posed->ranks, &posed->operands[U], &copies[U], VALID_POINTS);
 }
 

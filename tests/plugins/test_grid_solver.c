@@ -14,8 +14,12 @@ typedef struct study {
     double lowest, highest, total; /* of the error, and of u */
 } study;
 
+static bool is_flat(int64_t kind) {
+    return kind == KILN_REFLECT_EVEN || kind == KILN_EXTRAPOLATE_CONSTANT;
+}
+
 static bool is_reflection(int64_t kind) {
-    return kind == KILN_REFLECT_EVEN || kind == KILN_REFLECT_ODD;
+    return is_flat(kind) || kind == KILN_REFLECT_ODD;
 }
 
 /* A derivative of u along one axis. */
@@ -23,9 +27,7 @@ static double derivative(const study *subject, const double *x, int32_t along, i
     double value = 1;
     for (int32_t axis = 0; axis < subject->dimensions; axis++) {
         const int64_t *kinds = subject->kinds[axis];
-        const double phase = kinds[0] == KILN_REFLECT_EVEN  ? 0
-                             : kinds[0] == KILN_REFLECT_ODD ? pi / 2
-                                                            : 0.4 + axis;
+        const double phase = is_flat(kinds[0]) ? 0 : kinds[0] == KILN_REFLECT_ODD ? pi / 2 : 0.4 + axis;
         const double rate = kinds[0] == KILN_PERIODIC  ? 2 * pi
                             : !is_reflection(kinds[1]) ? 2.5
                             : kinds[0] == kinds[1]     ? pi
@@ -151,7 +153,7 @@ static double error_of(const kiln_grid *grid, study *subject, const kiln_array *
     subject->total = 0;
     visit_points(grid, u, measure, subject);
     if (is_singular)
-        CHECK_NEAR(subject->total / (double)kiln_box_cells(u->box), 0, u->dtype == KILN_F64 ? 1e-8 : 1e-5);
+        CHECK_NEAR(subject->total / (double)kiln_box_cells(u->box), 0, u->dtype == KILN_F64 ? 1e-15 : 1e-6);
     return is_singular ? (subject->highest - subject->lowest) / 2 : fmax(subject->highest, -subject->lowest);
 }
 
@@ -193,6 +195,7 @@ static void every_boundary_is_of_second_order(void) {
                              {.kinds = EVERYWHERE(KILN_PERIODIC)},
                              {.kinds = EVERYWHERE(KILN_REFLECT_EVEN), .a = 2},
                              {.kinds = EVERYWHERE(KILN_REFLECT_ODD)},
+                             {.kinds = EVERYWHERE(KILN_EXTRAPOLATE_CONSTANT)},
                              {.kinds = EVERYWHERE(KILN_DIRICHLET), .varies = true},
                              {.kinds = EVERYWHERE(KILN_NEUMANN), .varies = true},
                              {.kinds = EVERYWHERE(KILN_PERIODIC), .varies = true, .a = 40}};
@@ -361,7 +364,7 @@ static void refuses_wrong_problems(void) {
     CHECK_CHANGE_REFUSED(problem.solver.tolerance = -1, "tolerances must be zero or more");
     CHECK_CHANGE_REFUSED(problem.solver.max_iterations = -1, "max_iterations");
     CHECK_CHANGE_REFUSED(problem.solver.boundary.kinds[0][1] = KILN_UNSET,
-                         "the high side of i must be Dirichlet");
+                         "the high side of i has no condition");
     CHECK_CHANGE_REFUSED(problem.solver.boundary.kinds[0][0] = KILN_EXTRAPOLATE_LINEAR, "is extrapolated");
     CHECK_CHANGE_REFUSED(problem.solver.boundary.kinds[1][0] = KILN_DIRICHLET, "wraps around");
     CHECK_CHANGE_REFUSED(problem.solver.beta[1] = NULL, "each of the 2 axes");
@@ -375,7 +378,8 @@ static void refuses_wrong_problems(void) {
     CHECK_CHANGE_REFUSED(problem.f = test_view(grid, KILN_F64, half, 1, NULL),
                          "f has 6 elements along i, but needs 13");
     CHECK_CHANGE_REFUSED(problem.f = NULL, "f has no data");
-    CHECK_CHANGE_REFUSED(problem.f = sound.u, "must not overlap");
+    const kiln_array part = kiln_field_part(grid, sound.u, 0);
+    CHECK_CHANGE_REFUSED(problem.f = &part, "must not overlap");
 }
 
 static void count_spills(void *total, const kiln_field *fields, int32_t count) {

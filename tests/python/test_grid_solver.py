@@ -81,6 +81,34 @@ def test_numpy_arrays_are_solved_and_a_singular_problem_loses_its_mean():
     np.testing.assert_allclose(u, wave / (2 - 2 * np.cos(2 * np.pi / 12)), atol=1e-9)
 
 
+@pytest.mark.parametrize("tolerance", [0.5, 2])
+def test_a_singular_solution_has_no_mean_however_early_it_stops(device, tolerance):
+    f = torch.rand(9, 14, dtype=torch.float64, device=device) ** 4
+    u = torch.full_like(f, 5)
+    found = solve(u, f, spacing=1, boundary=Boundary("neumann", "periodic"), tolerance=tolerance)
+    assert found.iterations == (tolerance < 1) and abs(u.mean()) < 1e-14
+
+
+def test_u_may_be_its_own_right_hand_side_and_hold_the_walls_values(device):
+    old = torch.rand(5, 7, dtype=torch.float64, device=device)
+    u, apart, f, walls = (field_of(old, ghosts=1) for _ in range(4))
+    for field in (u, walls):
+        field.fill(Boundary("extrapolate_linear", Wall("dirichlet", 2)))
+    solve(apart, f, spacing=0.5, a=1, wall_values=walls)
+    solve(u, u, spacing=0.5, a=1, wall_values=u)
+    assert torch.equal(array_of(u), array_of(apart)) and not torch.equal(array_of(u), old)
+
+
+def test_fp32_goes_on_while_its_steps_shrink_unevenly():
+    """Conjugate gradients take such steps where beta is random over four decades."""
+    rng = np.random.default_rng(0)
+    beta = [1e4 ** rng.random(shape) for shape in ((32, 33), (33, 32))]
+    solutions = [np.zeros((32, 32), dtype) for dtype in (np.float32, np.float64)]
+    for u in solutions:
+        solve(u, np.ones_like(u), spacing=1, beta=[faces.astype(u.dtype) for faces in beta])
+    np.testing.assert_allclose(*solutions, atol=2e-5 * solutions[1].max(), rtol=0)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("sealed_face", [0, 9])
 def test_a_source_with_no_way_out_is_an_error(dtype, sealed_face):
