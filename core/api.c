@@ -104,6 +104,12 @@ static void send_unlocked(void *user, const kiln_field *fields, int32_t count) {
     os_lock(to->lock);
 }
 
+static kiln_status report_memory(kiln_runtime *runtime, kiln_row_fn row, void *user) {
+    kiln_device device;
+    KILN_TRY(driver_default_device(runtime, &device));
+    return device_report_memory(runtime, device, row, user);
+}
+
 static kiln_status report(kiln_runtime *runtime, const char *topic, kiln_row_fn row, void *user) {
     static const struct {
         const char *name;
@@ -114,6 +120,7 @@ static kiln_status report(kiln_runtime *runtime, const char *topic, kiln_row_fn 
                   {"providers", registry_report_providers, true},
                   {"tuning", registry_report_tuning, true},
                   {"devices", driver_report_devices, false},
+                  {"memory", report_memory, false},
                   {"libraries", driver_report_libraries, false},
                   {"cache", cache_report, false}};
     if (!runtime || !topic || !row)

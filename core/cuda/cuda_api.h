@@ -98,6 +98,7 @@ typedef struct cu_pool_properties {
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *, cu_function, int, size_t))                        \
     X(cuOccupancyMaxActiveClusters, (int *, cu_function, const cu_launch_config *))                          \
     X(cuLaunchKernelEx, (const cu_launch_config *, cu_function, void **, void **))                           \
+    X(cuMemGetInfo_v2, (size_t *, size_t *))                                                                 \
     X(cuMemAlloc_v2, (cu_address *, size_t))                                                                 \
     X(cuMemFree_v2, (cu_address))                                                                            \
     X(cuMemcpyAsync, (cu_address, cu_address, size_t, cu_stream))                                            \

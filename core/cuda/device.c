@@ -1,6 +1,7 @@
 #include "cuda/device.h"
 
 #include "base/error.h"
+#include "base/report.h"
 #include "cuda/context.h"
 
 #include <inttypes.h>
@@ -74,5 +75,20 @@ kiln_status device_destroy_stream(kiln_runtime *runtime, kiln_device device, voi
 kiln_status device_synchronize(kiln_runtime *runtime, kiln_device device, void *stream) {
     if (device.type != KILN_CPU)
         RETURN_FROM_DRIVER(cuStreamSynchronize, stream);
+    return KILN_OK;
+}
+
+static kiln_status find_free_bytes(kiln_runtime *runtime, kiln_device device, size_t *free_bytes) {
+    RETURN_FROM_DRIVER(cuMemGetInfo_v2, free_bytes, &(size_t){0});
+}
+
+kiln_status device_report_memory(kiln_runtime *runtime, kiln_device device, kiln_row_fn row, void *user) {
+    size_t free_bytes;
+    text name = TEXT_OF(32);
+    if (device.type == KILN_CPU)
+        return KILN_OK;
+    KILN_TRY(find_free_bytes(runtime, device, &free_bytes));
+    text_add(&name, "cuda:%d", (int)device.index);
+    SEND_ROW(row, user, {"device", kiln_string(name.start)}, {"free_bytes", kiln_int((int64_t)free_bytes)});
     return KILN_OK;
 }

@@ -11,5 +11,7 @@ kiln_status device_copy(kiln_runtime *runtime, kiln_device device, void *stream,
 kiln_status device_create_stream(kiln_runtime *runtime, kiln_device device, void **stream);
 kiln_status device_destroy_stream(kiln_runtime *runtime, kiln_device device, void *stream);
 kiln_status device_synchronize(kiln_runtime *runtime, kiln_device device, void *stream);
+/* The "memory" report. It starts a context, so it covers one GPU. */
+kiln_status device_report_memory(kiln_runtime *runtime, kiln_device device, kiln_row_fn row, void *user);
 
 #endif

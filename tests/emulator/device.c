@@ -135,6 +135,7 @@ cu_result cuMemAllocFromPoolAsync(cu_address *address, size_t size, cu_pool pool
     return allocate(address, size);
 }
 
+SUCCEEDS(cuMemGetInfo_v2, (size_t * unused, size_t *total), *unused = *total = MEMORY_BYTES)
 SUCCEEDS(cuMemFree_v2, (cu_address address), free((void *)address))
 SUCCEEDS(cuMemFreeAsync, (cu_address address, cu_stream stream), enqueue(stream, NULL, (void *)address))
 SUCCEEDS(cuMemPoolCreate, (cu_pool * pool, const cu_pool_properties *properties), *pool = zeroed(1))

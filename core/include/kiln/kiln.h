@@ -369,7 +369,7 @@ typedef struct kiln_api {
                            kiln_status (*work)(void *user, void *stream), void *user, double *microseconds);
 
     /* Sends rows to `row`, which must not call Kiln. The topics are "settings", "plugins", "providers",
-     * "tuning", "devices", "libraries" and "cache"; docs/hosting.md lists their fields. */
+     * "tuning", "devices", "memory", "libraries" and "cache"; docs/hosting.md lists their fields. */
     kiln_status (*report)(kiln_runtime *runtime, const char *topic, kiln_row_fn row, void *user);
     /* Deletes the compiled kernels on disk. */
     kiln_status (*clear_cache)(kiln_runtime *runtime);

@@ -101,7 +101,7 @@ def setting(section: str, key: str) -> object:
 
 
 def report(topic: str) -> list[Row]:
-    """The rows of "settings", "plugins", "providers", "tuning", "devices", "libraries" or "cache"."""
+    """Rows of "settings", "plugins", "providers", "tuning", "devices", "memory", "libraries" or "cache"."""
     rows: list[Row] = []
     check(api.report(current(), encode(topic), _native.APPEND_TO_LIST, id(rows)))
     return rows
