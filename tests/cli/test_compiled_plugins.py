@@ -15,7 +15,10 @@ def test_a_new_plugin_builds_with_one_command_and_serves_every_command(kiln, cc,
     written = {row["file"] for row in kiln.json("new", "窑/my_op/")["files"]}
     headers = {file.relative_to(ROOT / "core").as_posix() for file in ROOT.glob("core/include/**/*.h")}
     assert written == {"my_op.c", "CMakeLists.txt", *headers}
-    cc(*STRICT, "-I窑/my_op/include", "窑/my_op/my_op.c", "-o", f"窑/my_op{kiln.suffix}")
+    # MinGW on Windows cannot take a path outside the ANSI code page.
+    Path("窑/my_op").rename("my_op")
+    cc(*STRICT, "-Imy_op/include", "my_op/my_op.c", "-o", f"my_op{kiln.suffix}")
+    Path(f"my_op{kiln.suffix}").rename(f"窑/my_op{kiln.suffix}")
     kiln.options = ["--set", "plugins.path=窑", "--device", "cpu"]
 
     [op] = kiln.json("list", "my_op")["ops"]
