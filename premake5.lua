@@ -158,8 +158,11 @@ target("cases", { kind = "StaticLib", files = { "hosts/cases/*.c" }, includes = 
 
 target("cli", {
     kind = "ConsoleApp", name = "kiln",
-    files = { "hosts/cli/*.c", embed("template", "hosts/cli/templates/", "**"), embed("header", "core/include/", "**") },
-    includes = { "support", "hosts/cases" }, uses = { "cases", "support" }, needs = { "inih" },
+    files = {
+        "hosts/cli/*.c", embed("cli"),
+        embed("template", "hosts/cli/templates/", "**"), embed("header", "core/include/", "**"),
+    },
+    includes = { "support", "hosts/cases", "kernels" }, uses = { "cases", "support" }, needs = { "inih" },
 })
 
 target("python-shim", { kind = "SharedLib", name = "kiln_shim", files = { "hosts/python/shim/*.c" } })

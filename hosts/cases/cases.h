@@ -88,9 +88,14 @@ typedef struct instance {
     kiln_value args[KILN_MAX_PARAMS]; /* sample->param_count of them */
     kiln_tensor *tensors;             /* one for each operand; `data` is its allocation */
     int32_t tensor_count;
+    /* FOR_TIMING, the one allocation that holds all the tensors on a GPU. */
+    char *arena;
+    int64_t arena_bytes;
 } instance;
 
 kiln_status instance_open(instance *placed, sample *call, kiln_device device, purpose use, text *why);
+/* Opens a second instance with the values that `original`, which is FOR_TIMING, has on its GPU. */
+kiln_status instance_clone(instance *placed, const instance *original, text *why);
 /* `frame` may be NULL. Its device, and KILN_PREPARE, come from the instance. */
 kiln_status instance_call(const instance *placed, const kiln_frame *frame, text *why);
 /* Waits for the stream, and moves every tensor to host memory. */

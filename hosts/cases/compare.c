@@ -87,17 +87,11 @@ kiln_status check_same_bits(const instance *first, const instance *second, text 
 }
 
 static double unit_in_last_place(kiln_dtype dtype, double value) {
-    static const struct {
-        kiln_dtype dtype;
-        int digits, min_exponent;
-    } formats[] = {{KILN_F32, 24, -125}, {KILN_BF16, 8, -125},   {KILN_F16, 11, -13},  {KILN_F64, 53, -1021},
-                   {KILN_C64, 24, -125}, {KILN_C128, 53, -1021}, {KILN_F8E4M3, 4, -5}, {KILN_F8E5M2, 3, -13}};
-    int exponent, which = 0;
-    while (which + 1 < COUNT_OF(formats) && formats[which].dtype != dtype)
-        which++;
-    const int digits = formats[which].digits, min_exponent = formats[which].min_exponent;
+    const float_format format = float_format_of(dtype);
+    int exponent;
     frexp(value, &exponent);
-    return ldexp(1, (value == 0 || exponent < min_exponent ? min_exponent : exponent) - digits);
+    return ldexp(1, (value == 0 || exponent < format.min_exponent ? format.min_exponent : exponent) -
+                        format.digits);
 }
 
 /* Of the finite elements, scaled so that no square overflows. */

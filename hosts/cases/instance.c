@@ -1,4 +1,5 @@
-/* Gives a sample's tensors memory, each in an allocation of its exact size, and calls the op. */
+/* Gives a sample's tensors memory, and calls the op. Where results are checked, each tensor has an allocation
+ * of its exact size. */
 #include "cases.h"
 
 #include <inttypes.h>
@@ -44,9 +45,9 @@ static kiln_status draw_image(operand *source, text *why) {
 }
 
 /* Uploads one block, and doubles it on the device. */
-static kiln_status tile(engine kiln, const operand *source, const kiln_tensor *tensor, text *why) {
-    double block[TIMING_BLOCK];
-    const int64_t bytes = source->extent.bytes;
+static kiln_status tile(engine kiln, const operand *source, const kiln_tensor *tensor, int64_t bytes,
+                        text *why) {
+    double block[2 * TIMING_BLOCK]; /* room for complex elements */
     int64_t filled = TIMING_BLOCK * kiln_dtype_bytes(tensor->dtype);
     KILN_TRY(draw_block(&source->spec, TIMING_BLOCK, (char *)block, why));
     KILN_TRY(copy(kiln, tensor->device, tensor->data, block, filled, why));
@@ -56,22 +57,66 @@ static kiln_status tile(engine kiln, const operand *source, const kiln_tensor *t
     return KILN_OK;
 }
 
-static kiln_status place(const instance *placed, operand *source, kiln_tensor *tensor, text *why) {
+static bool is_made_up(const instance *placed, int32_t index) {
+    return placed->purpose == FOR_PREPARING && !placed->sample->operands[index]->is_on_host;
+}
+
+static bool is_in_arena(const instance *placed, int32_t index) {
+    return placed->purpose == FOR_TIMING && placed->device.type != KILN_CPU &&
+           !placed->sample->operands[index]->is_on_host;
+}
+
+static int64_t padded(int64_t bytes) {
+    return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+static bool are_drawn_alike(const operand *a, const operand *b) {
+    return a->param == b->param && a->spec.layout.dtype == b->spec.layout.dtype &&
+           a->spec.filling == b->spec.filling && a->spec.first == b->spec.first &&
+           a->spec.second == b->spec.second && a->spec.values == b->spec.values;
+}
+
+/* Fills tensor `*next`, and moves on. A list may have thousands, so like ones in the arena are tiled as one.
+ */
+static kiln_status fill(const instance *placed, int32_t *next, text *why) {
     const engine kiln = placed->sample->kiln;
-    KILN_TRY(allocate(kiln, tensor, source->extent.bytes, why));
-    if (placed->purpose == FOR_TIMING && can_tile(&source->spec) &&
-        source->extent.bytes > TIMING_BLOCK * kiln_dtype_bytes(tensor->dtype))
-        return tile(kiln, source, tensor, why);
+    operand *const *sources = placed->sample->operands, *source = sources[*next];
+    const kiln_tensor *tensor = &placed->tensors[*next];
+    int64_t bytes = source->extent.bytes;
+    int32_t end = ++*next;
+    if (!bytes || is_made_up(placed, end - 1))
+        return KILN_OK;
+    if (placed->purpose == FOR_TIMING && can_tile(&source->spec)) {
+        while (end < placed->tensor_count && is_in_arena(placed, end) &&
+               are_drawn_alike(source, sources[end]))
+            bytes = padded(bytes) + sources[end++]->extent.bytes;
+        if (bytes > TIMING_BLOCK * kiln_dtype_bytes(tensor->dtype)) {
+            *next = end;
+            return tile(kiln, source, tensor, bytes, why);
+        }
+    }
     if (!source->image)
         KILN_TRY(draw_image(source, why));
     return copy(kiln, tensor->device, tensor->data, source->image, source->extent.bytes, why);
 }
 
-static bool is_made_up(const instance *placed, int32_t index) {
-    return placed->purpose == FOR_PREPARING && !placed->sample->operands[index]->is_on_host;
+static kiln_status blame(const instance *placed, int32_t index, kiln_status status, const text *cause,
+                         text *why) {
+    text_add_operand(why, placed->sample, placed->sample->operands[index]);
+    return explain(why, status, ": %s", cause->start);
 }
 
-kiln_status instance_open(instance *placed, sample *call, kiln_device device, purpose use, text *why) {
+static kiln_status allocate_arena(instance *placed, text *why) {
+    kiln_tensor whole_arena = {.device = placed->device};
+    for (int32_t i = 0; i < placed->sample->operand_count; i++)
+        placed->arena_bytes += is_in_arena(placed, i) ? padded(placed->sample->operands[i]->extent.bytes) : 0;
+    if (placed->arena_bytes)
+        KILN_TRY(allocate(placed->sample->kiln, &whole_arena, placed->arena_bytes, why));
+    placed->arena = whole_arena.data;
+    return KILN_OK;
+}
+
+static kiln_status open_unfilled(instance *placed, sample *call, kiln_device device, purpose use, text *why) {
     *placed = (instance){.sample = call, .device = device, .purpose = use};
     placed->tensors = calloc((size_t)call->operand_count + 1, sizeof *placed->tensors);
     if (!placed->tensors)
@@ -83,27 +128,53 @@ kiln_status instance_open(instance *placed, sample *call, kiln_device device, pu
             value->as.tensor = placed->tensors + call->arguments[param].first;
     }
 
-    uintptr_t address = (uintptr_t)1 << 40;
+    KILN_TRY(allocate_arena(placed, why));
+    uintptr_t address = use == FOR_PREPARING ? (uintptr_t)1 << 40 : (uintptr_t)placed->arena;
     for (int32_t i = 0; i < call->operand_count; i++) {
-        operand *source = call->operands[i];
+        const operand *source = call->operands[i];
         kiln_tensor *tensor = &placed->tensors[placed->tensor_count++];
         *tensor = kiln_view(&source->spec.layout, source->is_on_host ? CPU_DEVICE : device, NULL);
         tensor->byte_offset = (uint64_t)source->extent.origin;
         if (!source->extent.bytes)
             continue;
-        if (is_made_up(placed, i)) {
+        if (is_made_up(placed, i) || is_in_arena(placed, i)) {
             tensor->data = (void *)address;
-            address += ((uintptr_t)source->extent.bytes / ALIGNMENT + 1) * ALIGNMENT;
+            address += (uintptr_t)padded(source->extent.bytes);
             continue;
         }
         text cause = TEXT_OF(1024);
-        const kiln_status status = place(placed, source, tensor, &cause);
-        if (status) {
-            text_add_operand(why, call, source);
-            return explain(why, status, ": %s", cause.start);
-        }
+        const kiln_status status = allocate(call->kiln, tensor, source->extent.bytes, &cause);
+        if (status)
+            return blame(placed, i, status, &cause, why);
     }
     return KILN_OK;
+}
+
+static kiln_status fill_all(const instance *placed, bool skips_arena, text *why) {
+    for (int32_t next = 0; next < placed->tensor_count;) {
+        const int32_t i = next;
+        text cause = TEXT_OF(1024);
+        if (skips_arena && is_in_arena(placed, i)) {
+            next++;
+            continue;
+        }
+        const kiln_status status = fill(placed, &next, &cause);
+        if (status)
+            return blame(placed, i, status, &cause, why);
+    }
+    return KILN_OK;
+}
+
+kiln_status instance_open(instance *placed, sample *call, kiln_device device, purpose use, text *why) {
+    KILN_TRY(open_unfilled(placed, call, device, use, why));
+    return fill_all(placed, false, why);
+}
+
+kiln_status instance_clone(instance *placed, const instance *original, text *why) {
+    KILN_TRY(open_unfilled(placed, original->sample, original->device, FOR_TIMING, why));
+    KILN_TRY(
+        copy(placed->sample->kiln, placed->device, placed->arena, original->arena, placed->arena_bytes, why));
+    return fill_all(placed, true, why);
 }
 
 kiln_status instance_call(const instance *placed, const kiln_frame *frame, text *why) {
@@ -138,8 +209,10 @@ kiln_status instance_fetch(instance *placed, void *stream, text *why) {
 
 void instance_close(instance *placed) {
     for (int32_t i = 0; i < placed->tensor_count; i++)
-        if (!is_made_up(placed, i))
+        if (!is_made_up(placed, i) && !is_in_arena(placed, i))
             release(placed->sample->kiln, &placed->tensors[i]);
+    if (placed->arena)
+        release(placed->sample->kiln, &(kiln_tensor){.data = placed->arena, .device = placed->device});
     free(placed->tensors);
     *placed = (instance){0};
 }

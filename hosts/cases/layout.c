@@ -52,6 +52,16 @@ bool is_floating(kiln_dtype dtype) {
            dtype == KILN_F8E4M3 || dtype == KILN_F8E5M2 || is_complex(dtype);
 }
 
+float_format float_format_of(kiln_dtype dtype) {
+    static const float_format formats[] = {
+        {KILN_F32, 24, -125}, {KILN_BF16, 8, -125},   {KILN_F16, 11, -13},  {KILN_F64, 53, -1021},
+        {KILN_C64, 24, -125}, {KILN_C128, 53, -1021}, {KILN_F8E4M3, 4, -5}, {KILN_F8E5M2, 3, -13}};
+    int which = 0;
+    while (which + 1 < COUNT_OF(formats) && formats[which].dtype != dtype)
+        which++;
+    return formats[which];
+}
+
 double imaginary_part(const kiln_tensor *tensor, int64_t offset) {
     const kiln_tensor parts = kiln_imaginary(tensor);
     return is_complex(tensor->dtype) ? kiln_get(&parts, offset) : 0;

@@ -50,6 +50,12 @@ kiln_status extent_of(const tensor_spec *tensor, extent *found, text *why);
 bool is_complex(kiln_dtype dtype);
 /* Complex dtypes are floating too. */
 bool is_floating(kiln_dtype dtype);
+/* Of a floating dtype, with the meanings of FLT_MANT_DIG and FLT_MIN_EXP. */
+typedef struct float_format {
+    kiln_dtype dtype;
+    int32_t digits, min_exponent;
+} float_format;
+float_format float_format_of(kiln_dtype dtype);
 /* 0 for a real dtype. */
 double imaginary_part(const kiln_tensor *tensor, int64_t offset);
 /* False if the dtype cannot hold the value. */

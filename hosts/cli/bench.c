@@ -180,7 +180,7 @@ static void time_all(bench *run) {
     for (trial *base = run->plain.items; base < run->plain.items + run->plain.count; base++) {
         rotation turns = {0};
         text why = TEXT_OF(2048);
-        if (!base->failure && rotation_open(&turns, run->kiln, base->subject, run->device, &why))
+        if (!base->failure && rotation_open(&turns, run->kiln, base->subject, run->device, 0, &why))
             base->failure = formatted("%s", why.start);
         time_trial(run, &turns, base);
         record(run, base, base, turns.bytes);

@@ -74,7 +74,7 @@ kiln_status measure_copy_limit(engine kiln, kiln_device device, double *bytes_pe
     *bytes_per_second = 0;
     KILN_TRY(relay(kiln, kiln.api->add_plugin(kiln.runtime, &plugin), why));
     rotation turns;
-    kiln_status status = rotation_open(&turns, kiln, &subject, device, why);
+    kiln_status status = rotation_open(&turns, kiln, &subject, device, 0, why);
     if (!status)
         status = time_shapes(&turns, gpu != NULL, bytes_per_second, why);
     rotation_close(&turns);

@@ -10,6 +10,8 @@ typedef struct rotation {
     instance *copies;
     int32_t copy_count, calls; /* calls to a graph */
     double bytes;              /* of traffic for one call */
+    double spare_bytes;        /* of the GPU's free memory, which scratch may take */
+    bool lacks_memory;         /* why a function here has failed */
 } rotation;
 
 typedef struct timing {
@@ -17,9 +19,12 @@ typedef struct timing {
     int64_t scratch_bytes;
 } timing;
 
-/* The rotation must stay where it is, and be closed even if this fails. */
+/* The rotation must stay where it is, and be closed even if this fails. It leaves free memory for `reserved`
+ * more copies of the tensors. */
 kiln_status rotation_open(rotation *turns, engine kiln, const kiln_case *subject, kiln_device device,
-                          text *why);
+                          int32_t reserved, text *why);
+/* Calls the first copy once, and waits. */
+kiln_status rotation_call(rotation *turns, text *why);
 kiln_status rotation_time(rotation *turns, timing *measured, text *why);
 void rotation_close(rotation *turns);
 

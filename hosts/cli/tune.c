@@ -1,170 +1,15 @@
 /* `kiln tune` */
 #include "tune.h"
 
+#include "comparison.h"
 #include "tuned.h"
-
-/* Times closer than this share count as equal. */
-static const double NOISE = 0.02;
-
-/* ---- Plans ---- */
-
-static void add_knob(tuning *tuner, knob added) {
-    tuner->knobs = grown(tuner->knobs, tuner->knob_count, sizeof added);
-    tuner->knobs[tuner->knob_count++] = added;
-}
-
-/* False if there is nothing to choose. */
-static bool find_knobs(tuning *tuner) {
-    const table providers = rows_where(rows_where(report_of(tuner->kiln, "providers"), "op", tuner->op),
-                                       "device", tuner->gpu ? "cuda" : "cpu");
-    const table keys = rows_where(report_of(tuner->kiln, "tuning"), "op", tuner->op);
-    add_knob(tuner, (knob){"provider", NULL, "auto", "auto"});
-    for (int32_t i = 0; i < providers.count; i++) {
-        const char *name = string_of(providers.rows[i], "name");
-        const table own = rows_where(keys, "provider", name);
-        tuner->knobs[0].candidates = formatted("%s %s", tuner->knobs[0].candidates, name);
-        for (int32_t j = 0; j < own.count; j++)
-            add_knob(tuner, (knob){formatted("%s.%s", name, string_of(own.rows[j], "key")), name,
-                                   formatted("%d", (int)integer_of(own.rows[j], "fallback")),
-                                   string_of(own.rows[j], "candidates")});
-    }
-    return providers.count > 1 || tuner->knob_count > 1;
-}
-
-static const char **values_in(const tuning *tuner, table settings) {
-    const char **values = (const char **)lasting((size_t)tuner->knob_count, sizeof(char *));
-    for (int32_t i = 0; i < tuner->knob_count; i++) {
-        const row line = line_for_knob(tuner, settings, &tuner->knobs[i]);
-        values[i] = line.count ? string_of(line, "value") : tuner->knobs[i].fallback;
-    }
-    return values;
-}
-
-static const char **values_with(const tuning *tuner, const char **values, int32_t changed,
-                                const char *value) {
-    const char **copy = (const char **)lasting((size_t)tuner->knob_count, sizeof(char *));
-    for (int32_t i = 0; i < tuner->knob_count; i++)
-        copy[i] = i == changed ? value : values[i];
-    return copy;
-}
-
-/* "KEY=VALUE KEY=VALUE" for the values that differ from `others`. */
-static const char *differences(const tuning *tuner, const char **values, const char **others) {
-    const char *found = "";
-    for (int32_t i = 0; i < tuner->knob_count; i++)
-        if (strcmp(values[i], others[i]) != 0)
-            found = formatted("%s%s%s=%s", found, found[0] ? " " : "", tuner->knobs[i].key, values[i]);
-    return found;
-}
-
-static void add_plan(plans *list, plan *added) {
-    list->items = (plan **)grown((void *)list->items, list->count, sizeof(void *));
-    list->items[list->count++] = added;
-}
-
-/* Unless these values have been tried. */
-static void enter(tuning *tuner, plans *entrants, const char **values, int32_t changed) {
-    for (int32_t i = 0; i < tuner->tried.count; i++)
-        if (!differences(tuner, values, tuner->tried.items[i]->values)[0])
-            return;
-    plan *added = lasting(1, sizeof *added);
-    *added = (plan){.values = values, .changed = changed};
-    add_plan(&tuner->tried, added);
-    add_plan(entrants, added);
-}
-
-/* ---- The search ---- */
-
-/* The provider of each case. */
-static const char *providers_with(const tuning *tuner, const char *first) {
-    const char *names = "";
-    for (int32_t i = 0; i < tuner->cases.count; i++)
-        names = formatted("%s %s", names, provider_for(tuner, first, &tuner->cases.cases[i]));
-    return names;
-}
-
-/* Every provider, and every value of each key that then takes part, one key at a time. */
-static void enter_each_value(tuning *tuner, plans *entrants) {
-    const char **defaults = tuner->tried.items[0]->values, *usual = providers_with(tuner, defaults[0]);
-    const char *firsts = tuner->knobs[0].candidates;
-    for (word each; next_word(&firsts, &each);) {
-        const char *first = formatted("%.*s", each.length, each.start), *used = providers_with(tuner, first);
-        if (strcmp(used, usual) == 0 && strcmp(first, defaults[0]) != 0)
-            continue;
-        const char **base = values_with(tuner, defaults, 0, first);
-        enter(tuner, entrants, base, -1);
-        for (int32_t i = 1; i < tuner->knob_count; i++) {
-            const char *candidates =
-                has_word(used, tuner->knobs[i].provider) ? tuner->knobs[i].candidates : NULL;
-            for (word value; next_word(&candidates, &value);)
-                enter(tuner, entrants,
-                      values_with(tuner, base, i, formatted("%.*s", value.length, value.start)), i);
-        }
-    }
-}
-
-static bool gains(const plan *mine) {
-    return !mine->failure && mine->ratio < 1 - NOISE && mine->worst_ratio < 1 + NOISE;
-}
-
-/* The defaults, if no other gains. */
-static plan *fastest(const tuning *tuner) {
-    plan *best = tuner->tried.items[0];
-    for (int32_t i = 1; i < tuner->tried.count; i++)
-        if (gains(tuner->tried.items[i]) && tuner->tried.items[i]->ratio < best->ratio)
-            best = tuner->tried.items[i];
-    return best;
-}
-
-/* Adds to the fastest plan each change that gained by itself. False once all those have been tried. */
-static bool race_combinations(tuning *tuner) {
-    const plan *best = fastest(tuner);
-    plans entrants = {0};
-    add_plan(&entrants, tuner->tried.items[0]);
-    for (int32_t i = 1; i < tuner->tried.count; i++) {
-        const plan *other = tuner->tried.items[i];
-        if (other->changed > 0 && gains(other) && strcmp(other->values[0], best->values[0]) == 0)
-            enter(tuner, &entrants,
-                  values_with(tuner, best->values, other->changed, other->values[other->changed]), -1);
-    }
-    if (entrants.count > 1)
-        race(tuner, entrants);
-    return entrants.count > 1;
-}
-
-/* The minimum of many times flatters its plan, so a winner must gain twice. NULL if the defaults fail. */
-static const plan *search(tuning *tuner, table shipped, table configured) {
-    plans entrants = {0};
-    enter(tuner, &entrants, values_in(tuner, shipped), -1);
-    plan *defaults = tuner->tried.items[0];
-    check_plan(tuner, defaults);
-    if (defaults->failure)
-        return NULL;
-    enter_each_value(tuner, &entrants);
-    enter(tuner, &entrants, values_in(tuner, configured), -1);
-    if (entrants.count == 1)
-        return defaults;
-    race(tuner, entrants);
-    while (!defaults->failure) {
-        if (race_combinations(tuner))
-            continue;
-        plan *best = fastest(tuner);
-        if (best == defaults)
-            return defaults;
-        check_plan(tuner, best);
-        if (!best->failure)
-            race(tuner, (plans){(plan *[]){defaults, best}, 2});
-        if (!defaults->failure && gains(best))
-            return best;
-    }
-    return NULL;
-}
 
 /* ---- The report ---- */
 
 typedef struct outcome {
     table shipped, configured; /* the settings that come with Kiln, and those in effect at the start */
     table ops, candidates, skipped;
+    double compile_seconds;
     bool has_failed;
 } outcome;
 
@@ -183,14 +28,23 @@ static void report_candidates(const tuning *tuner, outcome *all) {
     }
 }
 
+static void report_skipped(const tuning *tuner, outcome *all) {
+    progress_hide();
+    for (int32_t i = 0; i < tuner->skipped.count; i++) {
+        const row each = tuner->skipped.rows[i];
+        table_add(&all->skipped, each.fields, each.count);
+        if (!tuner->given->json)
+            printf("%s: skipped, as %s\n", string_of(each, "case"), string_of(each, "reason"));
+    }
+}
+
 static void report(const tuning *tuner, const plan *winner, outcome *all) {
     const plan *defaults = tuner->tried.items[0];
     const char *settings = winner ? differences(tuner, winner->values, defaults->values) : NULL;
     ADD_ROW(&all->ops, {"op", kiln_string(tuner->op)}, {"settings", kiln_string(settings)},
             {"ratio", winner ? kiln_float(winner == defaults ? 1 : winner->ratio) : kiln_none()},
-            {"failure", kiln_string(defaults->failure)});
+            {"failure", kiln_string(defaults->failure)}, {"seconds", kiln_float(tuner->race_seconds)});
     all->has_failed |= !winner;
-    progress_hide();
     if (!tuner->given->json) {
         if (!winner)
             printf("%s: FAILED with the defaults: %s\n", tuner->op, defaults->failure);
@@ -217,7 +71,9 @@ static void warn_of_overrides(const tuning *tuner, const plan *winner, const out
 
 /* ---- The command ---- */
 
-static void tune_op(tuning tuner, selection chosen, outcome *all) {
+static const char NO_CASE[] = "it has no benchmark case; --case takes one of your own";
+
+static void add_op(tunings *ops, tuning tuner, selection chosen, outcome *all) {
     tuner.section = section_for(tuner.op, tuner.gpu);
     tuner.cases.cases = lasting((size_t)chosen.count, sizeof(kiln_case));
     for (int32_t i = 0; i < chosen.count; i++)
@@ -225,18 +81,65 @@ static void tune_op(tuning tuner, selection chosen, outcome *all) {
             tuner.cases.cases[tuner.cases.count++] = chosen.cases[i];
     if (!find_knobs(&tuner))
         return;
-    if (!tuner.cases.count) {
-        if (is_asked_for(tuner.given, tuner.op))
-            ADD_ROW(&all->skipped, {"op", kiln_string(tuner.op)});
-        return;
+    if (tuner.cases.count) {
+        enter_defaults(&tuner, all->shipped);
+        ops->items = grown(ops->items, ops->count, sizeof tuner);
+        ops->items[ops->count++] = tuner;
+    } else if (is_asked_for(tuner.given, tuner.op)) {
+        ADD_ROW(&all->skipped, {"op", kiln_string(tuner.op)}, {"case", kiln_none()},
+                {"reason", kiln_string(NO_CASE)});
+        if (!tuner.given->json)
+            printf("%s: not tuned, as %s\n", tuner.op, NO_CASE);
     }
-    const plan *winner = search(&tuner, all->shipped, all->configured);
-    withdraw_plans(&tuner);
-    if (winner)
-        save_plan(&tuner, winner);
-    report(&tuner, winner, all);
-    if (winner)
-        warn_of_overrides(&tuner, winner, all);
+}
+
+static void settle(const tuning *tuner, outcome *all) {
+    report_skipped(tuner, all);
+    if (tuner->winner)
+        save_plan(tuner, tuner->winner);
+    if (tuner->cases.count)
+        report(tuner, tuner->winner, all);
+    if (tuner->winner)
+        warn_of_overrides(tuner, tuner->winner, all);
+}
+
+/* False if every op was settled already. */
+static bool run_round(tunings ops, outcome *all) {
+    bool has_raced = false;
+    const double started = os_seconds();
+    prepare_races(ops);
+    all->compile_seconds += os_seconds() - started;
+    for (tuning *tuner = ops.items; tuner < ops.items + ops.count; tuner++) {
+        if (!tuner->entrants.count)
+            continue;
+        has_raced = true;
+        if (tuner->entrants.count > 1)
+            race(tuner);
+        enter_next_race(tuner);
+        if (!tuner->entrants.count)
+            settle(tuner, all);
+    }
+    return has_raced;
+}
+
+typedef struct entry_list {
+    tunings ops;
+    table configured;
+} entry_list;
+
+static void enter_op(void *user, engine kiln, int32_t index) {
+    const entry_list *list = user;
+    enter_candidates(&list->ops.items[index], kiln, list->configured);
+}
+
+/* The defaults compile first: choosing the candidates needs their kernels, and many candidates share them. */
+static void search(const options *given, tunings ops, outcome *all) {
+    const double started = os_seconds();
+    prepare_races(ops);
+    run_jobs_in_runtimes(given, ops.count, enter_op, &(entry_list){ops, all->configured});
+    all->compile_seconds = os_seconds() - started;
+    while (run_round(ops, all))
+        continue;
 }
 
 static table shipped_settings(const kiln_api *api) {
@@ -246,14 +149,6 @@ static table shipped_settings(const kiln_api *api) {
     const table settings = report_of(bare, "settings");
     api->close(bare.runtime);
     return settings;
-}
-
-static void print_ending(const outcome *all) {
-    for (int32_t i = 0; i < all->skipped.count; i++)
-        printf("%s: not tuned, as it has no benchmark case; --case takes one of your own\n",
-               string_of(all->skipped.rows[i], "op"));
-    if (!all->ops.count && !all->skipped.count)
-        printf("These ops have one provider here, and no tuning keys\n");
 }
 
 int run_tune(const options *given) {
@@ -272,21 +167,26 @@ int run_tune(const options *given) {
 
     outcome all = {.shipped = shipped_settings(tuner.kiln.api),
                    .configured = report_of(tuner.kiln, "settings")};
+    tunings ops = {0};
     const kiln_op *each;
     for (int32_t i = 0; (each = tuner.kiln.api->op_at(tuner.kiln.runtime, i)) != NULL; i++) {
         tuner.op = tuner.kiln.api->schema(each)->name;
-        tune_op(tuner, chosen, &all);
+        add_op(&ops, tuner, chosen, &all);
     }
+    if (tuner.gpu)
+        add_comparison_op(tuner.kiln);
+    search(given, ops, &all);
     if (given->json) {
         json_open(NULL, '{');
         json_value("device", kiln_string(device_name(tuner.device)));
         json_value("file", kiln_string(file.text));
+        json_value("compile_seconds", kiln_float(all.compile_seconds));
         json_table("ops", all.ops);
         json_table("candidates", all.candidates);
         json_table("skipped", all.skipped);
         json_close('}');
-    } else {
-        print_ending(&all);
+    } else if (!all.ops.count && !all.skipped.count) {
+        printf("These ops have one provider here, and no tuning keys\n");
     }
     return all.has_failed ? EXIT_PROBLEM : 0;
 }

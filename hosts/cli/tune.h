@@ -1,4 +1,5 @@
-/* `kiln tune`: tune.c searches, tune_race.c measures, and tune_file.c reads and writes settings. */
+/* `kiln tune`. The search goes in rounds, each with one race for every op that is not settled, so that all
+ * processors have kernels to compile. tune.c runs the rounds and reports. */
 #ifndef KILN_CLI_TUNE_H
 #define KILN_CLI_TUNE_H
 
@@ -30,22 +31,56 @@ typedef struct tuning {
     kiln_device device;
     const kiln_gpu *gpu;
     const char *op, *section;
-    selection cases;
+    selection cases; /* to time; one that does not fit moves to `skipped` */
+    table skipped;
     knob *knobs;
     int32_t knob_count;
-    plans tried; /* the defaults come first */
+    plans tried;    /* the defaults come first */
+    plans entrants; /* of the next race, likewise; none once the op is settled */
+    plan *finalist; /* the entrant that must pass the small cases first, if any */
+    const plan *winner;
+    double race_seconds;
 } tuning;
+
+typedef struct tunings {
+    tuning *items;
+    int32_t count;
+} tunings;
+
+/* ---- tune_search.c ---- */
+
+/* False if there is nothing to choose. */
+bool find_knobs(tuning *tuner);
+/* "KEY=VALUE KEY=VALUE" for the values that differ from `others`. */
+const char *differences(const tuning *tuner, const char **values, const char **others);
+/* Enters the defaults alone, as the finalist. */
+void enter_defaults(tuning *tuner, table shipped);
+/* Enters the first race's plans. This compiles, in the runtime given. */
+void enter_candidates(tuning *tuner, engine kiln, table configured);
+/* After a race, enters the next one's plans, or settles the op: with no winner if its defaults have failed,
+ * or no case is left. */
+void enter_next_race(tuning *tuner);
+/* Whether the plan has lost on some case, and so cannot win. */
+bool has_lost(const plan *mine);
+void reject(plan *mine, const kiln_case *subject, const char *why);
+
+/* ---- tune_compile.c ---- */
+
+/* Who would run a case if `first` were asked first; "" if nobody. */
+const char *provider_for(const tuning *tuner, engine kiln, const char *first, const kiln_case *subject);
+void apply_plan(const tuning *tuner, engine kiln, const plan *mine, const kiln_case *subject);
+/* Takes back what those two have configured. */
+void withdraw_plans(const tuning *tuner, engine kiln);
+/* Runs jobs as run_jobs does. A setting holds for a whole runtime, so each job is lent one of its own. */
+void run_jobs_in_runtimes(const options *given, int32_t count,
+                          void (*job)(void *user, engine kiln, int32_t index), void *user);
+/* Compiles the entrants' kernels into the cache, and checks the finalists as `kiln selftest` would. */
+void prepare_races(tunings all);
 
 /* ---- tune_race.c ---- */
 
-/* Who would run a case if `first` were asked first; "" if nobody. */
-const char *provider_for(const tuning *tuner, const char *first, const kiln_case *subject);
-/* Checks and times the plans. The first must be the defaults, which the others are compared with. */
-void race(const tuning *tuner, plans entrants);
-/* Runs the op's small cases, as `kiln selftest` does. */
-void check_plan(const tuning *tuner, plan *mine);
-/* Takes back what the functions above have configured. */
-void withdraw_plans(const tuning *tuner);
+/* Compares the entrants' results with those of the defaults, and times them. */
+void race(tuning *tuner);
 
 /* ---- tune_file.c ---- */
 

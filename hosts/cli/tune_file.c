@@ -56,7 +56,7 @@ static kiln_status keep_line(void *user, const ini_line *line) {
     return KILN_OK;
 }
 
-/* The file is read afresh and replaced whole, so an interruption loses only the op in hand. */
+/* The file is read afresh and replaced whole, so an interruption loses no op that is settled. */
 void save_plan(const tuning *tuner, const plan *winner) {
     static char content[INI_FILE_BYTES];
     const path location = tuned_file(tuner->gpu);

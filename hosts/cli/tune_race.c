@@ -1,4 +1,5 @@
 /* Checks and times the plans of `kiln tune`. */
+#include "comparison.h"
 #include "timing.h"
 #include "tune.h"
 
@@ -7,178 +8,136 @@
 /* Plans take turns, and each keeps its best time, so that a change of clock favours none. */
 enum { PASSES = 3 };
 
-/* Who takes the call if `only`, or else the configuration, chooses. */
-static const char *taker(const tuning *tuner, engine kiln, const char *only, const kiln_case *subject) {
-    table trace = {0};
-    const kiln_frame frame = {.provider = only, .trace = table_add, .tracer = &trace};
-    prepare_case(kiln, subject, tuner->device, &frame, &TEXT_OF(8));
-    const table asked = rows_where(trace, "op", tuner->op);
-    for (int32_t i = 0; i < asked.count; i++)
-        if (integer_of(asked.rows[i], "chosen"))
-            return string_of(asked.rows[i], "provider");
-    return "";
+/* A plan this much slower than the defaults needs no further turn. */
+static const double HOPELESS = 1.25;
+
+/* ---- Checking. The CPU providers would take minutes over cases of this size, so the defaults' results are
+ * the reference. Two results may lie a tolerance from the truth on either side of it. ---- */
+
+static bool needs_check(const plan *mine) {
+    return !mine->failure && !mine->is_checked;
 }
 
-static void configure(const tuning *tuner, engine kiln, const char *key, const char *value) {
-    require_api(kiln.api->configure(kiln.runtime, tuner->section, key, value));
-}
-
-const char *provider_for(const tuning *tuner, const char *first, const kiln_case *subject) {
-    const char *found = strcmp(first, "auto") == 0 ? "" : taker(tuner, tuner->kiln, first, subject);
-    configure(tuner, tuner->kiln, "provider", "auto");
-    return found[0] ? found : taker(tuner, tuner->kiln, NULL, subject);
-}
-
-/* The host's `provider` binds, where the tuned file's only comes first, so one that declines is left out. */
-static void apply(const tuning *tuner, engine kiln, const plan *mine, const kiln_case *subject) {
-    const char *first = mine->values[0];
-    for (int32_t i = 1; i < tuner->knob_count; i++)
-        configure(tuner, kiln, tuner->knobs[i].key, mine->values[i]);
-    configure(tuner, kiln, "provider",
-              strcmp(first, "auto") != 0 && taker(tuner, kiln, first, subject)[0] ? first : "auto");
-}
-
-void withdraw_plans(const tuning *tuner) {
-    for (int32_t i = 0; i < tuner->knob_count; i++)
-        configure(tuner, tuner->kiln, tuner->knobs[i].key, NULL);
-}
-
-static void reject(plan *mine, const kiln_case *subject, const char *why) {
-    if (!mine->failure)
-        mine->failure = formatted("%s: %s", case_title(subject), why);
-}
-
-/* ---- Compiling ---- */
-
-typedef struct batch {
-    const tuning *tuner;
-    const plan *const *plans;
-    selection cases;
-} batch;
-
-/* A setting holds for a whole runtime, so each job has its own, and leaves its kernels on disk. A failure
- * shows again when the case runs. */
-static void compile_one(void *user, int32_t index) {
-    const batch *work = user;
-    const kiln_case *subject = &work->cases.cases[index % work->cases.count];
-    engine variant;
-    if (open_variant(work->tuner->given, NULL, &variant) == KILN_OK) {
-        apply(work->tuner, variant, work->plans[index / work->cases.count], subject);
-        prepare_case(variant, subject, work->tuner->device, NULL, &TEXT_OF(8));
-        variant.api->close(variant.runtime);
+static kiln_status check_on_gpu(const tuning *tuner, rotation *turns, const kiln_case *subject, text *why) {
+    comparison check;
+    kiln_status status = comparison_open(&check, &turns->copies[0], why);
+    if (!status)
+        status = rotation_call(turns, why);
+    if (!status)
+        status = comparison_keep_reference(&check, 2 * subject->tolerance, why);
+    for (int32_t i = 1; i < tuner->entrants.count && !status; i++) {
+        plan *mine = tuner->entrants.items[i];
+        text cause = TEXT_OF(16384);
+        if (!needs_check(mine))
+            continue;
+        apply_plan(tuner, tuner->kiln, mine, subject);
+        if (rotation_call(turns, &cause) || comparison_check(&check, &cause)) {
+            reject(mine, subject, cause.start);
+            turns->lacks_memory = false;
+            status = comparison_restore(&check, why);
+        }
     }
-    progress_step();
+    comparison_close(&check);
+    return status;
 }
 
-static void compile_all(const tuning *tuner, plans all, selection cases) {
-    const int32_t count = tuner->gpu ? all.count * cases.count : 0;
-    progress_start(formatted("Compiling %s", tuner->op), count);
-    run_jobs(count, tuner->given->jobs, compile_one, &(batch){tuner, (const plan *const *)all.items, cases});
-}
-
-/* ---- Checking ---- */
-
-/* Results may lie a tolerance from the truth on either side of it. */
-static kiln_status check_result(const instance *result, const instance *usual, const kiln_case *subject,
-                                text *why) {
-    double error;
-    if (check_same_bits(result, usual, &TEXT_OF(8)) == KILN_OK)
-        return KILN_OK;
-    KILN_TRY(check_footprint(result, why));
-    return check_close(result, usual, 2 * subject->tolerance, &error, why);
-}
-
-/* The CPU would take minutes over cases of this size, so they are compared with the defaults' results. */
-static void check_plans(const tuning *tuner, plans entrants, const kiln_case *subject) {
-    text why = TEXT_OF(16384);
-    sample call;
-    instance usual = {0};
-    plan *defaults = entrants.items[0];
-    apply(tuner, tuner->kiln, defaults, subject);
-    if (sample_of_case(&call, tuner->kiln, subject, &why) ||
-        sample_run(&call, tuner->device, NULL, &usual, &why))
-        reject(defaults, subject, why.start);
-    for (int32_t i = 1; i < entrants.count && !defaults->failure; i++) {
-        plan *mine = entrants.items[i];
+static kiln_status check_on_cpu(const tuning *tuner, sample *call, const kiln_case *subject, text *why) {
+    instance usual;
+    const kiln_status status = sample_run(call, tuner->device, NULL, &usual, why);
+    for (int32_t i = 1; i < tuner->entrants.count && !status; i++) {
+        plan *mine = tuner->entrants.items[i];
         text cause = TEXT_OF(16384);
         instance result;
-        if (mine->failure || mine->is_checked)
+        double error;
+        if (!needs_check(mine))
             continue;
-        apply(tuner, tuner->kiln, mine, subject);
-        if (sample_run(&call, tuner->device, NULL, &result, &cause) ||
-            check_result(&result, &usual, subject, &cause))
+        apply_plan(tuner, tuner->kiln, mine, subject);
+        if (sample_run(call, tuner->device, NULL, &result, &cause) || check_footprint(&result, &cause) ||
+            check_close(&result, &usual, 2 * subject->tolerance, &error, &cause))
             reject(mine, subject, cause.start);
         instance_close(&result);
     }
     instance_close(&usual);
-    sample_close(&call);
-}
-
-void check_plan(const tuning *tuner, plan *mine) {
-    selection lesser = {0};
-    os_mutex turn = {0};
-    const kiln_case *each;
-    for (int32_t i = 0; (each = tuner->kiln.api->case_at(tuner->kiln.runtime, i)) != NULL; i++) {
-        if (strcmp(each->op, tuner->op) != 0 || each->flags & KILN_BENCHMARK)
-            continue;
-        lesser.cases = grown(lesser.cases, lesser.count, sizeof *each);
-        lesser.cases[lesser.count++] = *each;
-    }
-    compile_all(tuner, (plans){&mine, 1}, lesser);
-    for (int32_t i = 0; i < lesser.count && !mine->failure; i++) {
-        apply(tuner, tuner->kiln, mine, &lesser.cases[i]);
-        const verdict found = check_case(tuner->kiln, &lesser.cases[i], tuner->device, &turn);
-        if (found.result == CASE_FAILED)
-            reject(mine, &lesser.cases[i], found.why);
-    }
+    return status;
 }
 
 /* ---- Timing ---- */
 
-static void time_case(const tuning *tuner, plans entrants, const kiln_case *subject) {
+static kiln_status time_plans(const tuning *tuner, rotation *turns, const kiln_case *subject, text *why) {
+    const plans entrants = tuner->entrants;
     double *min_us = lasting((size_t)entrants.count, sizeof(double));
-    text why = TEXT_OF(2048);
-    rotation turns;
-    if (rotation_open(&turns, tuner->kiln, subject, tuner->device, &why))
-        reject(entrants.items[0], subject, why.start);
-    for (int32_t turn = 0; turn < PASSES * entrants.count && !entrants.items[0]->failure; turn++) {
+    for (int32_t turn = 0; turn < PASSES * entrants.count; turn++) {
         const int32_t i = turn % entrants.count;
+        plan *mine = entrants.items[i];
         text cause = TEXT_OF(2048);
         timing measured;
-        if (entrants.items[i]->failure)
+        if (mine->failure || (turn > i && (has_lost(mine) || min_us[i] > HOPELESS * min_us[0])))
             continue;
-        apply(tuner, tuner->kiln, entrants.items[i], subject);
-        if (rotation_time(&turns, &measured, &cause))
-            reject(entrants.items[i], subject, cause.start);
+        apply_plan(tuner, tuner->kiln, mine, subject);
+        turns->lacks_memory = false;
+        const kiln_status status = rotation_time(turns, &measured, i ? &cause : why);
+        if (status && !i)
+            return status;
+        if (status)
+            reject(mine, subject, cause.start);
         else if (turn == i || measured.microseconds < min_us[i])
             min_us[i] = measured.microseconds;
     }
-    rotation_close(&turns);
     for (int32_t i = 0; i < entrants.count && min_us[0] > 0; i++) {
         plan *mine = entrants.items[i];
-        mine->ratio *= pow(min_us[i] / min_us[0], 1.0 / tuner->cases.count);
+        mine->ratio *= min_us[i] / min_us[0];
         mine->worst_ratio = fmax(mine->worst_ratio, min_us[i] / min_us[0]);
     }
+    return KILN_OK;
 }
 
-/* One case is in memory at a time. */
-void race(const tuning *tuner, plans entrants) {
+/* ---- Races ---- */
+
+/* False if the case does not fit. Only one is in memory at a time. */
+static bool race_on(tuning *tuner, const kiln_case *subject) {
+    plan *defaults = tuner->entrants.items[0];
+    text why = TEXT_OF(16384);
+    rotation turns;
     bool has_newcomer = false;
+    for (int32_t i = 1; i < tuner->entrants.count; i++)
+        has_newcomer |= needs_check(tuner->entrants.items[i]);
+    apply_plan(tuner, tuner->kiln, defaults, subject);
+    kiln_status status = rotation_open(&turns, tuner->kiln, subject, tuner->device, COMPARISON_COPIES, &why);
+    if (!status && has_newcomer)
+        status = tuner->gpu ? check_on_gpu(tuner, &turns, subject, &why)
+                            : check_on_cpu(tuner, &turns.call, subject, &why);
+    if (!status)
+        status = time_plans(tuner, &turns, subject, &why);
+    const bool fits = !status || !turns.lacks_memory;
+    if (!fits)
+        ADD_ROW(&tuner->skipped, {"op", kiln_string(tuner->op)}, {"case", kiln_string(case_title(subject))},
+                {"reason", kiln_string(turns.copy_count ? "its scratch does not fit in the GPU's free memory"
+                                                        : why.start)});
+    else if (status)
+        reject(defaults, subject, why.start);
+    rotation_close(&turns);
+    return fits;
+}
+
+void race(tuning *tuner) {
+    const plans entrants = tuner->entrants;
+    const selection listed = tuner->cases;
+    const double started = os_seconds();
     for (int32_t i = 0; i < entrants.count; i++) {
         entrants.items[i]->ratio = 1;
         entrants.items[i]->worst_ratio = 0;
-        has_newcomer |= !entrants.items[i]->is_checked;
     }
-    if (has_newcomer)
-        compile_all(tuner, entrants, tuner->cases);
-    progress_start(formatted("Timing %s", tuner->op), tuner->cases.count);
-    for (int32_t i = 0; i < tuner->cases.count; i++) {
-        if (has_newcomer && !entrants.items[0]->failure)
-            check_plans(tuner, entrants, &tuner->cases.cases[i]);
-        if (!entrants.items[0]->failure)
-            time_case(tuner, entrants, &tuner->cases.cases[i]);
+    progress_start(formatted("Timing %s", tuner->op), listed.count);
+    tuner->cases.count = 0;
+    for (int32_t i = 0; i < listed.count; i++) {
+        if (entrants.items[0]->failure || race_on(tuner, &listed.cases[i]))
+            tuner->cases.cases[tuner->cases.count++] = listed.cases[i];
         progress_step();
     }
-    for (int32_t i = 0; i < entrants.count; i++)
+    for (int32_t i = 0; i < entrants.count; i++) {
+        entrants.items[i]->ratio = pow(entrants.items[i]->ratio, 1 / fmax(1, tuner->cases.count));
         entrants.items[i]->is_checked = true;
+    }
+    withdraw_plans(tuner, tuner->kiln);
+    tuner->race_seconds += os_seconds() - started;
 }

@@ -160,5 +160,74 @@ def test_an_op_with_keys_and_no_benchmark_case_is_named(tunable):
     Path("more/a.cu").touch()
     Path("more/mine.plugin.ini").write_text(keyed + timed)
     assert "mine.keyed: not tuned, as it has no benchmark case" in tunable("tune", "mine").stdout
-    assert tunable.json("tune", "mine")["skipped"] == [{"op": "mine.keyed"}]
+    assert tunable.json("tune", "mine")["skipped"][0]["op"] == "mine.keyed"
     assert tunable.json("tune", "mine.timed")["skipped"] == []
+
+
+FAULTY_SOURCE = """
+#include "kiln/prelude.cuh"
+
+KERNEL(128) faulty(float *x, bf16 *out, float *sum, int32_t *index, int64_t count, int64_t fault) {
+    for (int i = threadIdx.x; i < count; i += 128) {
+        const bool is_last = i == count - 1;
+        if (!(fault == 1 && is_last))
+            out[i] = narrow<bf16>(x[i]);
+        if (fault == 2 && is_last)
+            out[i].bits += 1;
+        if (fault == 3 && is_last)
+            out[i].bits += 2;
+        sum[i] += fault == 4 ? 1.000001f : fault == 5 && is_last ? 1.001f : 1;
+        index[i] = i + (fault == 6 && is_last);
+        if (fault == 7 && is_last)
+            x[i] = 0;
+    }
+}
+"""
+FAULTY_MANIFEST = """
+[faulty.run]
+input x = f32 [n]
+output out = bf16 [n]
+inout sum = f32 [n]
+output index = i32 [n]
+tuning fault = 0 of 0 1 2 3 4 5 6 7
+source = faulty.cu
+kernel = faulty(x, out, sum, index, n, fault)
+grid = 1
+block = 128
+
+[case fits]
+arguments = x=f32[33001]:uniform(1.1,1.9) sum=f32[33001]
+benchmark = true
+tolerance = 1e-6
+bytes = 1e12
+
+[case huge]
+arguments = x=f32[100000000000] sum=f32[100000000000]
+benchmark = true
+"""
+
+
+def test_results_are_compared_on_the_gpu_and_what_does_not_fit_is_skipped(kiln, machine):
+    Path("faulty").mkdir()
+    Path("faulty/faulty.cu").write_text(FAULTY_SOURCE)
+    Path("faulty/faulty.plugin.ini").write_text(FAULTY_MANIFEST)
+    kiln.options = ["--set", "plugins.path=faulty"]
+    command = kiln if machine["devices"] else kiln.emulated()
+    report = command.json("tune", "faulty")
+    failures = {each["settings"][-1]: each["failure"] for each in report["candidates"]}
+    differs = "differs from the defaults' result"
+    assert failures == {
+        "1": f"faulty.run/fits: out {differs} in 1 of 33001 elements",
+        "2": None,
+        "3": f"faulty.run/fits: out {differs} in 1 of 33001 elements",
+        "4": None,
+        "5": f"faulty.run/fits: sum {differs} in 1 of 33001 elements",
+        "6": f"faulty.run/fits: index {differs}",
+        "7": "faulty.run/fits: x is an input, but was changed",
+    }
+    assert [each["case"] for each in report["skipped"]] == ["faulty.run/huge"]
+
+    tuned = Path(report["file"])
+    tuned.write_text(text := tuned.read_text() + "; kept\n")
+    assert "faulty.run/huge: skipped, as it needs 3.8 TiB" in command("tune", "huge").stdout
+    assert tuned.read_text() == text

@@ -68,6 +68,18 @@ def test_existing_source_compiles_with_the_oldest_nvrtc(linux):
     assert len(linux.json("compile", "existing", "--arch", "sm_75")["kernels"]) == 10
 
 
+def test_the_kernel_of_tune_compiles_with_the_oldest_nvrtc(linux):
+    (linux.folder / "a.cu").write_text('extern "C" __global__ void a() {}')
+    (linux.folder / "a.plugin.ini").write_text(
+        "[a.run]\ninput x = f32 [n]\ntuning t = 1 of 1 2\nsource = a.cu\nkernel = a()\ngrid = t\nblock = 1\n"
+    )
+    linux.settings = {"libraries.driver": linux.fixture("fake_driver"), "plugins.path": linux.folder}
+    linux.set(VIRTUAL_ENV=linux.real_nvrtc("12.1"))
+    assert linux.winner()["version"] == "12.1"
+    linux.kiln("tune", "--case", "a.run x=f32[4]")
+    assert list(linux.folder.glob("cache/compare-*"))
+
+
 def test_the_cases_reach_every_kernel_file_even_without_cublas(windows):
     windows.settings = {"kiln.cache": "none"}
     add_source_plugin(windows)
@@ -75,4 +87,4 @@ def test_the_cases_reach_every_kernel_file_even_without_cublas(windows):
     reached = {row["kernel"] for row in windows.json("compile", "--arch", "sm_75,sm_90,sm_120")["kernels"]}
     for file in ROOT.glob("kernels/*/*.cu"):
         names = {f"{file.parent.name}_{file.stem}", *re.findall(r"\w+", file.read_text())}
-        assert names & {*reached, *WITHOUT_A_CASE}, file
+        assert names & {*reached, *WITHOUT_A_CASE, "compare"}, file
