@@ -35,21 +35,22 @@ template <int STEPS> DEVICE void sum_before(run &values, uint32_t starts) {
     const float carried = __shfl_up_sync(ALL_LANES, values[RUN - 1], 1);
     UNROLL
     for (int i = RUN - 1; i >= 0; i--)
-        values[i] = i ? values[i - 1] : lane_id() ? carried : 0;
+        values[i] = i ? values[i - 1] : lane_id() % (STEPS / RUN) ? carried : 0;
 }
 
-/* The pairs that cross each step. Each pair counts positively at its later step and negatively at its earlier
- * one, so a sum from either end of the span gives them. The nearer end leaves less rounding. */
-DEVICE void sum_crossing_pairs(run &pairs, uint32_t starts, uint32_t ends) {
+/* The pairs that cross each step, of those within aligned groups of STEPS steps. Each pair counts positively
+ * at its later step and negatively at its earlier one, so a sum from either end of the group gives them. What
+ * rounding leaves of a pair stays in that sum, so it runs from the nearer end. */
+template <int STEPS> DEVICE void sum_crossing_pairs(run &pairs, uint32_t starts, uint32_t ends) {
     run earlier;
     UNROLL
     for (int i = 0; i < RUN; i++)
         earlier[i] = -pairs[i];
-    sum_before<HALF_SPAN>(earlier, starts);
-    sum_in_sequence<HALF_SPAN, true>(pairs, ends);
+    sum_before<STEPS / 2>(earlier, starts);
+    sum_in_sequence<STEPS / 2, true>(pairs, ends);
     UNROLL
     for (int i = 0; i < RUN; i++)
-        pairs[i] = lane_id() < WARP / 2 ? earlier[i] : pairs[i];
+        pairs[i] = lane_id() * RUN % STEPS < STEPS / 2 ? earlier[i] : pairs[i];
 }
 
 /* Replaces the head's dt in `values` by ddt. */
@@ -82,7 +83,7 @@ DEVICE void differentiate(const dt_gradient_arguments &a, const head_span &at, s
     }
     const float overlap = sum_overlaps(a, at);
 
-    run arriving, leaving, pairs, ddelta;
+    run arriving, leaving, near_pairs, far_pairs, ddelta;
     uint32_t starts = 0, ends = 0;
     float dd = 0;
     UNROLL
@@ -92,12 +93,12 @@ DEVICE void differentiate(const dt_gradient_arguments &a, const head_span &at, s
         starts |= (own.first == at.first - start + i) << i;
         ends |= (own.end == at.first - start + i + 1) << i;
         const float log_decay = item(own_steps, 2 * i), delta = item(own_steps, 2 * i + 1);
-        const float from_earlier = item(rows, i) + (is_late ? item(far, i) : 0),
-                    to_later = item(columns, i) + (is_late ? 0 : item(far, i)),
+        const float to_later = item(columns, i) + (is_late ? 0 : item(far, i)),
                     from_start = own.first < 0 ? from_state[i] * fast_exp2(log_decay) : 0,
                     to_end = own.end == SPAN ? to_dstate[i] * fast_exp2(last - log_decay) : 0;
         arriving[i] = exists ? from_start : 0;
-        pairs[i] = exists ? from_earlier - delta * to_later : 0;
+        near_pairs[i] = exists ? item(rows, i) - delta * item(columns, i) : 0;
+        far_pairs[i] = exists ? (is_late ? 1 : -delta) * item(far, i) : 0;
         leaving[i] = exists ? delta * to_end : 0;
         ddelta[i] = to_end + to_later + item(self, i) * own_score(scores, first % CHUNK / RUN * RUN + i);
         dd += exists ? item(self, i) : 0;
@@ -105,7 +106,8 @@ DEVICE void differentiate(const dt_gradient_arguments &a, const head_span &at, s
     const float through = __any_sync(ALL_LANES, starts != 0) ? 0 : overlap * fast_exp2(last);
     sum_in_sequence<SPAN, true>(arriving, ends);
     sum_before<SPAN>(leaving, starts);
-    sum_crossing_pairs(pairs, starts, ends);
+    sum_crossing_pairs<HALF_SPAN>(near_pairs, starts, ends);
+    sum_crossing_pairs<SPAN>(far_pairs, starts, ends);
 
     time_step now[RUN];
     find_time_steps(now, values, plan, a.steps, at);
@@ -114,7 +116,8 @@ DEVICE void differentiate(const dt_gradient_arguments &a, const head_span &at, s
     for (int i = 0; i < RUN; i++) {
         /* Nothing crosses these steps, whatever rounding has left. */
         const bool is_cut = at.first + i >= end || starts >> i & 1 || now[i].log_decay == MIN_LOG_DECAY;
-        const float dexponent = is_cut ? 0 : pairs[i] + arriving[i] + leaving[i] + through,
+        const float dexponent =
+                        is_cut ? 0 : near_pairs[i] + far_pairs[i] + arriving[i] + leaving[i] + through,
                     ddt = now[i].slope == 0 ? 0 : (ddelta[i] + rate * dexponent) * now[i].slope;
         values[at.warp][lane_id() * RUN + i] = ddt;
         da += now[i].delta * dexponent;
