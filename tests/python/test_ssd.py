@@ -1,5 +1,7 @@
 """The ops of Mamba-2's scan, against its recurrence in fp64."""
 
+import collections
+import itertools
 import json
 import random
 from pathlib import Path
@@ -94,6 +96,48 @@ def check(inputs, keeps_checkpoints=True):
 def test_seeded_shapes_match_the_recurrence_with_every_gradient(device, seed):
     torch.manual_seed(seed)
     check(draw_inputs(seed, device), keeps_checkpoints=seed % 4 > 0)
+
+
+def laid_out_anew(tensor, draw):
+    """The same values among NaNs or other ids, with the axes in any order, wider pitches and an offset."""
+    order = list(range(tensor.ndim))
+    if draw.random() < 0.3:
+        draw.shuffle(order)
+    strides, size = [0] * tensor.ndim, draw.choice([1, 1, 1, 2])
+    for axis in reversed(order):
+        strides[axis] = size
+        size = size * tensor.shape[axis] + draw.choice([0, 0, 8, 8, 1, 4])
+    room = tensor.new_full([size + 8], torch.nan if tensor.is_floating_point() else -7)
+    return room.as_strided(tensor.shape, strides, draw.choice([0, 0, 8, 1, 4])).copy_(tensor)
+
+
+def test_the_layout_changes_no_bit(device):
+    draw = random.Random(0)
+    for _ in range(60 if device == "cuda" else 8):
+        length, heads, width, states = (
+            (draw.randint(1, 1100), 6, 64, 128) if device == "cuda" else (9, 2, 3, 5)
+        )
+        inputs = model_inputs(device, torch.bfloat16, 2, length, heads, width, 2, states)
+        dout, dfinal_states = gradients_for(inputs)
+        inputs.update(
+            d=torch.randn(heads, width, device=device),
+            z=torch.randn_like(dout),
+            initial_states=torch.randn_like(dfinal_states),
+            seq_idx=(torch.rand(2, length, device=device) < 0.02).cumsum(1),
+        )
+        expected = results(inputs, dout, dfinal_states)
+        moved = {name: laid_out_anew(inputs[name], draw) for name in (*DIFFERENTIABLE, "seq_idx")}
+        got = results(inputs | moved, laid_out_anew(dout, draw), laid_out_anew(dfinal_states, draw))
+        assert [name for name in got if not torch.equal(got[name], expected[name])] == []
+
+
+@pytest.mark.gpu
+def test_the_batch_and_the_length_choose_among_at_most_four_variants(providers):
+    for batch, length in itertools.product([1, 3, 8, 16], [*range(1, 40), *range(40, 2049, 251), 5000]):
+        inputs = model_inputs("cuda", torch.bfloat16, batch, length, 24, 64, 1, 128)
+        results(inputs, *gradients_for(inputs))
+    variants = {(row["kernel"], str(row["constants"])) for row in providers.kernels()}
+    assert max(collections.Counter(kernel for kernel, _ in variants).values()) <= 4, variants
 
 
 @pytest.mark.gpu
