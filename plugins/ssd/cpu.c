@@ -48,9 +48,16 @@ static double unclamped_delta(const scan *s, int64_t t) {
     return s->in.dt_softplus ? softplus(dt) : dt;
 }
 
-static bool id_changes_at(const scan *s, int64_t t) {
+/* A double would not tell all 64-bit ids apart. */
+static int64_t id_at(const scan *s, int64_t t) {
     const line ids = steps_of(s, s->in.seq_idx);
-    return get_along(ids, t) != (t ? get_along(ids, t - 1) : 0);
+    return ids.tensor && ids.tensor->dtype == KILN_I64
+               ? ((const int64_t *)kiln_data(ids.tensor))[ids.start + t * ids.stride]
+               : (int64_t)get_along(ids, t);
+}
+
+static bool id_changes_at(const scan *s, int64_t t) {
+    return id_at(s, t) != (t ? id_at(s, t - 1) : 0);
 }
 
 /* `states` are those that the call writes, if any. */

@@ -118,6 +118,40 @@ def test_the_last_state_of_each_packed_sequence(device, fallbacks, dtype, trains
         assert_near(states[index], last[0], tolerance(device))
 
 
+@pytest.mark.parametrize(("bounds", "first_id"), [([3, 40, 66], None), ([0, 40, 70], 1)])
+def test_asking_for_more_changes_no_packed_result(device, bounds, first_id):
+    inputs = scan_inputs(device, batch=1) | {
+        "initial_states": draw(1, 4, 5, 3, device=device),
+        "seq_idx": first_id and first_id + ids_of([40, 30], device),
+        "cu_seqlens": torch.tensor(bounds, device=device),
+        "return_varlen_states": True,
+    }
+    out, _ = mamba_chunk_scan_combined(**inputs)
+    assert_near(out, mamba_chunk_scan_combined(**inputs, return_final_states=True)[0], tolerance(device))
+
+
+def test_ids_differ_in_any_of_their_64_bits(device):
+    inputs, ids = scan_inputs(device, batch=1), ids_of([40, 30], device).long()
+    small, huge = (mamba_chunk_scan_combined(**inputs, seq_idx=first + ids) for first in (0, 2**60))
+    assert torch.equal(small, huge)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"B": torch.ones(1, 70, 2, 3, dtype=torch.int64)}, "b is i64"),
+        ({"A": torch.ones(4, dtype=torch.complex64)}, "complex"),
+        ({"x": torch.ones(2, 70, 4, 5)}, r"x has shape \(2, 70, 4, 5\), but must have shape \(1, "),
+        ({"initial_states": torch.ones(2, 4, 5, 3)}, r"initial_states .* must have shape \(1, 4, 5, 3\)"),
+        ({"cu_seqlens": None}, "needs cu_seqlens"),
+    ],
+)
+def test_the_packed_scan_names_what_does_not_fit(fallbacks, changes, message):
+    packing = {"cu_seqlens": torch.tensor([0, 40, 70]), "return_varlen_states": True}
+    with pytest.raises(kiln.InvalidError, match=message):
+        mamba_chunk_scan_combined(**scan_inputs("cpu", batch=1) | packing | changes)
+
+
 @pytest.mark.parametrize("dtype", [F32, F64])
 def test_a_nan_stays_in_its_own_sequence(device, fallbacks, dtype):
     inputs = scan_inputs(device, dtype, batch=1)

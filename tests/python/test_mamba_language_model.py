@@ -94,7 +94,8 @@ def test_a_graph_follows_the_weights_and_autocast():
 
 
 @torch.no_grad()
-def test_decoding_on_from_packed_prompts(device):
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_decoding_on_from_packed_prompts(device, has_ids):
     model, lengths = build("Mamba2", device), [7, 2, 12]
     texts = [torch.randint(29, (1, length + 1), device=device) for length in lengths]
     seq_idx = torch.arange(3).repeat_interleave(torch.tensor(lengths))[None].to(device, torch.int32)
@@ -102,7 +103,7 @@ def test_decoding_on_from_packed_prompts(device):
     model(
         torch.cat([text[:, :-1] for text in texts], 1),
         inference_params=params,
-        seq_idx=seq_idx,
+        seq_idx=seq_idx if has_ids else None,
         cu_seqlens=cu_seqlens,
     )
     params.seqlen_offset = 12

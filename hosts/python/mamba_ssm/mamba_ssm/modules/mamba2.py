@@ -11,6 +11,7 @@ from kiln import InvalidError
 from mamba_ssm.distributed.distributed_utils import all_reduce, reduce_scatter
 from mamba_ssm.distributed.tensor_parallel import ColumnParallelLinear, RowParallelLinear
 from mamba_ssm.modules import _mixer
+from mamba_ssm.ops import _ssd
 from mamba_ssm.ops.triton.layernorm_gated import RMSNorm as RMSNormGated
 from mamba_ssm.ops.triton.selective_state_update import selective_state_update
 from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined, mamba_split_conv1d_scan_combined
@@ -175,6 +176,7 @@ class Mamba2(_mixer.CachingMixer, _HubMethods):
                 raise InvalidError(f"with cu_seqlens the batch must be 1, but is {xBC.shape[0]}")
             conv_state.copy_(causal_conv1d_varlen_states(xBC[0], cu_seqlens, conv_state.shape[2]))
             conv_state = None
+            seq_idx = _ssd.sequence_ids(cu_seqlens, xBC.shape[1]) if seq_idx is None else seq_idx
         convolved = _mixer.convolve(self.conv1d, xBC.transpose(1, 2), conv_state, self.activation, seq_idx)
         x, B, C = self._heads_and_groups(convolved.transpose(1, 2))
         y = mamba_chunk_scan_combined(
@@ -200,7 +202,7 @@ class Mamba2(_mixer.CachingMixer, _HubMethods):
     ) -> Tensor:
         """With `seqlen`, u and the result are (batch * seqlen, d_model).
 
-        seq_idx, (batch, length), tells packed sequences apart. To decode on from them, pass cu_seqlens too.
+        seq_idx, (batch, length), tells packed sequences apart. To decode on from them, pass cu_seqlens.
         """
         if inference_params is not None and inference_params.seqlen_offset > 0:
             batch = u.shape[0] * (self.world_size if self.sequence_parallel else 1)

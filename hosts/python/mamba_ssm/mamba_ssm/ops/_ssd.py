@@ -7,11 +7,18 @@ from typing import Any
 import torch
 from kiln.torch import Op, formula_gradients
 from mamba_ssm.ops import _ssd_formula
-from selective_scan_cuda._formula import check_shape, working_dtype
+from selective_scan_cuda._formula import check_rank, check_shape, working_dtype
 from torch import Tensor
 
 # The steps between two checkpoints, and the multiple to which their states are padded.
 _SPAN, _STATE_TILE = 256, 16
+
+
+def sequence_ids(cu_seqlens: Tensor, length: int) -> Tensor:
+    """The seq_idx that says what cu_seqlens says. Steps before the first sequence have the id -1."""
+    check_rank("chunked scan", "cu_seqlens", cu_seqlens, 1)
+    steps = torch.arange(length, device=cu_seqlens.device, dtype=cu_seqlens.dtype)
+    return torch.searchsorted(cu_seqlens.contiguous(), steps, right=True, out_int32=True)[None] - 1
 
 
 def _backward_formula(

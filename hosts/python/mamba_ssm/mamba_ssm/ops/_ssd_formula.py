@@ -108,6 +108,10 @@ def scan(
         ),
     ):
         check_shape(op, name, tensor, tuple(shape))
+    if any(
+        each is not None and each.is_complex() for each in (x, dt, a, b, c, d, z, dt_bias, initial_states)
+    ):
+        raise InvalidError(f"{op}: complex numbers are not supported")
     if not dt_min <= dt_max:
         raise InvalidError(f"{op}: dt_limit must be in rising order, but is {dt_min, dt_max}")
 

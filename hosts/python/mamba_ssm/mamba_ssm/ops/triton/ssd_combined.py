@@ -14,10 +14,15 @@ from torch.overrides import handle_torch_function
 import torch
 from kiln import InvalidError
 from mamba_ssm.ops import _fusion, _split, _ssd, _ssd_formula
-from selective_scan_cuda._formula import check_divides, check_rank
+from selective_scan_cuda._formula import check_divides, check_rank, check_shape
 from torch import Tensor
 
 _NO_LIMIT = (0.0, math.inf)
+
+
+def _cast_like(tensor: Tensor | None, x: Tensor) -> Tensor | None:
+    """Integers and complex numbers are left for the op to refuse."""
+    return tensor.to(x.dtype) if tensor is not None and tensor.is_floating_point() else tensor
 
 
 def _with_varlen_states(
@@ -26,17 +31,20 @@ def _with_varlen_states(
     seq_idx: Tensor | None,
     cu_seqlens: Tensor | None,
     wants_final: bool,
+    dtype: torch.dtype,
 ) -> tuple[Tensor, ...]:
+    op, x, starts = "return_varlen_states", inputs[0], None
     if cu_seqlens is None or cu_seqlens.dim() != 1:
-        raise InvalidError("return_varlen_states needs cu_seqlens, with one axis")
-    x, starts = inputs[0], None
-    if seq_idx is None:
-        steps = torch.arange(x.shape[1], device=x.device, dtype=cu_seqlens.dtype)
-        seq_idx = torch.searchsorted(cu_seqlens[1:], steps, right=True, out_int32=True)[None]
+        raise InvalidError(f"{op} needs cu_seqlens, with one axis")
+    check_rank(op, "x", x, 4)
+    check_shape(op, "x", x, (1, *x.shape[1:]))
+    seq_idx = _ssd.sequence_ids(cu_seqlens, x.shape[1]) if seq_idx is None else seq_idx
     if initial_states is not None:  # which belong to the id 0
-        starts = torch.nn.functional.pad(initial_states, (0, 0, 0, 0, 0, 0, 0, cu_seqlens.shape[0] - 2))
+        check_shape(op, "initial_states", initial_states, (1, *x.shape[2:], inputs[3].shape[-1]))
+        first = initial_states.masked_fill(seq_idx[..., :1].any(), 0)
+        starts = torch.nn.functional.pad(first, (0, 0, 0, 0, 0, 0, 0, cu_seqlens.shape[0] - 2))
     out, states = _ssd.packed.run(*inputs, starts, seq_idx, cu_seqlens, True)
-    states = states.to(inputs[4].dtype)
+    states = states.to(dtype)
     tensors = [value for value in (*inputs, initial_states) if isinstance(value, Tensor)]
     if not wants_final and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
         return out, states
@@ -72,13 +80,17 @@ def mamba_chunk_scan_combined(
     seq_idx, (batch, length), changes; initial_states, (batch, heads, width, states), have the id 0.
 
     After out come, each if asked for: the final states, in fp32; and the last state of each sequence of
-    cu_seqlens, in C's dtype and without gradients.
+    cu_seqlens, in C's dtype and without gradients. seq_idx may then be omitted, or else must change at
+    each of its bounds.
     """
+    inputs: tuple[Any, ...]
     inputs = x, dt, A, B, C, D, z, dt_bias, bool(dt_softplus), float(dt_limit[0]), float(dt_limit[1])
     if B.dtype is not x.dtype or C.dtype is not x.dtype or (z is not None and z.dtype is not x.dtype):
-        inputs = x, dt, A, B.to(x.dtype), C.to(x.dtype), D, None if z is None else z.to(x.dtype), *inputs[7:]
+        inputs = x, dt, A, _cast_like(B, x), _cast_like(C, x), D, _cast_like(z, x), *inputs[7:]
     if return_varlen_states:
-        return _with_varlen_states(inputs, initial_states, seq_idx, cu_seqlens, bool(return_final_states))
+        return _with_varlen_states(
+            inputs, initial_states, seq_idx, cu_seqlens, bool(return_final_states), C.dtype
+        )
     out, final_states, _ = _ssd.forward(*inputs, initial_states, seq_idx, bool(return_final_states), False)
     return (out, final_states) if return_final_states else out
 
