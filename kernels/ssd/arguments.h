@@ -1,21 +1,22 @@
-/* What the host gives the kernels of the chunked scan. For C and for CUDA. */
+/* What the host gives the kernels of the chunked scan. For C and for CUDA. Most views are (batch, step, head
+ * or group, column), with rows of whole aligned vectors. */
 #ifndef KILN_SSD_ARGUMENTS_H
 #define KILN_SSD_ARGUMENTS_H
 
+#include "kiln/copy.h"
 #include "kiln/divisor.h"
 
 enum {
-    CHUNK = 32,           /* the steps that a sweep takes at a time */
-    SPAN = 256,           /* the steps from one checkpoint to the next */
-    HALF_SPAN = 128,      /* the steps of a tile of products */
-    QUARTER_SPAN = 64,    /* the steps of a block of db or dc */
-    WARPGROUP = 128,      /* threads */
-    TILE_WIDTH = 64,      /* the channels that a warpgroup sweeps */
-    CHUNK_SCORES = 3,     /* the 16 x 16 fragments in the lower triangle of a chunk */
-    PAIR_TILES = 3,       /* the tiles in the lower triangle of a span */
-    STEP_WARPS = 4,       /* the heads in a block that works on time steps */
-    OVERLAP_SHARES = 128, /* the parts of the sum of S dS, for each head, span and tile of states */
-    COPY_TILE = 32,
+    CHUNK = 32,                     /* the steps that a sweep takes at a time */
+    SPAN = 256,                     /* the steps from one checkpoint to the next */
+    HALF_SPAN = 128,                /* the steps of a tile of products */
+    QUARTER_SPAN = 64,              /* the steps of a block of db or dc */
+    WARPGROUP = 128,                /* threads */
+    TILE_WIDTH = 64,                /* the channels that a warpgroup sweeps */
+    CHUNK_SCORES = 3,               /* the 16 x 16 fragments in the lower triangle of a chunk */
+    PAIR_TILES = 3,                 /* the tiles in the lower triangle of a span */
+    STEP_WARPS = 4,                 /* the heads in a block that works on time steps */
+    OVERLAP_SHARES = 128,           /* the parts of the sum of S dS, for each head, span and tile of states */
     MAX_STEP_STRIDE = (1 << 30) - 1 /* so that a row's bytes fit in 32 bits */
 };
 
@@ -28,14 +29,6 @@ enum { PLAIN_OUTPUT, GATED_OUTPUT, GATE_GRADIENTS };
 /* For each step of a head, the products kernel leaves these sums, and then STATE_DOTS for each side and tile
  * of states. */
 enum { ROW_DOTS, COLUMN_DOTS, FAR_DOTS, SELF_DOTS, STATE_DOTS };
-
-/* A tensor of up to four axes. Most are (batch, step, head or group, column), with rows of whole aligned
- * vectors. */
-typedef struct view {
-    void *data;
-    int64_t strides[4];
-    int32_t dtype;
-} view;
 
 typedef struct step {
     /* The sum of delta a log2(e) up to this step, within its sequence and its chunk or span. */
@@ -125,11 +118,5 @@ typedef struct d_gradient_arguments {
     float *dd; /* partial sums: (batch, spans, heads), or with has_width (batch, spans, heads, width) */
     int32_t has_width;
 } d_gradient_arguments;
-
-typedef struct copy_arguments {
-    view from, to;
-    int32_t shape[4];
-    int32_t columns; /* of `to`, which gets zeros past shape[3] */
-} copy_arguments;
 
 #endif

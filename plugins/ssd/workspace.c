@@ -1,15 +1,6 @@
 #include "workspace.h"
 
-#include "common/gpu.h"
-
 #include <string.h>
-
-view view_of(const kiln_tensor *tensor) {
-    view result = {data_or_null(tensor), {0}, dtype_or_zero(tensor)};
-    for (int32_t axis = 0; tensor && axis < tensor->ndim; axis++)
-        result.strides[axis] = stride_or_zero(tensor, axis);
-    return result;
-}
 
 void reserve(workspace *space, void *pointer, int64_t bytes) {
     space->pieces[space->count++] = (workspace_piece){.pointer = pointer, .offset = space->bytes};
@@ -45,20 +36,12 @@ void stage_output(workspace *space, view *rows, const kiln_tensor *tensor, kiln_
 }
 
 static kiln_status copy_pieces(const workspace *space, bool outputs) {
-    static const kiln_kernel kernel = KILN_KERNEL("ssd_copy", "ssd/copy.cu", ssd_sources);
     for (const workspace_piece *piece = space->pieces; piece < space->pieces + space->count; piece++) {
         if (!piece->original || piece->is_output != outputs)
             continue;
-        const int64_t *n = piece->original->shape;
         const view original = view_of(piece->original), *rows = piece->pointer;
-        const copy_arguments arguments = {outputs ? *rows : original,
-                                          outputs ? original : *rows,
-                                          {(int32_t)n[0], (int32_t)n[1], (int32_t)n[2], (int32_t)n[3]},
-                                          (int32_t)piece->columns};
-        const kiln_launch shape = KILN_LAUNCH(
-            KILN_LAUNCH_EARLY,
-            {n[0] * divide_up(n[1], COPY_TILE) * n[2] * divide_up(piece->columns, COPY_TILE)}, {WARPGROUP});
-        KILN_TRY(kiln_launch_with(space->call, &kernel, NULL, &shape, &arguments));
+        KILN_TRY(copy_floats(space->call, outputs ? *rows : original, outputs ? original : *rows,
+                             piece->original->shape, piece->columns));
     }
     return KILN_OK;
 }

@@ -8,6 +8,8 @@
 
 #include "ssd.h"
 
+#include "common/copy.h"
+
 enum { MAX_PIECES = 32 };
 
 typedef struct workspace_piece {
@@ -25,9 +27,6 @@ typedef struct workspace {
     int32_t count;
     workspace_piece pieces[MAX_PIECES];
 } workspace;
-
-/* Of any tensor of up to four axes, or of none. */
-view view_of(const kiln_tensor *tensor);
 
 void reserve(workspace *space, void *pointer, int64_t bytes);
 /* Dense rows of `dtype` for a tensor of this shape. */
