@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from torch.jit._trace import is_tracing
+
 import torch
 from causal_conv1d._ops import _autograd_can_record
 from kiln.torch import Op, fall_back, is_compiling
@@ -15,18 +17,27 @@ from torch import Tensor
 def _check(
     state: Tensor, x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, *optional: Tensor | None
 ) -> None:
+    if is_tracing():
+        return
     op, (d, z, dt_bias, state_indices) = "selective_state_update", optional
     check_rank(op, "x", x, 2, 3)
     check_rank(op, "B", b, 2, 3)
-    (batch, *channels), (_, *groups, states) = x.shape, b.shape
-    check_divides(op, "groups", groups[0] if groups else 1, "heads", channels[0])
+    inputs, weights = tuple(x.shape), tuple(b.shape)
+    batch, channels, states = inputs[0], inputs[1:], weights[-1]
+    check_divides(op, "groups", weights[1] if len(weights) == 3 else 1, "heads", channels[0])
     for name, tensor, shape in (
-        ("state", state, (batch if state_indices is None else state.shape[0], *channels, states)),
-        *(("A", a, (*channels, states)), ("B", b, (batch, *groups, states)), ("C", c, b.shape)),
-        *(("dt", dt, x.shape), ("z", z, x.shape), ("D", d, channels), ("dt_bias", dt_bias, channels)),
+        ("state", state, (batch if state_indices is None else len(state), *channels, states)),
+        ("dt", dt, inputs),
+        ("A", a, (*channels, states)),
+        ("B", b, (batch, *weights[1:])),
+        ("C", c, weights),
+        ("D", d, channels),
+        ("z", z, inputs),
+        ("dt_bias", dt_bias, channels),
         ("state_batch_indices", state_indices, (batch,)),
     ):
-        check_shape(op, name, tensor, tuple(shape))
+        if tensor is not None and tensor.shape != shape:  # a step on the CPU is too short for nine more calls
+            check_shape(op, name, tensor, shape)
 
 
 def _formula(
@@ -44,13 +55,13 @@ def _formula(
 ) -> Tensor:
     _check(state, x, dt, a, b, c, d, z, dt_bias, state_indices)
     dtype = working_dtype(x)
-    u, dt, a, b, c = (each if each.dtype is dtype else each.to(dtype) for each in (x, dt, a, b, c))
+    u, dt, a, b, c = [each if each.dtype is dtype else each.to(dtype) for each in (x, dt, a, b, c)]
     dt = dt if dt_bias is None else dt + dt_bias.to(dtype)
     dt = torch.nn.functional.softplus(dt) if dt_softplus else dt
+    decay = (dt.unsqueeze(-1) * a).exp_()
     if state_indices is None:
-        before = state.to(
-            dtype, copy=torch.is_grad_enabled()
-        )  # autograd may keep it, and it is about to change
+        # Autograd keeps it for the decay's gradient, and it is about to change.
+        before = state.to(dtype, copy=decay.requires_grad)
     else:
         is_real = ((state_indices >= 0) & (state_indices < state.shape[0])).view(-1, *[1] * (x.dim() - 1))
         rows = torch.where(is_real.flatten(), state_indices.long(), state.shape[0])
@@ -60,11 +71,12 @@ def _formula(
     # Each group of each row is a matrix, (its channels, states).
     groups, states = b.shape[1] if b.dim() == 3 else 1, b.shape[-1]
     matrices, channels = x.shape[0] * groups, math.prod(x.shape[1:]) // (groups or 1)
-    decayed = ((dt.unsqueeze(-1) * a).exp_() * before).reshape(matrices, channels, states)
-    after = torch.addcmul(decayed, (dt * u).reshape(matrices, channels, 1), b.reshape(matrices, 1, states))
-    y = torch.bmm(after, c.reshape(matrices, states, 1)).view(x.shape)
+    decayed = (decay * before).reshape(matrices, channels, states)
+    b = b.contiguous().view(matrices, 1, states)  # with a stride, the product below is not vectorized
+    after = torch.addcmul(decayed, (dt * u).reshape(matrices, channels, 1), b)
+    y = torch.bmm(after, c.reshape(matrices, states, 1)).view_as(x)
     out = gated(y if d is None else torch.addcmul(y, d, u), z).to(x.dtype)
-    after = after.reshape(before.shape)
+    after = after.reshape_as(before)
     after = after if state_indices is None else pool.index_copy(0, rows, after.to(state.dtype))[:-1]
     is_writable = is_compiling() or not after.requires_grad or _autograd_can_record(state, x)
     (state if is_writable else state.detach()).copy_(after)
