@@ -91,6 +91,28 @@ def test_the_dtype_of_the_residual(device, dtype, residual_dtype, in_fp32, expec
     assert out[0].tolist() == pytest.approx([0.8485, 1.1314], rel=5e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("layer_norm_fn", (12.5, True, False, True)),
+        ("rms_norm_fn", (True, False, 12.5)),
+        ("layer_norm_ref", (12.5, True, True)),
+        ("rms_norm_ref", (12.5, True, True)),
+    ],
+)
+def test_the_norms_of_1x_keep_their_order_of_arguments(device, name, options):
+    x, weight = torch.tensor([[1.5, -1.5, 4.5, -4.5]], device=device), torch.ones(4, device=device)
+    out, total = getattr(layernorm, name)(x, weight, None, None, *options)
+    torch.testing.assert_close((out, total), (x / (11.25 + 12.5) ** 0.5, x))
+
+
+@pytest.mark.parametrize("name", ["residual", "x1"])
+def test_an_addend_that_would_broadcast_is_refused(device, name):
+    x = torch.ones(2, 4, device=device)
+    with pytest.raises(kiln.InvalidError, match=name):
+        layer_norm.rms_norm_fn(x, x[0], x[0], **{name: x[:1]})
+
+
 def test_dropout_applies_the_mask_that_it_returns(device):
     x, weight = torch.ones(50, 40, device=device), torch.ones(40, device=device)
     _, total, keep, keep1 = layer_norm.rms_norm_fn(

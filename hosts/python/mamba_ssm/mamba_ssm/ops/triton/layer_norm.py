@@ -16,6 +16,13 @@ from kiln.torch.norm import normalize
 from torch import Tensor
 
 
+def _plus(x: Tensor, name: str, other: Tensor | None) -> Tensor:
+    """PyTorch would broadcast what the kernel refuses."""
+    if other is not None and other.shape != x.shape:
+        raise InvalidError(f"{name} has shape {tuple(other.shape)}, but x has {tuple(x.shape)}")
+    return x if other is None else x + other
+
+
 def _dropped(x: Tensor, p: float, keep: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
     if p == 0:
         return x, None
@@ -40,7 +47,7 @@ def _branches(
     if x1 is None:
         return x, keep, None
     x1, keep1 = _dropped(x1, dropout_p, keep1)
-    return x + x1, keep, keep1
+    return _plus(x, "x1", x1), keep, keep1
 
 
 def _add_and_normalize(
@@ -51,7 +58,7 @@ def _add_and_normalize(
         return add_layer_norm(x, residual, shape, weight, bias, eps)
     if bias is None:
         return add_rms_norm(x, residual, shape, weight, eps)
-    total = x if residual is None else x + residual
+    total = _plus(x, "residual", residual)
     return normalize(total, shape, weight, bias, eps, True, x.dtype), total
 
 
