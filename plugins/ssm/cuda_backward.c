@@ -26,7 +26,7 @@ static kiln_status bind_shared_ddelta(const kiln_call *call, scan_plan *plan) {
     const int64_t rows = size.delta_dim * size.length;
     plan->arguments.ddelta = (rows_view){
         .data = memory, .batch = rows, .row = size.length, .step = 1, .sharer = size.batch * rows};
-    plan->constants.K_DDELTA = size.length % 4 || plan->constants.K_PACKED ? ALONG_TIME : VECTORS;
+    plan->constants.K_DDELTA = plan->has_whole_vectors ? VECTORS : ALONG_TIME;
     return KILN_OK;
 }
 

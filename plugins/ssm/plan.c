@@ -19,8 +19,7 @@ int32_t bind_rows(const scan_plan *plan, const kiln_tensor *tensor, rows_view *v
                         .group = time > 2 ? stride_or_zero(tensor, 1) : 0,
                         .row = stride_or_zero(tensor, time - 1),
                         .step = stride_or_zero(tensor, time)};
-    if (!plan->constants.K_PACKED && plan->size.length % vector == 0 &&
-        vector_along(tensor, time, vector) == vector)
+    if (plan->has_whole_vectors && vector_along(tensor, time, vector) == vector)
         return VECTORS;
     /* A length of 1 goes by its stride too, so that it needs no variant of its own. */
     const bool has_closer_rows = view->row && magnitude(view->row) < magnitude(kiln_stride(tensor, time));
@@ -50,6 +49,9 @@ void start_plan(scan_plan *plan, const scan_inputs *in) {
     const scan_sizes size = plan->size = sizes_of(in);
     scan_arguments *a = &plan->arguments;
     scan_constants *k = &plan->constants;
+    const bool is_all_f32 =
+        in->u->dtype == KILN_F32 && in->delta->dtype == KILN_F32 && in->b->dtype == KILN_F32;
+    plan->has_whole_vectors = !in->cu_seqlens && size.length % (is_all_f32 ? 4 : 8) == 0;
     *a = (scan_arguments){.A = parameter_view(in->a),
                           .D = parameter_view(in->d),
                           .bias = parameter_view(in->delta_bias),

@@ -50,6 +50,8 @@ typedef struct scan_plan {
     scan_arguments arguments;
     scan_constants constants;
     kiln_launch launch;
+    bool has_whole_vectors; /* in rows of every dtype of the call, so that lengths make two variants, not
+                               three */
 } scan_plan;
 
 static inline int64_t mean_length(const scan_plan *plan) {

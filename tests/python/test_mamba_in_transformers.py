@@ -1,10 +1,17 @@
 """transformers' Mamba models take the drop-ins, and give what their plain PyTorch path gives."""
 
+import collections
+import itertools
+import sys
+
 import pytest
 
+import kiln
 import torch
 from mamba_oracle import TF32, assert_near
-from transformers_models import take_the_plain_path
+from mamba_ssm import MambaLMHeadModel
+from mamba_ssm.models.config_mamba import MambaConfig
+from transformers_models import prefill, take_the_plain_path
 
 transformers = pytest.importorskip("transformers")
 
@@ -77,3 +84,42 @@ def test_models_match_their_plain_path(device, providers, monkeypatch, name):
         assert_near(
             with_kiln[title], expected, 3 * TF32 if (plugin, device) == ("ssd", "cuda") else 3e-4, title
         )
+
+
+def test_falcon_mamba_without_a_cache_normalizes_the_widened_time_step(device, monkeypatch):
+    model = transformers.FalconMambaForCausalLM(transformers.FalconMambaConfig(**SIZES)).to(device).train()
+    tokens, module = torch.randint(1, 50, (2, 21), device=device), sys.modules[type(model).__module__]
+    with_kiln = prefill(model, tokens)
+    take_the_plain_path(model, monkeypatch)
+    plain_scan = module.mamba_selective_scan
+
+    def scan(x, dt, *rest, **options):
+        dt = torch.nn.functional.rms_norm(dt.mT, dt.shape[1:2], eps=model.config.mixer_rms_eps).mT
+        return plain_scan(x, dt, *rest, **options)
+
+    monkeypatch.setattr(module, "mamba_selective_scan", scan)
+    for layer in model.backbone.layers:
+        layer.mixer.dt_layernorm.forward = lambda dt: dt
+    with torch.backends.cudnn.flags(enabled=False):
+        torch.testing.assert_close(with_kiln, prefill(model, tokens), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("source", ["transformers", "mamba_ssm"])
+def test_lengths_choose_among_four_variants_of_a_kernel(source, trains):
+    if source == "transformers":
+        config = transformers.MambaConfig(vocab_size=8, hidden_size=512, num_hidden_layers=1)
+        model = transformers.MambaForCausalLM(config)
+    else:
+        model = MambaLMHeadModel(MambaConfig(d_model=512, n_layer=1, vocab_size=8))
+    model.to("cuda", torch.bfloat16).train(trains)
+    with kiln.trace() as rows:
+        for batch, length in itertools.product((1, 8), [*range(1, 18), *range(18, 5000, 333), 4096]):
+            tokens = torch.ones(batch, length, dtype=torch.long, device="cuda")
+            if trains:
+                model(tokens).logits.sum().backward()
+            else:
+                model.generate(tokens, max_length=length + 2)
+    variants = {(row["kernel"], row["constants"]) for row in rows if row.get("kernel", "").startswith("ssm_")}
+    assert max(collections.Counter(kernel for kernel, _ in variants).values()) <= 4, sorted(variants)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from mamba_ssm.modules import _mixer, block
+from mamba_ssm.ops._inner import as_matrix, as_sequences
 from mamba_ssm.ops.selective_scan_interface import mamba_inner_fn, selective_scan_fn
 from mamba_ssm.ops.triton.layer_norm import RMSNorm, layer_norm_fn, rms_norm_fn
 from mamba_ssm.ops.triton.selective_state_update import selective_state_update
@@ -87,9 +88,8 @@ class Mamba(_mixer.CachingMixer):
         x = _mixer.convolve(self.conv1d, x, conv_state, self.activation)
         projected = self.x_proj(x.transpose(1, 2)).transpose(1, 2)
         low_rank, B, C = projected.split([self.dt_rank, self.d_state, self.d_state], 1)
-        y, last_state = selective_scan_fn(
-            x, dt_proj.weight @ low_rank, A, B, C, self.D, z, dt_proj.bias, True, return_last_state=True
-        )
+        delta = as_sequences(dt_proj.weight @ as_matrix(low_rank), x)
+        y, last_state = selective_scan_fn(x, delta, A, B, C, self.D, z, dt_proj.bias, True, True)
         if ssm_state is not None:
             ssm_state.copy_(last_state)
         out: Tensor = self.out_proj(y.transpose(1, 2))
