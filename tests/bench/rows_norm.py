@@ -1,11 +1,12 @@
 """LayerNorm and RMSNorm."""
 
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 import torch.nn.functional as F
 
 import torch
-from timing import BF16, F32, Workload, compiled, eager_us, late, rand, row
+from timing import BF16, F32, Workload, compiled, eager_us, late, rand, row, set_fallback
 from torch import nn
 
 LIGER = "liger_kernel.ops."
@@ -133,25 +134,36 @@ def _():
     )
 
 
-def host_row(kind, autocast, train):
+@contextmanager
+def as_users_have_it():
+    """A small call with gradients may then take PyTorch's own op."""
+    set_fallback("allow")
+    yield
+    set_fallback("error")
+
+
+def host_row(kind, suffix, context):
     """Under autocast the parameters are fp32."""
+    dtype = F32 if "autocast" in suffix else BF16
 
     def step(module):
-        return (lambda x, dout: module(x).backward(dout)) if train else lambda x, _: module(x)
+        return (lambda x, dout: module(x).backward(dout)) if "train" in suffix else lambda x, _: module(x)
 
-    @row(f"host.{kind.lower()}_norm" + ".autocast" * autocast + ".train" * train)
+    @row(f"host.{kind.lower()}_norm.{suffix}")
     def _():
         classes = getattr(import_module("apex.normalization"), f"Fused{kind}Norm"), getattr(nn, f"{kind}Norm")
-        ours, native = (step(each(1024).to("cuda", F32 if autocast else BF16)) for each in classes)
+        ours, native = (step(each(1024).to("cuda", dtype)) for each in classes)
         return Workload(
-            inputs=lambda: (rand(8, 1024, dtype=F32 if autocast else BF16).requires_grad_(), rand(8, 1024)),
+            inputs=lambda: (rand(8, 1024, dtype=dtype).requires_grad_(), rand(8, 1024)),
             call=ours,
             peers={"eager": native},
             in_turn=True,
-            context=lambda: torch.autocast("cuda", BF16, enabled=autocast),
+            context=context,
         )
 
 
 for kind in "RMS", "Layer":
-    for autocast, train in (True, False), (False, True), (True, True):
-        host_row(kind, autocast, train)
+    host_row(kind, "train", as_users_have_it)
+    host_row(kind, "train.kernel", nullcontext)
+    for suffix in "autocast", "autocast.train":
+        host_row(kind, suffix, lambda: torch.autocast("cuda", BF16))

@@ -93,7 +93,12 @@ def late(module, function):
     return lambda *args, **options: getattr(importlib.import_module(module), function)(*args, **options)
 
 
-def forbid_fallbacks():
-    """So that plain PyTorch is never timed as Kiln's kernel. The originals are timed without Kiln."""
+def set_fallback(value):
+    """The originals are timed without Kiln."""
     if importlib.util.find_spec("kiln"):
-        importlib.import_module("kiln").configure("kiln", "fallback", "error")
+        importlib.import_module("kiln").configure("kiln", "fallback", value)
+
+
+def forbid_fallbacks():
+    """So that plain PyTorch is never timed as Kiln's kernel."""
+    set_fallback("error")

@@ -14,9 +14,7 @@ import kiln
 import torch
 from drop_ins import CASES
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore::UserWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*trace", "ignore::UserWarning")
 
 
 class Flat(torch.nn.Module):
@@ -189,12 +187,14 @@ def check(way, f, x):
 
 # Compiling is slow, so without a GPU it is left to each drop-in's own tests, which lack only these.
 COMPILED_ON_THE_CPU = ("FastLayerNorm", "SyncBatchNorm", "FusedRMSNormGated")
+HAS_TORCHSCRIPT = hasattr(getattr(torch, "jit", None), "trace")
 
 
 def table():
     for (name, case), way, device in itertools.product(CASES.items(), WAYS, ["cpu", "cuda"]):
         is_void = case.kind == "no gradient" and way in (func_grad, func_jvp, second_derivative)
         is_slow = way is compiling and device == "cpu" and name not in COMPILED_ON_THE_CPU
+        is_void |= way in (jit_trace, onnx) and not HAS_TORCHSCRIPT
         if not (is_void or is_slow or (way is pickling and not case.make)):
             marks = [pytest.mark.gpu] if device == "cuda" else []
             yield pytest.param(device, name, way, id=f"{device}-{name}-{way.__name__}", marks=marks)
@@ -217,6 +217,13 @@ def test_it_gives_what_its_formula_gives(device, name, way, request):
 @pytest.mark.parametrize("name", CASES)
 def test_the_same_as_users_have_it_on_the_cpu(name, way, fallbacks):
     check(way, *start(name, "cpu"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("way", WAYS, ids=lambda way: way.__name__)
+@pytest.mark.parametrize("name", ["FusedLayerNorm", "FusedRMSNorm"])
+def test_the_same_for_a_small_norm_as_users_have_it_on_a_gpu(name, way, fallbacks):
+    check(way, *start(name, "cuda"))
 
 
 @pytest.mark.parametrize("name", ["causal_conv1d_fn with states", "chunk_gated_delta_rule"])
@@ -260,5 +267,7 @@ def test_an_offloaded_or_freed_weight_is_an_error(device, name, fallbacks):
         offloaded()
     with pytest.raises(RuntimeError, match="meta"), FlopCounterMode(display=False):
         offloaded()
+    with pytest.raises(RuntimeError, match="meta"):
+        torch.vmap(lambda _: offloaded())(torch.ones(1))
     with pytest.raises(kiln.InvalidError, match="freed"):
         spoiled(name, device, freed)()

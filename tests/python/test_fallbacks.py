@@ -159,11 +159,14 @@ def test_each_formula_gives_what_its_kernel_gives(device, case, no_kernels, prov
     assert not providers.rows
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
 def test_a_weight_that_was_offloaded_is_an_error_when_compiled(fallbacks):
     torch.compiler.reset()
     for function in causal_conv1d_fn, torch.compile(causal_conv1d_fn, backend="aot_eager"):
         with pytest.raises(RuntimeError, match="weight is on meta"):
             function(torch.ones(1, 8, 5), torch.ones(8, 4, device="meta"))
+    with pytest.raises(kiln.InvalidError, match="weight is on meta"):
+        torch.compile(FusedRMSNorm(8).to("meta"), backend="eager")(torch.ones(1, 8))
 
 
 def test_symbolic_trace(device, providers):
@@ -177,6 +180,7 @@ def test_symbolic_trace(device, providers):
         [0.848528, 1.131371], 1e-5
     )
     assert providers.of("norm.forward") == {f"norm.{device}"}
+    assert traced.half()(torch.ones(2, device=device).half()).dtype == torch.half
     x, weight = torch.randn(1, 2, 2, device=device), torch.randn(2, 2, device=device)
     torch.testing.assert_close(torch.fx.symbolic_trace(Model())(x, weight), Model()(x, weight))
     for module in FusedLayerNorm(2), FusedDense(2, 3), FusedDenseGeluDense(2, 3, 4), MLP([2, 3, 4]):

@@ -147,11 +147,14 @@ def test_compiles_whole_for_any_row_count(device, kind):
 
 
 @every_module
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error:.*trace")
 def test_traces_scripts_exports_and_maps(kind, fallbacks):
     module, x = trained(kind, "cpu"), torch.randn(5, *SHAPE)
     exported = torch.export.export(module, (x,)).module()
-    for call in torch.jit.trace(module, x), torch.jit.script(module), exported, torch.vmap(module):
+    calls = [exported, torch.vmap(module)]
+    if hasattr(getattr(torch, "jit", None), "trace"):
+        calls += torch.jit.trace(module, x), torch.jit.script(module)
+    for call in calls:
         torch.testing.assert_close(call(2 * x + 1), module(2 * x + 1))
 
 
@@ -193,3 +196,25 @@ def test_t5_generates_the_same_tokens(providers):
         model.set_submodule(name, fused)
     assert torch.equal(model.generate(**inputs, max_new_tokens=16), expected)
     assert providers.of("norm.forward") == {"norm.cpu"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@every_module
+def test_only_a_small_call_with_gradients_takes_pytorchs_op(kind, dtype, fallbacks, providers):
+    module = trained(kind, "cuda").to(dtype)
+
+    def runs_kernel(rows, x_dtype=dtype):
+        providers.rows.clear()
+        x = torch.randn(rows, *SHAPE, device="cuda", dtype=x_dtype)
+        exact = in_fp64(x, *module.parameters())
+        assert_near(module(x), norm(exact[0], SHAPE, *exact[1:], rms=isinstance(module, FusedRMSNorm)))
+        return bool(providers.kernels())
+
+    is_fused = issubclass(kind, FusedLayerNorm) or torch.__version__ >= "2.9"
+    assert runs_kernel(5) != is_fused
+    assert runs_kernel(2**18 // 24 + 1) and runs_kernel(5, torch.half)
+    with torch.no_grad():
+        assert runs_kernel(5)
+    with torch.autocast("cuda", torch.bfloat16):
+        assert runs_kernel(5, torch.bfloat16)

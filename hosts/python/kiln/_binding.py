@@ -79,10 +79,11 @@ class Plan:
             raise cause
         param = self.schema.params[index]
         reason = str(cause).partition("\n")[0]
+        # Not `from cause`: torch.compile may trace this frame, and would report its own failure at that.
         raise InvalidError(
             f"{self.schema.name}: {param.name} must be {_EXPECTED[param.kind]}, "
             f"and this {type(value).__name__} cannot be used: {reason}"
-        ) from cause
+        )
 
 
 @functools.cache

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch.jit._trace import is_tracing
-
 import torch
 from kiln import InvalidError
 from kiln.torch import DISPATCHER, Op, define_op, is_compiling, route, widened
 from kiln.torch._eager import is_symbolic
+from kiln.torch._torchscript import is_tracing
 from torch import Tensor
 
 

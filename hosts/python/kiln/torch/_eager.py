@@ -12,6 +12,7 @@ import torch
 from kiln import _binding, _native
 from kiln._errors import InvalidError
 from kiln.torch._framework import PYTORCH, allows_tf32, internals
+from kiln.torch._torchscript import is_tracing_natively
 
 # What `route(*tensors)` returns. Only DIRECT is false.
 DIRECT = 0  # call the bound op
@@ -21,7 +22,7 @@ DISPATCHER = 2  # a subclass, meta tensor, dispatch mode, torch.func transform o
 route: Callable[..., int] = _native.new_route(
     torch.Tensor,
     torch.nn.Parameter,
-    (internals._len_torch_dispatch_stack, internals._are_functorch_transforms_active, internals._is_tracing),
+    (internals._len_torch_dispatch_stack, internals._are_functorch_transforms_active, is_tracing_natively),
     torch.is_grad_enabled,
     internals._is_fwd_grad_enabled,
     forward_ad,
@@ -81,7 +82,7 @@ def can_branch_on(tensor: torch.Tensor) -> bool:
         return False
     keys = internals._TorchDispatchModeKey
     has_tracing_mode = internals._get_dispatch_mode(keys.PROXY) or internals._get_dispatch_mode(keys.FAKE)
-    return not (has_tracing_mode or internals._is_tracing() or internals._are_functorch_transforms_active())
+    return not (has_tracing_mode or is_tracing_natively() or internals._are_functorch_transforms_active())
 
 
 def try_backward(op: Callable[..., Any], tensors: Sequence[torch.Tensor | None], *args: object) -> Any:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torch.jit._trace import is_tracing
-
 import torch
 from kiln import InvalidError
 from kiln.torch._fallback import widened
 from kiln.torch._op import Op
+from kiln.torch._torchscript import is_tracing
 from torch import Tensor
 
 

@@ -23,6 +23,7 @@ from kiln.torch._framework import PYTORCH, allows_tf32, internals
 from kiln.torch._library import define_op, has_tangent, unused_name
 from kiln.torch._shapes import Allocators, Match
 from kiln.torch._signature import Args, Signature, signature_of
+from kiln.torch._torchscript import is_tracing_natively
 from torch import Tensor
 
 Function = Callable[..., Any]
@@ -49,7 +50,7 @@ def _obstacle(tensors: Sequence[Tensor]) -> str | None:
 def _is_only_watched(tensors: Sequence[Tensor]) -> bool:
     """Whether these are ordinary tensors under a dispatch mode, such as a counter of flops."""
     are_plain = all(type(t) in (Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors)
-    return are_plain and not internals._is_tracing()
+    return are_plain and not is_tracing_natively()
 
 
 class Op(Generic[Result]):
@@ -248,13 +249,18 @@ class Op(Generic[Result]):
         return self._signature.pack(filled)
 
     def _dispatch(self, args: Args) -> Any:
+        if self._inline:
+            self._refuse_offloaded(args)
         function = self._formula if self._inline else self._registered
-        tensors = [t for t in self._signature.tensors(args) if isinstance(t, Tensor)] if self._inline else []
-        if any(t.is_meta for t in tensors) and not all(t.is_meta for t in tensors):
+        return self._signature.only_wanted(function(*args), args)  # type: ignore[misc]
+
+    def _refuse_offloaded(self, args: Args) -> None:
+        """Some of PyTorch's ops give uninitialised memory for a weight on meta, so no formula may see one."""
+        on_meta = [t.is_meta for t in self._signature.tensors(args) if isinstance(t, Tensor)]
+        if any(on_meta) and not all(on_meta):
             raise InvalidError(
                 f"{self._name}: a tensor is on meta, as an offloaded weight is, and others are not"
             )
-        return self._signature.only_wanted(function(*args), args)  # type: ignore[misc]
 
     # ---- The fallback ----
 
@@ -300,6 +306,7 @@ class Op(Generic[Result]):
     def _fall_back(self, cause: str | KilnError, args: Args, warns: bool = True) -> Any:
         if self._formula is None:
             raise UnsupportedError(f"{self._name}: {cause}, and the Op has no formula")
+        self._refuse_offloaded(args)
         device = self._signature.tensors(args)[0].device
         if warns or not are_allowed():
             fall_back(self._name, cause, device)

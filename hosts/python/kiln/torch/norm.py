@@ -11,6 +11,7 @@ from torch.overrides import handle_torch_function
 import torch
 from kiln import InvalidError, UnsupportedError
 from kiln.torch import Op, _norm_ops, is_compiling, quick_apply
+from kiln.torch._native_norm import PLAIN_TYPES, by_pytorch
 from kiln.torch._op import Result
 from torch import Tensor
 
@@ -107,26 +108,10 @@ class _KernelFunction(torch.autograd.Function):
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, mean, rstd = ctx.saved_tensors
         shape, eps, rms, dtype = ctx.options
-        needs, backward = ctx.needs_input_grad, _backward if is_compiling() else _backward.eager
-        dout = _dense(dout, shape)
-        args = (
-            x,
-            weight,
-            bias,
-            shape,
-            eps,
-            rms,
-            dout,
-            mean,
-            rstd,
-            False,
-            None,
-            dtype,
-            needs[1],
-            needs[2],
-            False,
-        )
-        return (*backward(*args), None, None, None, None)
+        _, wants_dweight, wants_dbias = ctx.needs_input_grad[:3]
+        inputs = x, weight, bias, shape, eps, rms, _dense(dout, shape), mean, rstd, False, None, dtype
+        backward = _norm_ops.backward if is_compiling() else _norm_ops.backward.eager
+        return *backward(*inputs, wants_dweight, wants_dbias, False), None, None, None, None
 
 
 class _AddNormFunction(torch.autograd.Function):
@@ -158,7 +143,6 @@ class _AddNormFunction(torch.autograd.Function):
 
 
 _kernel = _norm_ops.forward_to_save._kernel
-_backward = _norm_ops.backward
 _norm_with_autograd = quick_apply(NormFunction)
 _add_norm_with_autograd = quick_apply(_AddNormFunction)
 
@@ -205,11 +189,17 @@ def normalize(
     op = _memory_efficient_norm if memory_efficient else _norm
     if is_compiling():
         return op(x, weight, bias, shape, eps, rms, dtype, round_x)
-    if isinstance(x, Proxy):  # torch.fx records the whole call
-        out: Tensor = handle_torch_function(
+    if type(x) in PLAIN_TYPES:
+        is_plain = not memory_efficient and (dtype is None or dtype is x.dtype)
+        if is_plain and (x.is_cpu or torch.is_grad_enabled()):
+            out = by_pytorch(x, shape, weight, bias, eps, rms)
+            if out is not None:
+                return out
+    elif isinstance(x, Proxy):  # torch.fx records the whole call
+        recorded: Tensor = handle_torch_function(
             normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient, round_x
         )
-        return out
+        return recorded
     return op.eager(_dense(x, shape), weight, bias, shape, eps, rms, dtype, round_x)
 
 

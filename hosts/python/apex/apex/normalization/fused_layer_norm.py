@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Optional
 
 from torch.fx import Proxy
-from torch.jit import is_scripting  # type: ignore[attr-defined]
+from torch.overrides import handle_torch_function
 
 import torch
 from apex.normalization._functions import (
@@ -19,6 +19,7 @@ from apex.normalization._functions import (
     FusedRMSNormAffineMixedDtypesFunction,
     FusedRMSNormFunction,
 )
+from kiln.torch._torchscript import is_scripting
 from kiln.torch.norm import normalize
 from torch import Tensor
 
@@ -57,9 +58,14 @@ def _norm(
     mixed: bool,
 ) -> Tensor:
     """With `mixed`, the result has the weight's dtype."""
+    if isinstance(x, Proxy):  # torch.fx records the whole call, since dtypes and autocast may change later
+        recorded: Tensor = handle_torch_function(
+            _norm, (x,), x, weight, bias, shape, eps, memory_efficient, rms, mixed
+        )
+        return recorded
     dtype = weight.dtype if mixed and weight is not None else None
     # Apex lowers all three tensors, with a kernel for each. Ours rounds x as it reads, and takes any weights.
-    if torch.is_autocast_enabled() and not isinstance(x, Proxy) and x.is_cuda:
+    if torch.is_autocast_enabled() and x.is_cuda:
         own, low = x.dtype, torch.get_autocast_dtype("cuda")
         if dtype is not torch.float64 and own is not torch.float64:
             return normalize(x, shape, weight, bias, eps, rms, low, memory_efficient, own is not low)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch.distributed as dist
+from torch.distributed import ReduceOp
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from apex.parallel import LARC
@@ -15,6 +16,7 @@ from torch import nn
 __all__ = [
     "LARC",
     "DistributedDataParallel",
+    "ReduceOp",
     "Reducer",
     "SyncBatchNorm",
     "convert_syncbn_model",
