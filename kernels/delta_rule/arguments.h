@@ -54,11 +54,18 @@ typedef struct clear_arguments {
     int32_t length, sequences;
 } clear_arguments;
 
-/* The scratch arrays below have an entry for each (slot, head); chunks.cuh defines slots and records. */
+/* What refine.cu is told of a chunk, and what it answers. */
+typedef struct chunk_marks {
+    int32_t repeats_keys, is_refined;
+} chunk_marks;
+
+/* The scratch arrays below have an entry for each (slot, head). slots.cuh defines slots, and chunks.cuh
+ * records. */
 typedef struct prepare_arguments {
     rule_inputs in;
     void *forward_records;
-    void *reverse_records, *token_factors; /* NULL in the forward pass */
+    void *reverse_records, *token_factors; /* these and `marks` are NULL in the forward pass */
+    chunk_marks *marks;
 } prepare_arguments;
 
 /* One pass through time. In reverse, `first` and `last` are the gradients of the final and initial states. */
@@ -79,6 +86,18 @@ typedef struct sweep_arguments {
     divisor column_blocks; /* in a head */
 } sweep_arguments;
 
+/* The key channels that a thread of refine.cu keeps. */
+enum { LANE_KEYS = 16, MAX_REFINE_THREADS = STRIP * 256 / LANE_KEYS };
+
+typedef struct refine_arguments {
+    rule_inputs in;
+    token_view dout, dv;
+    state_view initial, dfinal;
+    chunk_marks *marks;
+    float *dg_shares; /* for each entry, each strip and each token */
+    int32_t lanes;    /* that share a value channel; a power of two */
+} refine_arguments;
+
 /* The key channels that a warp differentiates. */
 enum { WARP_KEYS = 32 };
 
@@ -86,6 +105,8 @@ typedef struct gradient_arguments {
     rule_inputs in;
     token_view dout, errors, dq, dk, dv, dg, dbeta;
     const void *token_factors, *states, *dstates;
+    const chunk_marks *marks;
+    const float *dg_shares;
     float *group_sums;    /* dq and dk so far, for each (slot, key head); NULL if each has one value head */
     float *gate_partials; /* da_log, then ddt_bias, in a row for each slot; NULL if neither is wanted */
     divisor key_heads;
@@ -93,7 +114,7 @@ typedef struct gradient_arguments {
 
 /* Sizes in bytes that the host must know. The kernels assert that they match their types. */
 #define TRIANGLE_BYTES(chunk, bytes) ((chunk) / 16 * ((chunk) / 16 + 1) / 2 * 256 * (bytes))
-#define RECORD_BYTES(chunk, bytes, terms) (((terms) + 1) * TRIANGLE_BYTES(chunk, bytes) + 512)
+#define RECORD_BYTES(chunk, bytes, terms) (((terms) + 1) * TRIANGLE_BYTES(chunk, bytes) + 544)
 #define PREPARE_SHARED_BYTES(chunk, bytes, keys)                                                             \
     (2 * (chunk) * ((keys) * (bytes) > 160 ? (keys) * (bytes) : 160) + 512)
 #define STAGE_BYTES(chunk, bytes, terms, keys)                                                               \

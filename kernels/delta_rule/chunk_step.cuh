@@ -50,14 +50,23 @@ template <pass PASS> DEVICE void add_product(token_sums &y, const triangle &A, c
     }
 }
 
-/* S += keys^T u, with u rounded. */
-DEVICE void add_to_state(state &S, const key_tile &keys, const token_sums &u) {
+/* S += (powers * keys)^T u, with u rounded. */
+DEVICE void add_to_state(state &S, const key_tile &keys, const f16 *powers, const token_sums &u) {
     UNROLL
     for (int n = 0; n < TOKEN_TILES; n++) {
         const fragment<T> rounded = to_fragment<T>(u[n]);
+        const uint32_t halves[] = {load<2>(powers + 16 * n + column_of(0)).words[0],
+                                   load<2>(powers + 16 * n + column_of(4)).words[0]};
         UNROLL
-        for (int m = 0; m < KEY_TILES; m++)
-            mma(S[m], rounded, load_b_transposed(keys, 16 * n, 16 * m));
+        for (int m = 0; m < KEY_TILES; m++) {
+            fragment<T> scaled = load_b_transposed(keys, 16 * n, 16 * m);
+            if constexpr (IS_F16) {
+                UNROLL
+                for (int w = 0; w < 4; w++)
+                    scaled.words[w] = mul_f16x2(scaled.words[w], halves[w / 2]);
+            }
+            mma(S[m], rounded, scaled);
+        }
     }
 }
 
@@ -117,22 +126,22 @@ template <pass PASS> DEVICE void advance(state &S, stage &from, fragment<T> *sav
     for (int n = 0; n < TOKEN_TILES; n++)
         store_transposed(strip, 16 * n, column, to_fragment<T>(PASS == OUTPUTS ? out[n] : solved[n]));
 
-    const float decay = record.decay[0];
+    const float decay = record.decay;
     UNROLL
     for (int n = 0; n < KEY_TILES * 8; n++)
         S[n / 8][n % 8] *= decay;
     if constexpr (PASS == REVERSE) {
         scale_tokens(input, record.query);
-        add_to_state(S, from.q, input);
+        add_to_state(S, from.q, record.q_powers, input);
     }
     scale_tokens(solved, record.write);
-    add_to_state(S, from.k, solved);
+    add_to_state(S, from.k, record.k_powers, solved);
     if (TERMS > 1 && PASS != ERRORS && is_result) {
         keep_rounding_error(solved);
-        add_to_state(S, from.k, solved);
+        add_to_state(S, from.k, record.k_powers, solved);
         if constexpr (PASS == REVERSE) {
             keep_rounding_error(input);
-            add_to_state(S, from.q, input);
+            add_to_state(S, from.q, record.q_powers, input);
         }
     }
 }

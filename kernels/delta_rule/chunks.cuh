@@ -8,7 +8,8 @@
  *                dS <- exp(c_last) dS + Q^T exp(c) dO - K^T exp(c) B D
  *
  * A row of E is a token's error v - S'^T k, and a row of D is the gradient of beta times that, so dV = B D.
- * The norms of q and k are folded into these factors, and no normalized copy exists.
+ * The norms of q and k are folded into these factors, and no normalized copy exists. f16 lacks the range for
+ * that: E / |k| may overflow where E does not. So there a norm's power of two goes to the key or the query.
  *
  * K_CHUNK   tokens in a chunk: 32, or 16 where shared memory is short
  * K_KEYS    key_dim, rounded up to 32
@@ -17,15 +18,31 @@
  *           cancel but their rounding errors do not, so bf16 takes two: the rounded value, and the rest */
 #pragma once
 
-#include "delta_rule/inputs.cuh"
+#include "delta_rule/slots.cuh"
 #include "kiln/tiles.cuh"
 
 typedef element<K_DTYPE> T;
 
-constexpr int CHUNK = K_CHUNK, KEYS = K_KEYS, TERMS = K_TERMS;
+constexpr int KEYS = K_KEYS, TERMS = K_TERMS;
 constexpr int TOKEN_TILES = CHUNK / 16, KEY_TILES = KEYS / 16;
 
+constexpr bool IS_F16 = K_DTYPE == F16_DTYPE;
+
 typedef shared_tile<T, CHUNK, KEYS> key_tile;
+
+/* A factor that is not negative, as a product. In f16 `power` is a power of two, and `rest` is in (0.5, 1].
+ */
+struct split_factor {
+    float power = 1, rest;
+
+    DEVICE explicit split_factor(float factor) : rest(factor) {
+        if constexpr (IS_F16) {
+            const uint32_t bits = __float_as_uint(factor), exponent = (bits + 0x007fffff) & 0x7f800000;
+            power = __uint_as_float(exponent);
+            rest = __uint_as_float(bits - exponent + 0x3f800000);
+        }
+    }
+};
 
 /* The 16 x 16 blocks (i, j) of a lower triangle, one below another. */
 constexpr int TRIANGLE_BLOCKS = TOKEN_TILES * (TOKEN_TILES + 1) / 2;
@@ -37,43 +54,19 @@ DEVICE int block_row(int i, int j) {
 
 /* All that a sweep needs of a chunk besides its tiles. Each block of a triangle is stored transposed. */
 struct chunk_record {
-    float read[WARP], query[WARP],
-        write[WARP];         /* for each token, the factors of K S, of Q S or dO, and of E or D */
-    float decay[WARP];       /* exp(c_last), in every entry */
-    triangle inverse[TERMS]; /* (I + L B)^-1, or in reverse (I + B L)^-1 */
-    triangle mix;            /* M B (I + L B)^-1, or in reverse M (I + B L)^-1 */
+    /* For each token, the factors of K S, of Q S or dO, and of E or D. */
+    float read[WARP], query[WARP], write[WARP];
+    f16 q_powers[WARP], k_powers[WARP]; /* in f16, what the factors of dO, E and D leave to Q and K */
+    float decay, padding[7];            /* exp(c_last) */
+    triangle inverse[TERMS];            /* (I + L B)^-1, or in reverse (I + B L)^-1 */
+    triangle mix;                       /* M B (I + L B)^-1, or in reverse M (I + B L)^-1 */
 };
 static_assert(sizeof(chunk_record) == RECORD_BYTES(CHUNK, sizeof(T), TERMS), "the host sizes the records");
 
-/* q times its factor is the normalized and scaled query. c is to the base 2. */
+/* q and k are the factors that normalize them. c is to the base 2. */
 struct alignas(16) token_factors {
     float q, k, beta, c;
 };
-
-/* Chunks are numbered by slots. A packed sequence's first slot follows from its start and its number alone,
- * which leaves some slots empty, and spares the host from reading cu_seqlens. */
-DEVICE int32_t first_slot(const rule_inputs &in, int32_t sequence, int32_t start) {
-    return in.cu_seqlens.data ? start / CHUNK + sequence : sequence * in.chunks.value;
-}
-
-DEVICE token_range chunk_of(const token_range &sequence, int32_t index) {
-    return {sequence.batch, sequence.start + index * CHUNK, min(sequence.count - index * CHUNK, CHUNK)};
-}
-
-/* The count is not positive for an empty slot. */
-DEVICE token_range chunk_in_slot(const rule_inputs &in, int32_t slot) {
-    int32_t low = in.cu_seqlens.data ? 0 : divide(slot, in.chunks);
-    for (int32_t high = in.sequences - 1; in.cu_seqlens.data && low < high;) {
-        const int32_t middle = (low + high + 1) / 2;
-        if (first_slot(in, middle, bound_at(in.cu_seqlens, middle, in.length)) <= slot)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    const token_range sequence = sequence_at(in, low);
-    const int32_t index = slot - first_slot(in, low, sequence.start);
-    return index < 0 || index > sequence.count / CHUNK ? token_range{} : chunk_of(sequence, index);
-}
 
 /* A chunk of one head, from `column` to the head's `width`. */
 template <typename Element = const T>

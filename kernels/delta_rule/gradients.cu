@@ -6,7 +6,8 @@
  *                                   dK_write = exp(c_last - c) B E dS^T + A^T Q + C^T K
  *     dc = rowsum(Q * dQ + K * (dK_read - dK_write)), and for the last token also <dS, the next S>
  *
- * dg sums dc from the chunk's end. D arrives in dv's memory, and is scaled there.
+ * dg sums dc from the chunk's end, unless refine.cu has found it. D arrives in dv's memory, and is scaled
+ * there.
  *
  * K_GROUPED   whether a key head has several value heads
  *
@@ -17,7 +18,7 @@
 
 /* One warp calls this, with a token in each lane. */
 DEVICE void store_gate_gradients(const gradient_arguments &a, const token_range &chunk, int32_t slot,
-                                 int32_t head, float dc, const gradient_shared &shared) {
+                                 int32_t head, float dc, bool is_refined, const gradient_shared &shared) {
     const rule_inputs &in = a.in;
     const int32_t lane = lane_id();
     const bool exists = lane < chunk.count;
@@ -30,6 +31,14 @@ DEVICE void store_gate_gradients(const gradient_arguments &a, const token_range 
     UNROLL
     for (int warp = 0; warp < WARPS; warp++)
         dg += shared.tail.at_end[warp];
+    if (is_refined) {
+        const int32_t strips = (in.value_dim + STRIP - 1) / STRIP;
+        const float *shares = a.dg_shares + ((int64_t)slot * in.heads.value + head) * strips * CHUNK + lane;
+        dg = 0;
+        ROLLED
+        for (int32_t strip = 0; exists && strip < strips; strip++)
+            dg += shares[strip * CHUNK];
+    }
 
     if (in.a_log.data) {
         const gate head_gate(in, head);
@@ -52,14 +61,19 @@ DEVICE void store_gate_gradients(const gradient_arguments &a, const token_range 
     }
 }
 
-/* Takes `along` times x off dx, which completes the norm's derivative; `along` has a token in each lane. The
- * result joins the group's sum, which after the last head replaces x in its tile. */
-DEVICE void finish_gradient(own_columns &dx, key_tile &x, float along, accumulator *group_sum, bool is_first,
-                            bool is_last) {
+/* Takes the part along x off dx, which completes the norm's derivative. Each lane gives one token's factor of
+ * the norm, and x . dx. The result joins the group's sum, which after the last head replaces x in its tile.
+ */
+DEVICE void finish_gradient(own_columns &dx, key_tile &x, float factor, float dot, accumulator *group_sum,
+                            bool is_first, bool is_last) {
+    const split_factor norm(factor);
+    const float along = dot * norm.rest * norm.rest;
     UNROLL
     for (int n = 0; n < TOKEN_TILES; n++) {
         const float rows[] = {__shfl_sync(ALL_LANES, along, 16 * n + row_of(0)),
                               __shfl_sync(ALL_LANES, along, 16 * n + row_of(2))};
+        const float powers[] = {IS_F16 ? __shfl_sync(ALL_LANES, norm.power, 16 * n + row_of(0)) : 1,
+                                IS_F16 ? __shfl_sync(ALL_LANES, norm.power, 16 * n + row_of(2)) : 1};
         UNROLL
         for (int m = 0; m < OWN_TILES; m++) {
             const fragment<T> values = load_a(x, 16 * n, own_key(m));
@@ -69,7 +83,8 @@ DEVICE void finish_gradient(own_columns &dx, key_tile &x, float along, accumulat
                 earlier = load<8>(sum);
             UNROLL
             for (int e = 0; e < 8; e++)
-                dx[n][m][e] += item(earlier, e) - rows[e / 2 % 2] * item(values, e);
+                dx[n][m][e] =
+                    (dx[n][m][e] - rows[e / 2 % 2] * item(values, e)) * powers[e / 2 % 2] + item(earlier, e);
             __syncwarp();
             if (is_last)
                 store_fragment(x, 16 * n, own_key(m), to_fragment<T>(dx[n][m]));
@@ -97,16 +112,21 @@ KERNEL(THREADS, 1) delta_rule_gradients(const __grid_constant__ gradient_argumen
     ROLLED
     for (int32_t member = 0; member < group; member++) {
         const int32_t head = key_head * group + member;
-        const int64_t entry = (int64_t)slot * in.heads.value + head;
+        const int64_t entry = (int64_t)blockIdx.x * group + member;
         if (threadIdx.x < WARP)
             cp_async<16>(&shared.tokens[lane], (const token_factors *)a.token_factors + entry * WARP + lane);
         sums x = {};
         sum_over_values(x, a, chunk, head, entry, shared);
+        const bool is_refined = a.marks[entry].is_refined;
+        if (member == 0)
+            apply_powers(shared);
         __syncthreads();
-        share_pairs(x, shared);
-        scale_by_decays(x, shared);
+        weigh_pairs(x, shared, in.scale);
+        const float gain = gain_of_pairs(x);
+        share_pairs(x, shared, gain);
+        scale_by_decays(x, shared, in.scale);
         __syncthreads();
-        add_pairs(x, shared);
+        add_pairs(x, shared, gain);
         share_row_dots(x, shared);
         __syncthreads();
 
@@ -118,18 +138,16 @@ KERNEL(THREADS, 1) delta_rule_gradients(const __grid_constant__ gradient_argumen
         for (int n = 0; n < TOKEN_TILES * OWN_TILES * 8; n++)
             x.parts[DK_READ][n / 8 / OWN_TILES][n / 8 % OWN_TILES][n % 8] +=
                 x.parts[DK_WRITE][n / 8 / OWN_TILES][n / 8 % OWN_TILES][n % 8];
-        /* A scale of 0 makes dq zero, whatever its norm. */
         const token_factors own = shared.tokens[lane];
-        const float q_norm = in.l2norm && in.scale != 0 ? own.q / in.scale : 0,
-                    k_norm = in.l2norm ? own.k : 0;
         accumulator *group_sums =
             (accumulator *)a.group_sums + (int64_t)blockIdx.x * (2 * CHUNK * KEYS / 8) + threadIdx.x;
-        finish_gradient(x.parts[DQ], shared.q, dots[DQ] * q_norm * q_norm, group_sums, member == 0,
+        finish_gradient(x.parts[DQ], shared.q, own.q, in.l2norm ? dots[DQ] : 0, group_sums, member == 0,
                         member == group - 1);
-        finish_gradient(x.parts[DK_READ], shared.k, (dots[DK_READ] + dots[DK_WRITE]) * k_norm * k_norm,
+        finish_gradient(x.parts[DK_READ], shared.k, own.k, in.l2norm ? dots[DK_READ] + dots[DK_WRITE] : 0,
                         group_sums + CHUNK * KEYS / 8, member == 0, member == group - 1);
         if (warp_id() == WARPS - 1)
-            store_gate_gradients(a, chunk, slot, head, dots[DQ] + dots[DK_READ] - dots[DK_WRITE], shared);
+            store_gate_gradients(a, chunk, slot, head, dots[DQ] + dots[DK_READ] - dots[DK_WRITE], is_refined,
+                                 shared);
         __syncthreads();
     }
     store_tile<THREADS>(tile_of<T>(a.dq, chunk, key_head, in.key_dim), shared.q);

@@ -40,11 +40,26 @@ template <typename Blocks> DEVICE float own_diagonal(Blocks block) {
     return own;
 }
 
-DEVICE void store_factors(chunk_record &to, float read, float query, float write, float decay) {
+DEVICE void store_factors(chunk_record &to, float read, float query, float write, float decay,
+                          const token_factors &own) {
+    if constexpr (IS_F16) {
+        to.q_powers[lane_id()] = narrow<f16>(split_factor(own.q).power);
+        to.k_powers[lane_id()] = narrow<f16>(split_factor(own.k).power);
+    }
     to.read[lane_id()] = read;
     to.query[lane_id()] = query;
     to.write[lane_id()] = write;
-    to.decay[lane_id()] = decay;
+    to.decay = decay;
+}
+
+/* Whether most tokens have the key of the token before, within 7% and with next to no decay between them.
+ * Each lane gives the square of its key's length. */
+DEVICE bool repeats_keys(const chunk_products &products, int32_t count, float square) {
+    const int lane = lane_id();
+    const float overlap = lane > 0 && lane < count ? products.L[lane][lane - 1] : 0;
+    const float if_equal = square * __shfl_up_sync(ALL_LANES, square, 1);
+    const bool repeats = overlap * overlap > 0.99f * if_equal;
+    return 4 * __popc(__ballot_sync(ALL_LANES, repeats)) >= 3 * (count - 1);
 }
 
 KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
@@ -89,8 +104,7 @@ KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
     }
     const float k_squares = own_diagonal([&](int i) -> const accumulator & { return kk[i][i]; });
     const float q_squares = own_diagonal([&](int i) -> const accumulator & { return qq[i]; });
-    const token_factors own = {exists ? in.scale * norm_factor(in, q_squares) : 0,
-                               exists ? norm_factor(in, k_squares) : 0, beta, c};
+    const token_factors own = {norm_factor(in, q_squares), norm_factor(in, k_squares), beta, c};
     shared.tokens[lane] = own;
     __syncwarp();
 
@@ -105,7 +119,7 @@ KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
                                     column = shared.tokens[16 * j + column_of(e)];
                 const float weight = fast_exp2(row.c - column.c) * column.k;
                 kk[i][j][e] *= weight * row.k;
-                qk[i][j][e] *= weight * row.q;
+                qk[i][j][e] *= weight * (row.q * in.scale);
             }
             UNROLL
             for (int e = 0; e < 8; e += 2) {
@@ -120,16 +134,14 @@ KERNEL(WARP) delta_rule_prepare(const __grid_constant__ prepare_arguments a) {
     chunk_record *forward = (chunk_record *)a.forward_records + blockIdx.x;
     chunk_record *reverse = a.reverse_records ? (chunk_record *)a.reverse_records + blockIdx.x : nullptr;
     const float c_last = __shfl_sync(ALL_LANES, c, WARP - 1), decay = fast_exp2(c_last);
-    /* Padding has zero queries and keys. Their factor is 1,000, by which an operand in fp16 could overflow.
-     */
-    const float q_factor = in.l2norm && q_squares == 0 ? 0 : own.q;
-    const float k_factor = in.l2norm && k_squares == 0 ? 0 : own.k;
     const float from_start = fast_exp2(c), to_end = fast_exp2(c_last - c);
-    store_factors(*forward, -from_start * k_factor, from_start * q_factor, to_end * k_factor * beta, decay);
+    const float query = from_start * in.scale, write = split_factor(own.k).rest * beta;
+    store_factors(*forward, -from_start * own.k, query * own.q, to_end * write, decay, own);
     if (reverse) {
-        store_factors(*reverse, to_end * k_factor, from_start * q_factor, -from_start * k_factor * beta,
-                      decay);
+        store_factors(*reverse, to_end * own.k, query * split_factor(own.q).rest, -from_start * write, decay,
+                      own);
         ((token_factors *)a.token_factors)[(int64_t)blockIdx.x * WARP + lane] = own;
+        a.marks[blockIdx.x] = {repeats_keys(shared.products, chunk.count, own.k * own.k * k_squares), false};
     }
     substitute(shared.products, shared.tokens, forward, reverse);
 }

@@ -1,25 +1,74 @@
 /* The second half of gradients.cu: the sums over the chunk's tokens. Here dQ and dK are gradients of q and k
- * as they are stored, as if the norms' factors were constants. */
+ * as their tiles hold them, as if the norms' factors were constants. */
 #pragma once
 
 #include "delta_rule/gradient_sums.cuh"
 
-DEVICE void share_pairs(sums &from, gradient_shared &shared) {
+/* In f16, gives the warp's columns of q and k the powers of two of their norms. */
+DEVICE void apply_powers(gradient_shared &shared) {
+    const int row = lane_id();
+    if (!IS_F16 || row >= CHUNK)
+        return;
+    ROLLED
+    for (int i = 0; i < 2 * WARP_KEYS; i += 8) {
+        const bool is_k = i >= WARP_KEYS;
+        const float power = split_factor(is_k ? shared.tokens[row].k : shared.tokens[row].q).power;
+        f16 *place = (f16 *)&(is_k ? shared.k : shared.q).at(row, own_key(0) + i % WARP_KEYS);
+        packed<f16, 8> vector = load<8>(place);
+        UNROLL
+        for (uint32_t &word : vector.words)
+            word = mul_f16x2(word, floats_to_f16_bits(power, power));
+        store(place, vector);
+    }
+}
+
+/* A token's factors for the tiles as apply_powers leaves them, with the scale in that of q. */
+DEVICE token_factors factors_at(const gradient_shared &shared, int token, float scale) {
+    const token_factors whole = shared.tokens[token];
+    return {split_factor(whole.q).rest * scale, split_factor(whole.k).rest, whole.beta, whole.c};
+}
+
+DEVICE void weigh_pairs(sums &of_warp, gradient_shared &shared, float scale) {
     UNROLL
     for (int own = 0; own < OWN_BLOCKS; own++) {
         const pair_block block(own);
         if (!block.exists)
             continue;
-        accumulator &x = from.pairs[own];
+        accumulator &x = of_warp.pairs[own];
         UNROLL
         for (int e = 0; e < 8; e++) {
             const int i = 16 * block.i + row_of(e), j = 16 * block.j + column_of(e);
-            const token_factors row = shared.tokens[i], column = shared.tokens[j];
+            const token_factors row = factors_at(shared, i, scale), column = factors_at(shared, j, scale);
             if (block.is_C && i == j)
                 shared.tail.dbeta[i] = x[e];
             const float weight = fast_exp2(row.c - column.c) * (column.k * column.beta);
             x[e] = i >= j + block.is_C ? x[e] * weight * (block.is_C ? -row.k * row.beta : row.q) : 0;
         }
+    }
+}
+
+/* A and C have the size of dO times v, which f16 may not hold where it holds each. This power of two brings
+ * their largest entry to the top of its range. */
+DEVICE float gain_of_pairs(const sums &x) {
+    if constexpr (!IS_F16)
+        return 1;
+    float largest = 0x1p-48f;
+    UNROLL
+    for (int n = 0; n < OWN_BLOCKS * 8; n++)
+        largest = fmaxf(largest, pair_block(n / 8).exists ? fabsf(x.pairs[n / 8][n % 8]) : 0);
+    return 0x1p15f / split_factor(block_reduce<THREADS>(largest, max_of())).power;
+}
+
+DEVICE void share_pairs(const sums &from, gradient_shared &shared, float gain) {
+    UNROLL
+    for (int own = 0; own < OWN_BLOCKS; own++) {
+        const pair_block block(own);
+        if (!block.exists)
+            continue;
+        accumulator x;
+        UNROLL
+        for (int e = 0; e < 8; e++)
+            x[e] = from.pairs[own][e] * gain;
         UNROLL
         for (int term = 0; term < TERMS; term++)
             store_fragment(shared.tail.pairs[block.is_C][term], block_row(block.i, block.j), 0,
@@ -44,13 +93,13 @@ DEVICE void row_dots(float (&dots)[TOKEN_TILES][2], const key_tile &x, const own
 }
 
 /* Gives the products with S and dS their factors, and shares the warp's part of <dS, the next S>. */
-DEVICE void scale_by_decays(sums &x, gradient_shared &shared) {
+DEVICE void scale_by_decays(sums &x, gradient_shared &shared, float scale) {
     const float c_last = shared.tokens[WARP - 1].c;
     UNROLL
     for (int n = 0; n < TOKEN_TILES; n++) {
         UNROLL
         for (int e = 0; e < 8; e++) {
-            const token_factors row = shared.tokens[16 * n + row_of(e)];
+            const token_factors row = factors_at(shared, 16 * n + row_of(e), scale);
             const float from_start = fast_exp2(row.c), to_end = fast_exp2(c_last - row.c);
             UNROLL
             for (int m = 0; m < OWN_TILES; m++) {
@@ -74,7 +123,17 @@ DEVICE void scale_by_decays(sums &x, gradient_shared &shared) {
         shared.tail.at_end[warp_id()] = at_end;
 }
 
-DEVICE void add_pairs(sums &to, const gradient_shared &shared) {
+DEVICE void scale_parts(sums &x, float factor) {
+    UNROLL
+    for (own_columns &part : x.parts) {
+        UNROLL
+        for (int n = 0; n < TOKEN_TILES * OWN_TILES * 8; n++)
+            part[n / 8 / OWN_TILES][n / 8 % OWN_TILES][n % 8] *= factor;
+    }
+}
+
+DEVICE void add_pairs(sums &to, const gradient_shared &shared, float gain) {
+    scale_parts(to, gain);
     UNROLL
     for (int m = 0; m < OWN_TILES; m++) {
         fragment<T> q[TOKEN_TILES], k[TOKEN_TILES];
@@ -98,6 +157,7 @@ DEVICE void add_pairs(sums &to, const gradient_shared &shared) {
             }
         }
     }
+    scale_parts(to, 1 / gain);
 }
 
 DEVICE void share_row_dots(const sums &from, gradient_shared &shared) {

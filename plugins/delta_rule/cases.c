@@ -17,6 +17,12 @@
     FUSED_GATES("1,50,1", "1")                                                                               \
     "cu_seqlens=i32[4]:values(2,9,9,47) initial_state=f16[3,1,19,20] state_v_first=true "
 
+/* Keys 0.1% apart, with beta near 1 and no decay. q and v are channel-first, so they are copied.
+ */
+#define REPEATED_KEYS                                                                                        \
+    "q=bf16[1,90,1,40]:order(0,2,3,1) k=bf16[1,90,1,40]:normal(1,0.001) v=bf16[1,90,2,72]:order(0,2,3,1) "   \
+    "beta=f32[1,90,2]:uniform(0.97,1) l2norm=true cu_seqlens=i32[3]:values(0,20,90) "
+
 #define MODEL(batch, length, heads)                                                                          \
     QKV("bf16", #batch "," #length, #heads ",128", #heads ",128") GATES(#batch "," #length "," #heads)
 #define MODEL_FLOPS(batch, length, heads) (6.0 * (batch) * (length) * (heads)*128 * 128)
@@ -49,6 +55,9 @@ const kiln_case delta_rule_cases[] = {
     KILN_CASE("delta_rule.forward", "packed", PACKED "final_state=auto", F16_TOLERANCE),
     KILN_CASE("delta_rule.backward", "grouped",
               GROUPED "dout=bf16[1,70,2,72] dg=auto dbeta=auto dinitial_state=auto", BF16_TOLERANCE),
+    KILN_CASE("delta_rule.backward", "repeated_keys",
+              REPEATED_KEYS "dout=bf16[1,90,2,72] dfinal_state=f32[2,2,40,72] dg=f32[1,90,2] dbeta=auto",
+              BF16_TOLERANCE),
     KILN_CASE("delta_rule.backward", "packed",
               PACKED "dout=f16[1,50,1,19] dfinal_state=f32[3,1,19,20] dg=auto dbeta=auto dinitial_state=auto "
                      "da_log=auto ddt_bias=auto",

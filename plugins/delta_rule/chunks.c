@@ -1,5 +1,7 @@
 #include "chunks.h"
 
+#include "common/copy.h"
+
 #define SWEEP_CONSTANTS(K)                                                                                   \
     CHUNK_CONSTANTS(K)                                                                                       \
     K(STAGES)                                                                                                \
@@ -12,30 +14,47 @@ static const kiln_kernel sweep_kernel = RULE_KERNEL("sweep", NAMES_OF(SWEEP_CONS
 
 enum { GEFORCE_SHARED_BYTES = 99 * 1024, TOKEN_FACTOR_BYTES = 16, MAX_STAGES = 3 };
 
-chunk_plan plan_chunks(const kiln_call *call, const rule_args *rule, const kiln_tensor *const *tiled,
-                       int32_t count) {
-    chunk_plan plan = {.in = inputs_of(rule),
-                       .keys = (int32_t)round_up(rule->q->shape[CHANNELS], 32),
-                       .terms = rule->q->dtype == KILN_BF16 ? 2 : 1,
-                       .bytes = (int32_t)kiln_dtype_bytes(rule->q->dtype),
-                       .shared_limit = (int32_t)min64(call->gpu->shared_per_block, GEFORCE_SHARED_BYTES)};
-    const int64_t shared_bytes = max64(STAGE_BYTES(32, plan.bytes, plan.terms, plan.keys),
-                                       GRADIENT_SHARED_BYTES(32, plan.bytes, plan.keys));
-    plan.chunk = shared_bytes <= plan.shared_limit ? 32 : 16;
-    const int64_t length = plan.in.length, sequences = plan.in.sequences,
-                  chunks = divide_up(length, plan.chunk);
-    plan.in.chunks = divisor_of(chunks);
-    plan.slots = rule->cu_seqlens && sequences ? length / plan.chunk + sequences : sequences * chunks;
-    plan.entries = plan.slots * plan.in.heads.value;
-    plan.is_aligned = plan.in.q.is_aligned && plan.in.k.is_aligned && plan.in.v.is_aligned;
-    for (int32_t i = 0; i < count; i++)
-        plan.is_aligned = plan.is_aligned && token_view_of(tiled[i]).is_aligned;
-    return plan;
-}
-
 kiln_status acquire_scratch(const kiln_call *call, int64_t bytes, void **memory) {
     *memory = NULL;
     return bytes ? call->host->scratch(call, (uint64_t)bytes, memory) : KILN_OK;
+}
+
+kiln_status acquire_rows(const kiln_call *call, const kiln_tensor *like, token_view *rows) {
+    const int64_t *shape = like->shape, bytes = kiln_dtype_bytes(like->dtype);
+    const int64_t head = shape[CHANNELS], token = head * shape[HEADS], batch = token * shape[LENGTH];
+    *rows = (token_view){NULL, batch, token, head, 1, (int32_t)like->dtype, head * bytes % 16 == 0};
+    return acquire_scratch(call, shape[BATCH] * batch * bytes, &rows->data);
+}
+
+kiln_status read_as_rows(const kiln_call *call, const kiln_tensor *input, token_view *rows) {
+    *rows = token_view_of(input);
+    if (rows->channel == 1 || input->shape[CHANNELS] == 1)
+        return KILN_OK;
+    KILN_TRY(acquire_rows(call, input, rows));
+    const view copy = {rows->data, {rows->batch, rows->token, rows->head, 1}, rows->dtype};
+    return copy_floats(call, view_of(input), copy, input->shape, input->shape[CHANNELS]);
+}
+
+kiln_status plan_chunks(const kiln_call *call, const rule_args *rule, bool are_others_aligned,
+                        chunk_plan *plan) {
+    *plan = (chunk_plan){.in = inputs_of(rule),
+                         .keys = (int32_t)round_up(rule->q->shape[CHANNELS], 32),
+                         .terms = rule->q->dtype == KILN_BF16 ? 2 : 1,
+                         .bytes = (int32_t)kiln_dtype_bytes(rule->q->dtype),
+                         .shared_limit = (int32_t)min64(call->gpu->shared_per_block, GEFORCE_SHARED_BYTES)};
+    rule_inputs *in = &plan->in;
+    const int64_t shared_bytes = max64(STAGE_BYTES(32, plan->bytes, plan->terms, plan->keys),
+                                       GRADIENT_SHARED_BYTES(32, plan->bytes, plan->keys));
+    plan->chunk = shared_bytes <= plan->shared_limit ? 32 : 16;
+    const int64_t length = in->length, sequences = in->sequences, chunks = divide_up(length, plan->chunk);
+    in->chunks = divisor_of(chunks);
+    plan->slots = rule->cu_seqlens && sequences ? length / plan->chunk + sequences : sequences * chunks;
+    plan->entries = plan->slots * in->heads.value;
+    KILN_TRY(read_as_rows(call, rule->q, &in->q));
+    KILN_TRY(read_as_rows(call, rule->k, &in->k));
+    KILN_TRY(read_as_rows(call, rule->v, &in->v));
+    plan->is_aligned = are_others_aligned && in->q.is_aligned && in->k.is_aligned && in->v.is_aligned;
+    return KILN_OK;
 }
 
 kiln_status launch_prepare(const kiln_call *call, const chunk_plan *plan, bool is_backward,
@@ -46,6 +65,8 @@ kiln_status launch_prepare(const kiln_call *call, const chunk_plan *plan, bool i
     if (is_backward) {
         KILN_TRY(acquire_scratch(call, record_bytes, &arguments->reverse_records));
         KILN_TRY(acquire_scratch(call, plan->entries * WARP * TOKEN_FACTOR_BYTES, &arguments->token_factors));
+        KILN_TRY(
+            acquire_scratch(call, plan->entries * (int64_t)sizeof(chunk_marks), (void **)&arguments->marks));
     }
     const chunk_constants constants = {CHUNK_VALUES(plan)};
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {plan->entries}, {WARP},

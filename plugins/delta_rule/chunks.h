@@ -30,11 +30,16 @@ typedef struct chunk_plan {
     int64_t slots, entries; /* an entry is a slot of one head */
 } chunk_plan;
 
-/* `tiled` are the tensors besides q, k and v that move in tiles. */
-chunk_plan plan_chunks(const kiln_call *call, const rule_args *rule, const kiln_tensor *const *tiled,
-                       int32_t count);
 /* No bytes give NULL. */
 kiln_status acquire_scratch(const kiln_call *call, int64_t bytes, void **memory);
+/* Dense scratch with the shape and dtype of `like`. */
+kiln_status acquire_rows(const kiln_call *call, const kiln_tensor *like, token_view *rows);
+/* The input itself if its channels are neighbours, and else a copy: each kernel would gather them anew, and
+ * the sweep on its serial path. */
+kiln_status read_as_rows(const kiln_call *call, const kiln_tensor *input, token_view *rows);
+/* The others are the tensors besides q, k and v that move in tiles. */
+kiln_status plan_chunks(const kiln_call *call, const rule_args *rule, bool are_others_aligned,
+                        chunk_plan *plan);
 /* Fills in `arguments`, which then name the records. */
 kiln_status launch_prepare(const kiln_call *call, const chunk_plan *plan, bool is_backward,
                            prepare_arguments *arguments);

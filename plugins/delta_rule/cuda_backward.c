@@ -10,13 +10,21 @@ typedef CONSTANTS_OF(GRADIENT_CONSTANTS) gradient_constants;
 
 static const kiln_kernel gradient_kernel = RULE_KERNEL("gradients", NAMES_OF(GRADIENT_CONSTANTS));
 
-/* Scratch in the shape of v. */
-static kiln_status acquire_errors(const kiln_call *call, const chunk_plan *plan, int64_t batch,
-                                  token_view *errors) {
-    const int64_t head = plan->in.value_dim, token = head * plan->in.heads.value,
-                  row = token * plan->in.length;
-    *errors = (token_view){NULL, row, token, head, 1, plan->in.v.dtype, head * plan->bytes % 16 == 0};
-    return acquire_scratch(call, batch * row * plan->bytes, &errors->data);
+/* Fills in the rest of `arguments`. Blocks that only exit cost time too, so a head gets one for each strip
+ * only while multiprocessors would idle. */
+static kiln_status launch_refine(const kiln_call *call, const chunk_plan *plan, refine_arguments *arguments) {
+    static const kiln_kernel kernel = RULE_KERNEL("refine", "CHUNK");
+    const int64_t heads = (int64_t)plan->in.sequences * plan->in.heads.value,
+                  strips = divide_up(plan->in.value_dim, STRIP);
+    if (!plan->slots)
+        return KILN_OK;
+    arguments->lanes = (int32_t)power_of_two_from(divide_up(plan->in.key_dim, LANE_KEYS));
+    KILN_TRY(acquire_scratch(call, plan->entries * strips * plan->chunk * (int64_t)sizeof(float),
+                             (void **)&arguments->dg_shares));
+    const kiln_launch shape =
+        KILN_LAUNCH(KILN_LAUNCH_EARLY, {heads, min64(strips, divide_up(call->gpu->multiprocessors, heads))},
+                    {STRIP * arguments->lanes});
+    return kiln_launch_with(call, &kernel, &plan->chunk, &shape, arguments);
 }
 
 static kiln_status launch_gradients(const kiln_call *call, const chunk_plan *plan, const backward_args *args,
@@ -45,10 +53,14 @@ static kiln_status launch_gradients(const kiln_call *call, const chunk_plan *pla
 kiln_status cuda_backward(const kiln_call *call) {
     const rule_args rule = rule_args_of(call);
     const backward_args args = backward_args_of(call);
-    const kiln_tensor *tiled[] = {args.dout, args.dq, args.dk, args.dv};
-    const chunk_plan plan = plan_chunks(call, &rule, tiled, 4);
+    const token_view dq = token_view_of(args.dq), dk = token_view_of(args.dk), dv = token_view_of(args.dv);
     const kiln_tensor *for_tokens[MAX_CLEARED] = {args.dq, args.dk, args.dv, args.dg, args.dbeta};
+    token_view dout;
+    chunk_plan plan;
     prepare_arguments prepared;
+    KILN_TRY(read_as_rows(call, args.dout, &dout));
+    KILN_TRY(
+        plan_chunks(call, &rule, dout.is_aligned && dq.is_aligned && dk.is_aligned && dv.is_aligned, &plan));
     KILN_TRY(clear_unused_tokens(call, &rule, for_tokens, MAX_CLEARED));
     KILN_TRY(launch_prepare(call, &plan, true, &prepared));
 
@@ -56,28 +68,37 @@ kiln_status cuda_backward(const kiln_call *call) {
     sweep_job forward = {.input = plan.in.v,
                          .first = state_view_of(&rule, args.initial_state),
                          .records = prepared.forward_records};
-    sweep_job reverse = {.input = token_view_of(args.dout),
-                         .output = token_view_of(args.dv),
+    sweep_job reverse = {.input = dout,
+                         .output = dv,
                          .first = state_view_of(&rule, args.dfinal_state),
                          .last = state_view_of(&rule, args.dinitial_state),
                          .records = prepared.reverse_records};
-    KILN_TRY(acquire_errors(call, &plan, args.v->shape[BATCH], &forward.output));
+    KILN_TRY(acquire_rows(call, args.v, &forward.output));
     KILN_TRY(acquire_scratch(call, state_bytes, &forward.states));
     KILN_TRY(acquire_scratch(call, state_bytes, &reverse.states));
     if (plan.slots || args.dinitial_state)
         KILN_TRY(launch_sweep(call, &plan, &forward, &reverse));
+    refine_arguments refined = {.in = plan.in,
+                                .dout = dout,
+                                .dv = dv,
+                                .initial = forward.first,
+                                .dfinal = reverse.first,
+                                .marks = prepared.marks};
+    KILN_TRY(launch_refine(call, &plan, &refined));
 
     gradient_arguments arguments = {.in = plan.in,
-                                    .dout = reverse.input,
+                                    .dout = dout,
                                     .errors = forward.output,
-                                    .dq = token_view_of(args.dq),
-                                    .dk = token_view_of(args.dk),
-                                    .dv = reverse.output,
+                                    .dq = dq,
+                                    .dk = dk,
+                                    .dv = dv,
                                     .dg = token_view_of(args.dg),
                                     .dbeta = token_view_of(args.dbeta),
                                     .token_factors = prepared.token_factors,
                                     .states = forward.states,
                                     .dstates = reverse.states,
+                                    .marks = prepared.marks,
+                                    .dg_shares = refined.dg_shares,
                                     .key_heads = divisor_of(args.q->shape[HEADS])};
     return launch_gradients(call, &plan, &args, &arguments);
 }

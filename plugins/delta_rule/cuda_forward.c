@@ -13,12 +13,14 @@ kiln_status cuda_forward(const kiln_call *call) {
     const forward_args args = forward_args_of(call);
     if (args.q->shape[LENGTH] <= call->tuning[TUNED_RECURRENT_LENGTH])
         return launch_recurrent(call, NULL, NULL);
-    const chunk_plan plan = plan_chunks(call, &rule, &args.out, 1);
+    const token_view out = token_view_of(args.out);
+    chunk_plan plan;
     prepare_arguments prepared;
+    KILN_TRY(plan_chunks(call, &rule, out.is_aligned, &plan));
     KILN_TRY(clear_unused_tokens(call, &rule, &args.out, 1));
     KILN_TRY(launch_prepare(call, &plan, false, &prepared));
     const sweep_job job = {plan.in.v,
-                           token_view_of(args.out),
+                           out,
                            state_view_of(&rule, args.initial_state),
                            state_view_of(&rule, args.final_state),
                            prepared.forward_records,

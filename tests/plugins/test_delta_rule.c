@@ -31,7 +31,7 @@ static void check_repeats(const instance *result, const char *name, const double
     const int64_t count = kiln_elements(tensor_named(result, name));
     REQUIRE(count > 0);
     for (int64_t i = 0; i < count; i++)
-        if (!check_near(HERE, name, values[i], factor * pattern[i / run % period], TOLERANCE))
+        if (!check_near(HERE, name, values[i] / factor, pattern[i / run % period], TOLERANCE))
             return;
 }
 
@@ -89,13 +89,37 @@ static void inverts_the_triangle_of_equal_keys(void) {
 #define TEN_ZEROS ",0,0,0,0,0,0,0,0,0,0"
 #define KEY_OF_40(second) "1," second ",0,0,0,0,0,0,0,0" TEN_ZEROS TEN_ZEROS TEN_ZEROS
 
-/* The keys' products with dfinal_state are 513 and 512, which bf16 cannot tell apart. */
+#define ZEROS_OF_40 TEN_ZEROS TEN_ZEROS TEN_ZEROS TEN_ZEROS
+
+/* The keys' products with dfinal_state are 513 and 512, which bf16 cannot tell apart. A third key, of zeros,
+ * leaves the work to the sweep. */
 static void keeps_the_difference_of_near_equal_keys(void) {
-    const instance *result =
-        run_case(BACKWARD "q=bf16[1,2,1,40] k=bf16[1,2,1,40]:values(" KEY_OF_40("0.001953125") "," KEY_OF_40(
-            "0") ") "
-                 "v=bf16[1,2,2,8] dout=bf16[1,2,2,8]:values(0) dfinal_state=f32[1,2,40,8]:values(512)");
-    check_repeats(result, "dv", (const double[]){1, 512}, 2, 16, 1);
+    const instance *result = run_case(
+        BACKWARD
+        "q=bf16[1,3,1,40] k=bf16[1,3,1,40]:values(%s,%s%s) v=bf16[1,3,2,8] dout=bf16[1,3,2,8]:values(0) "
+        "dfinal_state=f32[1,2,40,8]:values(512)",
+        KEY_OF_40("0.001953125"), KEY_OF_40("0"), ZEROS_OF_40);
+    check_repeats(result, "dv", (const double[]){1, 512, 0}, 3, 16, 1);
+}
+
+/* Every third token forgets all, and starts the base case again. */
+#define SCALED                                                                                               \
+    "q=f16[1,66,1,1]:values(%g) k=f16[1,66,1,1]:values(%g) v=f16[1,66,1,1]:values(%g) l2norm=true " GATES(   \
+        "66", "-1e9," LN_HALF "," LN_HALF, "0.5")
+
+/* v / |k|, dout / |q| and dout v are each too large for f16 in the first case, and too small in the second.
+ */
+static void normalizes_f16_of_any_size(void) {
+    static const double norms[] = {0.0625, 16384}, sizes[] = {16384, 1.0 / 4096};
+    for (int32_t i = 0; i < COUNT_OF(norms); i++) {
+        const double norm = norms[i], size = sizes[i];
+        check_repeats(run_case(FORWARD SCALED, norm, norm, size), "out", base_out, 3, 1, size);
+        const instance *result = run_case(BACKWARD SCALED "dout=f16[1,66,1,1]:values(%g) dg=auto dbeta=auto",
+                                          norm, norm, size, size);
+        check_repeats(result, "dv", base_dv, 3, 1, size);
+        check_repeats(result, "dg", base_dg, 3, 1, size * size);
+        check_repeats(result, "dbeta", base_dbeta, 3, 1, size * size);
+    }
 }
 
 #define COPIES                                                                                               \
@@ -266,6 +290,7 @@ const test delta_rule_tests[] = {DEVICE_TEST(gives_the_base_case),
                                  DEVICE_TEST(keeps_all_history_without_decay),
                                  DEVICE_TEST(inverts_the_triangle_of_equal_keys),
                                  DEVICE_TEST(keeps_the_difference_of_near_equal_keys),
+                                 DEVICE_TEST(normalizes_f16_of_any_size),
                                  DEVICE_TEST(takes_many_packed_copies),
                                  DEVICE_TEST(fits_the_widest_heads_in_64_kb),
                                  DEVICE_TEST(passes_the_state_through_an_empty_sequence),

@@ -71,4 +71,10 @@ DEVICE uint32_t movmatrix_trans(uint32_t word) {
     return word;
 }
 
+/* Multiplies the two halves of an f16 operand's register, and keeps subnormal numbers. */
+DEVICE uint32_t mul_f16x2(uint32_t a, uint32_t b) {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
 } // namespace kiln

@@ -47,6 +47,7 @@ KERNEL(THREADS) run(PROBE_PARAMETERS) {
     record_words(mine, ldmatrix_x4<false>(scattered));
     record_words(mine, ldmatrix_x4<true>(scattered));
     mine.record(movmatrix_trans(words.x));
+    mine.record(mul_f16x2(words.x, words.y));
 #if __CUDA_ARCH__ >= 900
     for (int is_transposed = 0; is_transposed < 2; is_transposed++) {
         __syncthreads();

@@ -121,4 +121,9 @@ DEVICE uint32_t movmatrix_trans(uint32_t word) {
     return words.x;
 }
 
+DEVICE uint32_t mul_f16x2(uint32_t a, uint32_t b) {
+    return floats_to_f16_bits(f16_bits_to_float(a) * f16_bits_to_float(b),
+                              f16_bits_to_float(a >> 16) * f16_bits_to_float(b >> 16));
+}
+
 } // namespace kiln
