@@ -1,8 +1,11 @@
-"""The gated delta rule as its definition gives it: one sequence and one token at a time, in fp64."""
+"""The gated delta rule by its definition, one token at a time and in fp64. And checks against it."""
 
 import torch.nn.functional as F
 
 import torch
+
+# FLA's own, on the RMS error over the RMS of the exact value. The others are 0.008.
+BOUNDS = {"out": 0.005, "dg": 0.02, "dbeta": 0.02, "dA_log": 0.02, "ddt_bias": 0.02}
 
 
 def recurrence(q, k, v, g=None, beta=None, gk=None, gv=None, initial_state=None, cu_seqlens=None, **options):
@@ -34,3 +37,48 @@ def recurrence(q, k, v, g=None, beta=None, gk=None, gv=None, initial_state=None,
             outs[t] = (q_t[:, :, None] * state).sum(1)
         finals.append(flip(state))
     return torch.stack(outs).view(v.shape), torch.stack(finals)
+
+
+def random_inputs(device, dtype, batch, length, key_heads, heads, key_dim, value_dim, sequences=None):
+    """q, k and v are slices of one row, as models have them."""
+    widths = [key_heads * key_dim] * 2 + [heads * value_dim]
+    q, k, v = torch.randn(batch, length, sum(widths)).to(device, dtype).split(widths, -1)
+    return {
+        "q": q.unflatten(-1, (key_heads, -1)),
+        "k": k.unflatten(-1, (key_heads, -1)),
+        "v": v.unflatten(-1, (heads, -1)),
+        "g": F.logsigmoid(torch.randn(batch, length, heads) + 3).to(device),
+        "beta": torch.rand(batch, length, heads).to(device, dtype),
+        "initial_state": torch.randn(sequences or batch, heads, key_dim, value_dim).to(device),
+        "use_qk_l2norm_in_kernel": True,
+    }
+
+
+def results_of(rule, inputs, dout_size=1, widen=False):
+    """The outputs, and the gradient of each real input, by name."""
+    leaves = {
+        name: (value.double() if widen else value).detach().requires_grad_()
+        for name, value in inputs.items()
+        if torch.is_tensor(value) and value.is_floating_point()
+    }
+    out, state = rule(**(inputs | leaves), output_final_state=True)
+    generator = torch.Generator().manual_seed(1)
+    douts = [
+        (dout_size * torch.randn(x.shape, generator=generator)).to(inputs["v"]).to(x.dtype)
+        for x in (out, state)
+    ]
+    gradients = torch.autograd.grad([out, state], list(leaves.values()), douts)
+    return {"out": out, "state": state} | {f"d{name}": value for name, value in zip(leaves, gradients)}
+
+
+def relative_error(got, expected):
+    return ((got - expected).norm() / expected.norm()).item()
+
+
+def check(rule, inputs, slack=1, dout_size=1):
+    got, expected = results_of(rule, inputs, dout_size), results_of(recurrence, inputs, dout_size, widen=True)
+    assert (got["out"].dtype, got["state"].dtype) == (inputs["q"].dtype, torch.float32)
+    errors = {name: relative_error(got[name], exact) for name, exact in expected.items()}
+    print({name: f"{error:.2g}" for name, error in errors.items()})
+    assert all(error <= slack * BOUNDS.get(name, 0.008) for name, error in errors.items()), errors
+    return got, expected

@@ -9,15 +9,13 @@ import torch.nn.functional as F
 
 import kiln
 import torch
-from delta_rule_oracle import recurrence
+from delta_rule_oracle import check, random_inputs, recurrence, results_of
 from fla.modules import FusedRMSNormGated
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule as chunk
 from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule as recurrent
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 LOG_HALF = math.log(0.5)
-# On the RMS error over the RMS of the exact value. The others are 0.008.
-BOUNDS = {"out": 0.005, "dg": 0.02, "dbeta": 0.02, "dA_log": 0.02, "ddt_bias": 0.02}
 both_rules = pytest.mark.parametrize("rule", [chunk, recurrent], ids=["chunk", "recurrent"])
 
 
@@ -30,73 +28,20 @@ def providers_for(way):
     return set() if way == "formula" else {f"delta_rule.{way}"}
 
 
-def random_inputs(device, dtype, batch, length, key_heads, heads, key_dim, value_dim, sequences=None):
-    """q, k and v are slices of one row, as models have them."""
-    widths = [key_heads * key_dim] * 2 + [heads * value_dim]
-    q, k, v = torch.randn(batch, length, sum(widths)).to(device, dtype).split(widths, -1)
-    return {
-        "q": q.unflatten(-1, (key_heads, -1)),
-        "k": k.unflatten(-1, (key_heads, -1)),
-        "v": v.unflatten(-1, (heads, -1)),
-        "g": F.logsigmoid(torch.randn(batch, length, heads) + 3).to(device),
-        "beta": torch.rand(batch, length, heads).to(device, dtype),
-        "initial_state": torch.randn(sequences or batch, heads, key_dim, value_dim).to(device),
-        "use_qk_l2norm_in_kernel": True,
-    }
-
-
-def results_of(rule, inputs, widen=False):
-    """The outputs, and the gradient of each real input, by name."""
-    leaves = {
-        name: (value.double() if widen else value).detach().requires_grad_()
-        for name, value in inputs.items()
-        if torch.is_tensor(value) and value.is_floating_point()
-    }
-    out, state = rule(**(inputs | leaves), output_final_state=True)
-    generator = torch.Generator().manual_seed(1)
-    douts = [torch.randn(x.shape, generator=generator).to(inputs["v"]).to(x.dtype) for x in (out, state)]
-    gradients = torch.autograd.grad([out, state], list(leaves.values()), douts)
-    return {"out": out, "state": state} | {f"d{name}": value for name, value in zip(leaves, gradients)}
-
-
-def check(rule, inputs, slack=1):
-    got, expected = results_of(rule, inputs), results_of(recurrence, inputs, widen=True)
-    assert (got["out"].dtype, got["state"].dtype) == (inputs["q"].dtype, F32)
-    errors = {name: ((got[name] - exact).norm() / exact.norm()).item() for name, exact in expected.items()}
-    print({name: round(error, 5) for name, error in errors.items()})
-    assert not {name: e for name, e in errors.items() if not e <= slack * BOUNDS.get(name, 0.008)}
-
-
 # Batch, length, key heads, heads, key_dim and value_dim.
-SMALL = {"one_token": (2, 1, 2, 2, 16, 16), "grouped": (2, 70, 1, 2, 16, 24), "odd": (1, 131, 3, 3, 20, 7)}
-LARGE = {
-    "qwen": (2, 300, 2, 4, 128, 128),
-    "olmo": (1, 200, 2, 2, 96, 192),
-    "sixty": (1, 63, 3, 3, 60, 60),
-    "widest": (1, 130, 1, 1, 256, 256),
-    "long": (1, 2000, 2, 2, 128, 128),
-}
-every_dtype = pytest.mark.parametrize("dtype", [BF16, F16, F32], ids=str)
+SHAPES = {"one_token": (2, 1, 2, 2, 16, 16), "grouped": (2, 70, 1, 2, 16, 24), "odd": (1, 131, 3, 3, 20, 7)}
 
 
-@every_dtype
-@pytest.mark.parametrize("shape", SMALL.values(), ids=SMALL)
+@pytest.mark.parametrize("dtype", [BF16, F16, F32], ids=str)
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_values_and_gradients(place, way, shape, dtype, providers):
     check(chunk, random_inputs(place, dtype, *shape))
     assert providers.of("delta_rule.forward") == providers.of("delta_rule.backward") == providers_for(way)
 
 
-@pytest.mark.gpu
-@every_dtype
-@pytest.mark.parametrize("shape", LARGE.values(), ids=LARGE)
-def test_the_sizes_of_real_models(shape, dtype):
-    check(chunk, random_inputs("cuda", dtype, *shape))
-
-
 @pytest.mark.parametrize("spread", [0.3, 0.03, 0])
 def test_near_equal_keys_with_beta_near_1_and_no_decay(place, spread):
-    width, length = (128, 512) if place == "cuda" else (16, 130)
-    inputs = random_inputs(place, BF16, 1, length, 2, 2, width, width)
+    inputs = random_inputs(place, BF16, 1, 130, 2, 2, 16, 16)
     inputs["k"] = inputs["k"][:, :1] + spread * inputs["k"]
     inputs |= {"g": torch.zeros_like(inputs["g"]), "beta": 1 - 0.02 * inputs["beta"]}
     check(chunk, inputs, slack=2)

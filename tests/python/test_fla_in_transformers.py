@@ -3,6 +3,7 @@
 import pytest
 
 import torch
+from delta_rule_oracle import relative_error
 from transformers_models import SIZES, decode, prefill, take_the_plain_path
 
 transformers = pytest.importorskip("transformers")
@@ -31,10 +32,6 @@ def build(name, device):
         if key.endswith("A_log"):
             torch.nn.init.uniform_(parameter, -4, -1)
     return model.to(device)
-
-
-def relative_error(got, expected):
-    return ((got.float() - expected).norm() / expected.norm()).item()
 
 
 def run(model, tokens):

@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from torch.jit._trace import is_tracing
 from torch.nn import functional
 
 import torch
 from kiln import InvalidError
 from kiln.torch import widened
+from kiln.torch._torchscript import is_tracing
 from torch import Tensor
 
 _CHUNK = 64
