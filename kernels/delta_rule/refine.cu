@@ -27,7 +27,8 @@ struct window {
 typedef float key_part[LANE_KEYS];
 
 struct lane_group {
-    int32_t lanes, index, member;
+    int32_t lanes, index;
+    uint32_t member; /* forget_derived keeps the offsets that follow from it out of registers */
 
     DEVICE explicit lane_group(int32_t count)
         : lanes(count), index(threadIdx.x / count), member(threadIdx.x % count) {}
@@ -72,6 +73,7 @@ DEVICE void update(key_part &S, float decay, float u, const key_part &x) {
         S[i] = decay * S[i] + u * x[i];
 }
 
+/* The host has made the channels of q and k neighbours. */
 DEVICE void load_window(window &to, const refine_arguments &a, const lane_group &group,
                         const token_range &tokens, int32_t head, int32_t column) {
     const rule_inputs &in = a.in;
@@ -79,7 +81,7 @@ DEVICE void load_window(window &to, const refine_arguments &a, const lane_group 
     const token_view &view = is_k ? in.k : in.q;
     const int row = group.index % WINDOW;
     key_part x;
-    group.fetch(x, view, offset_of(view, tokens, row, divide(head, in.group)), view.channel,
+    group.fetch(x, view, offset_of(view, tokens, row, divide(head, in.group)), 1,
                 row < tokens.count ? in.key_dim : 0);
     const float factor = norm_factor(in, group.dot(x, x)) * (is_k ? 1 : in.scale);
     UNROLL
@@ -133,7 +135,7 @@ DEVICE float advance(key_part &S, float &sum, window &shared, const lane_group &
 DEVICE void refine_strip(const refine_arguments &a, int32_t sequence, int32_t head, int32_t column,
                          float *dg_shares, int64_t pitch) {
     __shared__ window shared;
-    const lane_group group(a.lanes);
+    lane_group group(a.lanes);
     const token_range whole = sequence_at(a.in, sequence);
     const int32_t value = column + group.index, windows = (whole.count + WINDOW - 1) / WINDOW;
     const bool has_value = value < a.in.value_dim;
@@ -142,6 +144,7 @@ DEVICE void refine_strip(const refine_arguments &a, int32_t sequence, int32_t he
     ROLLED
     for (int is_reverse = 0; is_reverse < 2; is_reverse++) {
         const state_view &first = is_reverse ? a.dfinal : a.initial;
+        forget_derived(group.member);
         key_part start;
         group.fetch(start, first, offset_of(first, sequence, head, 0, value), first.key,
                     has_value ? a.in.key_dim : 0);
@@ -153,6 +156,7 @@ DEVICE void refine_strip(const refine_arguments &a, int32_t sequence, int32_t he
         for (int32_t turn = 0; turn < windows; turn++) {
             const int32_t before = (is_reverse ? windows - 1 - turn : turn) * WINDOW;
             const token_range tokens = {whole.batch, whole.start + before, min(whole.count - before, WINDOW)};
+            forget_derived(group.member);
             load_window(shared, a, group, tokens, head, column);
             __syncthreads();
             ROLLED
