@@ -147,7 +147,7 @@ def test_compiles_whole_for_any_row_count(device, kind):
 
 
 @every_module
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error:.*trace")
+@pytest.mark.filterwarnings("error:.*trace", "ignore::DeprecationWarning")
 def test_traces_scripts_exports_and_maps(kind, fallbacks):
     module, x = trained(kind, "cpu"), torch.randn(5, *SHAPE)
     exported = torch.export.export(module, (x,)).module()
