@@ -179,6 +179,12 @@ def test_wrong_arguments(place, rule):
             rule(**inputs | wrong)
 
 
+@pytest.mark.parametrize("way", ["cpu", "formula"], indirect=True)
+def test_bounds_that_fall_are_refused_on_the_cpu(way):
+    with pytest.raises(kiln.InvalidError, match="cu_seqlens falls"):
+        chunk(*unit_case("cpu", 9), cu_seqlens=torch.tensor([0, 7, 3]))
+
+
 def test_what_is_absent_says_so():
     with pytest.raises(NotImplementedError, match="return_intermediate_states"):
         chunk(*unit_case("cpu", 1), return_intermediate_states=True)

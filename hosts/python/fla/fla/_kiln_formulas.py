@@ -73,7 +73,8 @@ def _by_chunk(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: T
 def _by_sequence(solve: Callable[..., Any], states: Tensor, inputs: list[Any], cu_seqlens: Tensor) -> Any:
     """A token in no sequence gives 0."""
     v, finals = inputs[2], [states[:0]]
-    bounds = cu_seqlens.clamp(0, v.shape[2]).cummax(0).values.tolist()
+    bounds = cu_seqlens.clamp(0, v.shape[2]).tolist()
+    _require(bounds == sorted(bounds), "cu_seqlens falls")
     outs = [torch.zeros_like(v[:, :, : bounds[0]])]
     for index, (start, end) in enumerate(zip(bounds, bounds[1:])):
         out, final = solve(states[index, None], *(t if t is None else t[:, :, start:end] for t in inputs))
