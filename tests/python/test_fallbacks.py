@@ -280,6 +280,12 @@ def test_wrong_arguments_on_the_cpu_are_errors_although_pytorch_would_broadcast(
             call()
 
 
+def test_what_is_no_tensor_is_named():
+    for x in torch.ones(1, 8, 5), torch.ones(1, 8, 5, requires_grad=True):
+        with pytest.raises(kiln.InvalidError, match="seq_idx must be a tensor, but is a list"):
+            causal_conv1d_fn(x, torch.ones(8, 4), seq_idx=[[0] * 5])
+
+
 def test_a_checkpoint_of_a_call_that_falls_back(device, fallbacks):
     x, weight = torch.randn(1, 2, 9, device=device, requires_grad=True), torch.randn(2, 16, device=device)
     with FlopCounterMode(display=False):

@@ -150,7 +150,7 @@ class Op(Generic[Result]):
             return self._recover(reason, args, lambda: self._call_indirectly(DISPATCHER, args))
         if len(args) != len(self._signature.names):
             return self.eager(*self._signature.complete(args, {}))
-        tensors = self._signature.tensors(args)
+        tensors = self._checked_tensors(args)
         way = route(*tensors)
         # Checkpointing repeats a call outside any mode that watched it, and must find the same tensors saved.
         # So a watched call takes the formula whenever an eager one would.
@@ -165,6 +165,13 @@ class Op(Generic[Result]):
         if way == AUTOGRAD and self._differentiable and tensors[0].is_nested:
             return self._fall_back("the kernel takes no nested tensor", args)
         return self._call_indirectly(way, args)
+
+    def _checked_tensors(self, args: Args) -> list[Any]:
+        """The shim takes whatever is no plain tensor for a subclass, be it a list or a NumPy array."""
+        tensors = self._signature.tensors(args)
+        if not all(isinstance(tensor, (Tensor, Proxy)) for tensor in tensors):
+            self._match(args)  # which names it
+        return tensors
 
     def _prefers_formula(self, args: Args) -> bool:
         """It is quicker than the CPU's reference provider, which still runs where fallbacks are errors."""
@@ -209,7 +216,7 @@ class Op(Generic[Result]):
 
     def _run_otherwise(self, reason: int | KilnError, args: Args, outputs: Outputs = _NO_OUTPUTS) -> Any:
         if not isinstance(reason, KilnError):
-            if route(*self._signature.tensors(args), *outputs.values()) == DISPATCHER:
+            if route(*self._checked_tensors(args), *outputs.values()) == DISPATCHER:
                 return self._run_indirectly(args, outputs)
             try:
                 return self._kernel(*args, **outputs)

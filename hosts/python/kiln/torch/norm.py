@@ -82,11 +82,11 @@ class NormFunction(torch.autograd.Function):
         return *_differentiate(ctx, dout)[:3], None, None, None, None, None, None
 
 
-class _KernelFunction(torch.autograd.Function):
+class _KernelFunction(NormFunction):
     """NormFunction for a call that is checked and routed already. A small call is mostly such work."""
 
     @staticmethod
-    def forward(
+    def forward(  # type: ignore[override]
         ctx: Any,
         x: Tensor,
         weight: Any,
@@ -101,17 +101,8 @@ class _KernelFunction(torch.autograd.Function):
             x, weight, bias, shape, eps, rms, dtype, round_x, not rms, True, round_x
         )
         ctx.save_for_backward(rounded if round_x else x, weight, bias, mean, rstd)
-        ctx.options = shape, eps, rms, x.dtype
+        ctx.options = shape, eps, rms, False, x.dtype
         return out
-
-    @staticmethod
-    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, bias, mean, rstd = ctx.saved_tensors
-        shape, eps, rms, dtype = ctx.options
-        _, wants_dweight, wants_dbias = ctx.needs_input_grad[:3]
-        inputs = x, weight, bias, shape, eps, rms, _dense(dout, shape), mean, rstd, False, None, dtype
-        backward = _norm_ops.backward if is_compiling() else _norm_ops.backward.eager
-        return *backward(*inputs, wants_dweight, wants_dbias, False), None, None, None, None
 
 
 class _AddNormFunction(torch.autograd.Function):
