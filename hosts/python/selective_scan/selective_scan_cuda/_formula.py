@@ -6,11 +6,11 @@ y[t] = C[t] . state[t] + D * u[t]
 
 from __future__ import annotations
 
-from torch.jit._trace import is_tracing
 from torch.nn import functional
 
 import torch
 from kiln import InvalidError
+from kiln.torch._torchscript import is_tracing
 from torch import Tensor
 
 # The steps between two checkpoints of ssm.forward. Only their states are in memory at once, unless autograd

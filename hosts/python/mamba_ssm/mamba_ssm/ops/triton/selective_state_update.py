@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from torch.jit._trace import is_tracing
-
 import torch
 from causal_conv1d._ops import _autograd_can_record
 from kiln.torch import Op, fall_back, is_compiling
+from kiln.torch._torchscript import is_tracing
 from selective_scan_cuda._formula import check_divides, check_rank, check_shape, gated, working_dtype
 from torch import Tensor
 
