@@ -2,10 +2,6 @@
 
 import copy
 import functools
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from torch.utils.checkpoint import checkpoint
@@ -17,6 +13,7 @@ from mamba_oracle import TF32, assert_near, draw
 from mamba_ssm import Mamba, Mamba2
 from mamba_ssm.modules.mamba2_simple import Mamba2Simple
 from mamba_ssm.utils.generation import InferenceParams
+from two_processes import assert_both_agree
 
 
 @pytest.fixture(params=["Mamba", "Mamba2"])
@@ -175,23 +172,4 @@ def test_a_training_step_in_a_graph(mixer, x):
 
 
 def test_two_processes_give_what_one_gives(device, tmp_path):
-    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    command = [
-        sys.executable,
-        Path(__file__).with_name("mamba_worker.py"),
-        device,
-        (tmp_path / "store").as_uri(),
-    ]
-    options = {
-        "env": os.environ | loopback,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-        "text": True,
-    }
-    workers = [subprocess.Popen([*command, rank], **options) for rank in "01"]
-    try:
-        outputs = [worker.communicate(timeout=300)[0] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    assert all("agrees" in output for output in outputs), "\n".join(outputs)
+    assert_both_agree("mamba_worker.py", device, tmp_path)

@@ -1,10 +1,6 @@
 """apex.parallel."""
 
 import copy
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,29 +10,11 @@ from apex.optimizers import FusedSGD
 from apex.parallel import SyncBatchNorm, convert_syncbn_model
 from apex.parallel.LARC import LARC
 from torch import nn
+from two_processes import assert_both_agree
 
 
 def test_two_processes_give_what_one_gives(device, tmp_path):
-    command = [
-        sys.executable,
-        Path(__file__).with_name("parallel_worker.py"),
-        device,
-        (tmp_path / "store").as_uri(),
-    ]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    options = {
-        "env": os.environ | loopback,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-        "text": True,
-    }
-    workers = [subprocess.Popen([*command, rank], **options) for rank in "01"]
-    try:
-        outputs = [worker.communicate(timeout=300)[0] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    assert all("agrees" in output for output in outputs), "\n".join(outputs)
+    assert_both_agree("parallel_worker.py", device, tmp_path)
 
 
 def test_converting_keeps_the_parameters_and_the_results(device):
