@@ -218,3 +218,13 @@ def test_only_a_small_call_with_gradients_takes_pytorchs_op(kind, dtype, fallbac
         assert runs_kernel(5)
     with torch.autocast("cuda", torch.bfloat16):
         assert runs_kernel(5, torch.bfloat16)
+
+
+def test_fp32_parameters_for_a_16_bit_input_on_the_cpu(fallbacks):
+    module, x = trained(FusedLayerNorm, "cpu"), leaf(5, *SHAPE, device="cpu", dtype=torch.bfloat16)
+    exact = in_fp64(x, *module.parameters())
+    out, expected = module(x), norm(exact[0], SHAPE, *exact[1:])
+    assert out.dtype == x.dtype
+    assert_near(out, expected)
+    dx = torch.vmap(torch.func.grad(lambda row: module(row).sum()))(x)
+    assert_near(dx, torch.autograd.grad(expected.sum(), exact[0])[0])

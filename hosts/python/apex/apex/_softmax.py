@@ -7,15 +7,12 @@ from kiln.torch import Op, can_branch_on, widened
 from torch import Tensor
 
 
-def _without_later_keys(x: Tensor, value: float) -> Tensor:
-    queries, keys = x.shape[-2:]
-    return x.masked_fill(x.new_ones(queries, keys, dtype=torch.bool).triu(keys - queries + 1), value)
-
-
 def _softmax(x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
     scores = widened(x) * scale
     scores = scores if mask is None else torch.where(mask.bool().expand_as(x), -torch.inf, scores)
-    scores = _without_later_keys(scores, -torch.inf) if causal else scores
+    if causal:
+        queries, keys = x.shape[-2:]
+        scores.masked_fill_(x.new_ones(queries, keys, dtype=torch.bool).triu(keys - queries + 1), -torch.inf)
     if can_branch_on(scores):  # and so spare the usual input three passes
         y = scores.softmax(-1)
         if not y[..., :1].isnan().any():
@@ -25,7 +22,7 @@ def _softmax(x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tens
 
 
 def _gradient(dy: Tensor, y: Tensor, scale: float, causal: bool) -> Tensor:
-    wide_y, wide_dy = (_without_later_keys(widened(t), 0) if causal else widened(t) for t in (y, dy))
+    wide_y, wide_dy = (widened(t.tril(t.shape[-1] - t.shape[-2]) if causal else t) for t in (y, dy))
     return (scale * wide_y * (wide_dy - (wide_dy * wide_y).sum(-1, keepdim=True))).to(dy.dtype)
 
 

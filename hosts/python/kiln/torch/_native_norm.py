@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 from kiln.torch._fallback import are_allowed
+from kiln.torch._framework import internals
 from kiln.torch._torchscript import is_tracing_natively
 from torch import Tensor
 
@@ -14,7 +15,8 @@ PLAIN_TYPES = Tensor, torch.nn.Parameter
 
 # Both passes together move 5 MB at most, which takes a GeForce less time than their launches take the host.
 _HOST_BOUND_ELEMENTS = 1 << 18
-_REALS = torch.float32, torch.bfloat16, torch.float16, torch.float64
+_HALVES = torch.bfloat16, torch.float16
+_REALS = torch.float32, *_HALVES, torch.float64
 # Before that op, RMSNorm took several kernels, and rounded between them.
 _HAS_FUSED_RMS_NORM = hasattr(torch.ops.aten, "_fused_rms_norm_backward")
 
@@ -36,9 +38,12 @@ def by_pytorch(
         return None
     if not is_cpu and (not x.is_cuda or x.numel() > _HOST_BOUND_ELEMENTS or torch.is_autocast_enabled()):
         return None
+    # The CPU's LayerNorm takes fp32 parameters for a 16-bit x, but not under torch.func.
+    may_mix = dtype in _HALVES and is_cpu and not (rms or internals._are_functorch_transforms_active())
+    dtypes = (dtype, torch.float32) if may_mix else (dtype,)
     for parameter in weight, bias:
         if parameter is not None:
-            if type(parameter) not in PLAIN_TYPES or parameter.dtype is not dtype or parameter.is_meta:
+            if type(parameter) not in PLAIN_TYPES or parameter.dtype not in dtypes or parameter.is_meta:
                 return None
             needs_gradient |= parameter.requires_grad
     if not ((is_cpu or needs_gradient) and dtype in _REALS and 0 <= eps < math.inf and are_allowed()):

@@ -181,8 +181,8 @@ def normalize(
     if is_compiling():
         return op(x, weight, bias, shape, eps, rms, dtype, round_x)
     if type(x) in PLAIN_TYPES:
-        is_plain = not memory_efficient and (dtype is None or dtype is x.dtype)
-        if is_plain and (x.is_cpu or torch.is_grad_enabled()):
+        keeps_dtype = dtype is None or dtype is x.dtype
+        if keeps_dtype and (x.is_cpu or (torch.is_grad_enabled() and not memory_efficient)):
             out = by_pytorch(x, shape, weight, bias, eps, rms)
             if out is not None:
                 return out
