@@ -34,8 +34,9 @@ template <int STEPS> DEVICE void sum_before(run &values, uint32_t starts) {
     sum_in_sequence<STEPS>(values, starts);
     const float carried = __shfl_up_sync(ALL_LANES, values[RUN - 1], 1);
     UNROLL
-    for (int i = RUN - 1; i >= 0; i--)
-        values[i] = i ? values[i - 1] : lane_id() % (STEPS / RUN) ? carried : 0;
+    for (int i = RUN - 1; i > 0; i--)
+        values[i] = values[i - 1];
+    values[0] = lane_id() % (STEPS / RUN) ? carried : 0;
 }
 
 /* The pairs that cross each step, of those within aligned groups of STEPS steps. Each pair counts positively

@@ -27,22 +27,8 @@
 
 KERNEL(THREADS, 1) ssd_products(const __grid_constant__ products_arguments a) {
     DYNAMIC_SHARED(product_buffers, buffers);
-    const scan_plan &plan = a.plan;
-    uint32_t block = blockIdx.x;
-    const int tile = take_index(block, a.tiles), split = take_index(block, a.splits),
-              group = take_index(block, a.groups), span = take_index(block, a.spans), row = block;
-    const int first = divide(plan.group_heads * split, a.splits),
-              end = divide(plan.group_heads * (split + 1), a.splits);
-    const place at = {row,
-                      span,
-                      group,
-                      group * plan.group_heads + first,
-                      (end - first) * K_TILES,
-                      span * SPAN,
-                      min(span * SPAN + SPAN, plan.length),
-                      partials_of(plan, a.sums, row, span, group) +
-                          (int64_t)split * a.sums.split_fragments * SUMS};
-    const int half = (tile + 1) % 2, of_states = tile - PAIR_TILES;
+    const place at = find_place(a, blockIdx.x);
+    const int tile = at.tile, half = (tile + 1) % 2, of_states = tile - PAIR_TILES;
     await_earlier_kernels();
     admit_later_kernels();
     if (at.start + half * HALF_SPAN >= at.end)

@@ -33,10 +33,37 @@ struct product_buffers {
 };
 
 struct place {
-    int row, span, group, first_head, k_tiles;
+    int row, span, group, split, tile;
+    int first_head, k_tiles;
     int start, end; /* the span's steps */
-    float *partials;
 };
+
+DEVICE place find_place(const products_arguments &a, uint32_t block) {
+    const scan_plan &plan = a.plan;
+    const int tile = take_index(block, a.tiles), split = take_index(block, a.splits),
+              group = take_index(block, a.groups), span = take_index(block, a.spans), row = block;
+    const int first = divide(plan.group_heads * split, a.splits),
+              end = divide(plan.group_heads * (split + 1), a.splits);
+    return {row,
+            span,
+            group,
+            split,
+            tile,
+            group * plan.group_heads + first,
+            (end - first) * K_TILES,
+            span * SPAN,
+            min(span * SPAN + SPAN, plan.length)};
+}
+
+/* Where the block leaves its accumulators. It finds its place again, since the pipeline has no registers to
+ * keep it in. */
+DEVICE float *find_partials(const products_arguments &a) {
+    uint32_t block = blockIdx.x;
+    forget_derived(block);
+    const place at = find_place(a, block);
+    return partials_of(a.plan, a.sums, at.row, at.span, at.group) +
+           (int64_t)at.split * a.sums.split_fragments * SUMS;
+}
 
 DEVICE int row_fragment(int i) {
     return threadIdx.x / WARP % 4 + 4 * i;

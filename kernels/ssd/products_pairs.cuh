@@ -174,11 +174,12 @@ DEVICE void sum_pairs(const products_arguments &a, const place &at, product_buff
     if (at.k_tiles)
         write_dots(at.k_tiles - 1);
 
+    float *partials = find_partials(a);
     UNROLL
     for (int k = 0; k < 8; k++) {
         const int later = 8 * row_half + row_fragment(k % 2),
                   earlier = 8 * column_half + column_fragment(k / 2);
         if (has_quarter<IS_FAR>(k % 2, k / 4) && earlier <= later && later < a.sums.span_fragments)
-            store_sums(at.partials + in_triangle(later, earlier) * SUMS, pairs.w[k / 2][k % 2]);
+            store_sums(partials + in_triangle(later, earlier) * SUMS, pairs.w[k / 2][k % 2]);
     }
 }

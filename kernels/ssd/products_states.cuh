@@ -134,6 +134,7 @@ DEVICE void sum_states(const products_arguments &a, const place &at, product_buf
     if (at.k_tiles)
         write_dots(at.k_tiles - 1);
 
+    float *partials = find_partials(a);
     UNROLL
     for (int i = 0; i < 2; i++) {
         const int fragment_row = 8 * half + row_fragment(i);
@@ -145,7 +146,7 @@ DEVICE void sum_states(const products_arguments &a, const place &at, product_buf
             const extent own = extent_of(plan, at.row, at.start + 16 * fragment_row + row_of(2 * r));
             is_cut_off[r] = K_PACKED && (side == SIDE_C ? own.first >= 0 : own.end < SPAN);
         }
-        float *to = at.partials + (int64_t)state_fragment(a.sums, side, fragment_row, tile, 2 * COUNT) * SUMS;
+        float *to = partials + (int64_t)state_fragment(a.sums, side, fragment_row, tile, 2 * COUNT) * SUMS;
         UNROLL
         for (int j = 0; j < COUNT; j++) {
             UNROLL
