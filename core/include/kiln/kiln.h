@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-#define KILN_VERSION "0.1.0"
+#define KILN_VERSION "0.2.0"
 #define KILN_ABI 1
 
 #define KILN_MAX_DIMS 16

@@ -9,7 +9,7 @@ from kiln._runtime import configure, report, trace
 from kiln._runtime import open as open  # not in __all__, where it would hide the builtin
 from kiln._schemas import Param, Schema, ops, schema
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "NEW",
