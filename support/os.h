@@ -21,6 +21,8 @@ typedef struct path {
 
 /* Why this thread's last call here failed. */
 path os_error(void);
+/* How that begins if Windows refuses to run a sound binary. */
+#define OS_BLOCKED "Windows blocked it"
 
 /* ---- Libraries ---- */
 
@@ -88,6 +90,8 @@ int64_t os_process_id(void);
 uint64_t os_random(void);
 double os_seconds(void); /* never runs backwards */
 double os_calendar_seconds(void);
+/* From now on, the standard output goes to the stream's file. */
+bool os_redirect_output(FILE *stream);
 bool os_is_terminal(FILE *stream);
 int32_t os_processors(void);
 

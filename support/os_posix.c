@@ -228,6 +228,10 @@ double os_calendar_seconds(void) {
     return read_clock(CLOCK_REALTIME);
 }
 
+bool os_redirect_output(FILE *stream) {
+    return fflush(stdout) == 0 && dup2(fileno(stream), fileno(stdout)) >= 0;
+}
+
 bool os_is_terminal(FILE *stream) {
     return isatty(fileno(stream));
 }

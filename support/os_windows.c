@@ -62,6 +62,13 @@ static wide system_path(const char *file) {
     return result;
 }
 
+/* An antivirus (225, 226), a rule on signatures (577), a group policy (1260) or application control, of which
+ * Smart App Control is one. Older headers lack the names. */
+static bool means_blocked(DWORD code) {
+    return code == 225 || code == 226 || code == 577 || code == 1260 || code == 4551 ||
+           (code >= 4556 && code <= 4559) || (code >= 4580 && code <= 4582);
+}
+
 path os_error(void) {
     DWORD code = GetLastError();
     wide message;
@@ -70,10 +77,12 @@ path os_error(void) {
     while (length > 0 && wcschr(L" .\r\n", message.text[length - 1]))
         length--;
     message.text[length] = 0;
-    /* Windows' own words for these two name no cause, or hold a "%1". */
+    /* Windows' own words for these name no cause, or hold a "%1". */
     path cause = code == ERROR_BAD_EXE_FORMAT  ? path_of("it is not a 64-bit Windows library")
                  : code == ERROR_MOD_NOT_FOUND ? path_of("the file, or a library that it needs, is missing")
-                                               : narrowed(message.text);
+                 : means_blocked(code)
+                     ? path_of(OS_BLOCKED ", through Smart App Control, a policy or an antivirus")
+                     : narrowed(message.text);
     text into = {cause.text, sizeof cause.text, strlen(cause.text), false};
     text_add(&into, "%s(error %u)", into.length ? " " : "", (unsigned)code);
     return cause;
@@ -468,6 +477,10 @@ double os_calendar_seconds(void) {
 }
 
 /* _isatty also takes NUL for a terminal. */
+bool os_redirect_output(FILE *stream) {
+    return fflush(stdout) == 0 && _dup2(_fileno(stream), _fileno(stdout)) == 0;
+}
+
 bool os_is_terminal(FILE *stream) {
     DWORD mode;
     return _fileno(stream) >= 0 && GetConsoleMode((HANDLE)_get_osfhandle(_fileno(stream)), &mode);

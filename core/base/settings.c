@@ -63,6 +63,8 @@ static const known_key known_keys[] = {
     {"kiln", "cache_size", "512", 0, is_size, "a number of megabytes, up to 1000000"},
     {"kiln", "target", "auto", ONLY_AT_OPEN, is_target, "auto, sm_NN or compute_NN"},
     {"kiln", "shared_memory", "0", ONLY_AT_OPEN, is_size, "a number of kilobytes, or 0 for no cap"},
+    {"kiln", "pdl", "true", ONLY_AT_OPEN, is_switch, "true or false"},
+    {"kiln", "clusters", "true", ONLY_AT_OPEN, is_switch, "true or false"},
     {"kiln", "record", .flags = MAY_BE_NONE | ONLY_AT_OPEN},
     {"kiln", "line_info", "false", ONLY_AT_OPEN, is_switch, "true or false"},
     {"kiln", "dump", .flags = MAY_BE_NONE | ONLY_AT_OPEN},

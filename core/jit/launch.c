@@ -41,12 +41,15 @@ static kiln_status check_shape(const kiln_call *call, const ready_kernel *ready,
                     call->gpu->shared_per_block);
     if (shape->cluster > 1 && ready->image->architecture < 90)
         return FAIL(KILN_UNSUPPORTED, "%s needs clusters, which came with sm_90", entry);
+    if (shape->cluster > 1 && !call->runtime->kernels->allows_clusters)
+        return FAIL(KILN_UNSUPPORTED, "%s needs clusters, which clusters = false in [kiln] forbids", entry);
     return KILN_OK;
 }
 
 /* Code for an older target does not wait, and graphs have held early launches only since CUDA 12.3. */
 static bool uses_pdl(const kiln_call *call, const image *code, const kiln_launch *shape) {
     return shape->flags & KILN_LAUNCH_EARLY && code->architecture >= 90 && !code->may_load_early &&
+           call->runtime->kernels->allows_pdl &&
            (!active(call)->context || call->runtime->driver->version >= 12030);
 }
 
@@ -140,6 +143,10 @@ kiln_status launch_resident_clusters(const kiln_call *call, const kiln_kernel *k
                                      const int32_t *constants, const kiln_launch *given, int32_t *clusters) {
     kiln_launch shape;
     copy_sized(&shape, sizeof shape, given);
+    if (shape.cluster > 1 && !call->runtime->kernels->allows_clusters) {
+        *clusters = 0;
+        return KILN_OK;
+    }
     if (shape.cluster <= 1 || is_preparing(call)) {
         int32_t blocks;
         KILN_TRY(launch_resident_blocks(call, kernel, constants, given, &blocks));

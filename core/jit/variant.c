@@ -34,9 +34,15 @@ typedef struct known_kernel {
     os_shared variants[VARIANT_BUCKETS];
 } known_kernel;
 
+static bool is_on(kiln_runtime *runtime, const char *key) {
+    return strcmp(settings_find(runtime, "kiln", key)->value, "true") == 0;
+}
+
 void variants_start(kiln_runtime *runtime) {
     const setting *dump = settings_find(runtime, "kiln", "dump");
-    runtime->kernels->has_line_info = strcmp(settings_find(runtime, "kiln", "line_info")->value, "true") == 0;
+    runtime->kernels->has_line_info = is_on(runtime, "line_info");
+    runtime->kernels->allows_pdl = is_on(runtime, "pdl");
+    runtime->kernels->allows_clusters = is_on(runtime, "clusters");
     runtime->kernels->dump_folder = dump && strcmp(dump->value, "none") != 0 ? dump->value : NULL;
 }
 

@@ -11,6 +11,8 @@ enum { KERNEL_BUCKETS = 256 };
 /* Zeroed with the runtime. */
 typedef struct kernel_table {
     bool has_line_info;      /* [kiln] line_info */
+    bool allows_pdl;         /* [kiln] pdl */
+    bool allows_clusters;    /* [kiln] clusters */
     const char *dump_folder; /* [kiln] dump, or NULL */
     os_mutex lock;           /* guards additions */
     os_shared buckets[KERNEL_BUCKETS];

@@ -18,6 +18,8 @@ PRINTF_FORMAT(1) _Noreturn void fail_usage(const char *format, ...);
 void require(kiln_status status, const char *why);
 /* Prints a line to standard error, and goes on. */
 PRINTF_FORMAT(1) void warn(const char *format, ...);
+/* From now on, all of these print to the standard output too. */
+void copy_messages_to_output(void);
 
 /* Zeroed memory, copies and text, which last until the program ends. Any thread may call these. */
 void *lasting(size_t count, size_t size);
@@ -40,7 +42,7 @@ typedef struct options {
     const char *config, *device, *out;
     int32_t jobs;
     double tolerance;
-    bool json, all, benchmarks, origin, explain, sweep, verbose, fail_on_spill;
+    bool json, all, benchmarks, origin, explain, sweep, first_only, verbose, fail_on_spill;
     bool source, compile_only, lto, no_lto, ptx;
 } options;
 
@@ -61,7 +63,7 @@ bool has_word(const char *names, const char *name);
 
 /* What --set and --device say, then `last` unless it is NULL; ends with {0}. */
 const kiln_setting *settings_of(const options *given, const kiln_setting *last);
-/* Loads the core from beside the program, and opens the runtime that lasts until close_session. */
+/* Loads the core from beside the program, and opens the one runtime that lasts until close_session. */
 engine open_session(const options *given);
 void close_session(void);
 /* Opens a further runtime that differs in one setting, and whose warnings go unheard. */
@@ -107,6 +109,7 @@ kiln_status prepare_case(engine kiln, const kiln_case *subject, kiln_device devi
 /* ---- The subcommands. Each gives the exit status. ---- */
 
 int run_doctor(const options *given);
+int run_report(const options *given);
 int run_list(const options *given);
 int run_config(const options *given);
 int run_op(const options *given);

@@ -8,6 +8,8 @@
 static const command commands[] = {
     {"doctor", "", "Show the GPUs, libraries, plugins and cache, and what is wrong with them", "", NULL,
      run_doctor},
+    {"report", "[FILTER]...", "Write doctor, the self-test and a short benchmark to a file, for a bug report",
+     "out jobs", "The file is kiln-report.txt, unless --out names another.\n" FILTERS, run_report},
     {"list", "[OP | FAMILY]...", "List the ops, or show one's parameters, providers, tuning keys and cases",
      "", NULL, run_list},
     {"config", "", "Print the settings in effect, as an INI file", "origin", NULL, run_config},
@@ -21,7 +23,7 @@ static const command commands[] = {
     {"compile", "[FILTER]...", "Compile the cases' kernels into the cache; needs no GPU",
      "arch benchmarks fail-on-spill case cases jobs verbose", FILTERS, run_compile},
     {"bench", "[FILTER]...", "Time the benchmark cases, as a share of the copy limit",
-     "sweep case cases jobs", FILTERS, run_bench},
+     "first sweep case cases jobs", FILTERS, run_bench},
     {"tune", "[FILTER]...", "Find the fastest providers and tuning values for this GPU, and keep them",
      "case cases tolerance jobs verbose", FILTERS, run_tune},
     {"new", "NAME", "Write a working plugin into a new folder", "source",

@@ -36,10 +36,12 @@ static void check_plugins(findings *found) {
     for (int32_t i = 0; i < found->plugins.count; i++) {
         const row plugin = found->plugins.rows[i];
         const char *file = string_of(plugin, "path");
+        const char *problem = string_of(plugin, "problem");
         if (!integer_of(plugin, "loaded"))
-            add_finding(&found->problems,
-                        formatted("The plugin %s did not load: %s", file, string_of(plugin, "problem")),
-                        formatted("install it again, or go without it: %s", command_to_set_aside(file)));
+            add_finding(&found->problems, formatted("The plugin %s did not load: %s", file, problem),
+                        strstr(problem, OS_BLOCKED) ? "see \"If Windows blocks Kiln\" in docs/windows.md"
+                                                    : formatted("install it again, or go without it: %s",
+                                                                command_to_set_aside(file)));
     }
 }
 

@@ -3,15 +3,27 @@
 
 #include <stdlib.h>
 
+static bool copies_messages;
+
+void copy_messages_to_output(void) {
+    copies_messages = true;
+}
+
+static void print_message(const char *message) {
+    if (copies_messages)
+        printf("kiln: %s\n", message);
+    fflush(stdout);
+    progress_hide();
+    fprintf(stderr, "kiln: %s\n", message);
+}
+
 static void say(const char *format, va_list values) {
     text line = TEXT_OF(3 * PATH_BYTES);
     text_add_list(&line, format, values);
     for (char *at = line.start; *at; at++)
         if ((unsigned char)*at < ' ')
             *at = ' ';
-    fflush(stdout);
-    progress_hide();
-    fprintf(stderr, "kiln: %s\n", line.start);
+    print_message(line.start);
 }
 
 #define SAY(format)                                                                                          \
@@ -38,9 +50,7 @@ void fail_usage(const char *format, ...) {
 
 void require(kiln_status status, const char *why) {
     if (status == KILN_FAILED) {
-        /* A compiler's log needs its lines. */
-        progress_hide();
-        fprintf(stderr, "kiln: %s\n", why);
+        print_message(why); /* a compiler's log needs its lines */
         exit(EXIT_PROBLEM);
     }
     if (status)

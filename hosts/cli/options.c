@@ -35,6 +35,7 @@ static const option all_options[] = {
      "For the linker, such as --nvjitlink=-lineinfo; repeatable"},
     {"fail-on-spill", "", FLAG, AT(fail_on_spill), "Fail if a benchmark case's kernel spills registers"},
     {"sweep", "", FLAG, AT(sweep), "Also time every candidate of each tuning key, one key at a time"},
+    {"first", "", FLAG, AT(first_only), "Only the first case of each op"},
     {"case", "'OP ARGUMENTS'", STRINGS, AT(cases), "A case of your own; repeatable"},
     {"cases", "FILE", STRINGS, AT(case_files), "A file of such cases, one to a line"},
     {"tolerance", "ERROR", TOLERANCE, AT(tolerance), "For your own cases; 1e-5 by default"},

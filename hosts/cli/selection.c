@@ -119,6 +119,13 @@ static void add_file(selection *chosen, engine kiln, const options *given, const
     }
 }
 
+static bool has_op(selection chosen, const char *op) {
+    for (int32_t i = 0; i < chosen.count; i++)
+        if (strcmp(chosen.cases[i].op, op) == 0)
+            return true;
+    return false;
+}
+
 selection select_cases(engine kiln, const options *given, int sizes) {
     selection chosen = {0};
     if (!kiln.api->op_at(kiln.runtime, 0))
@@ -130,7 +137,7 @@ selection select_cases(engine kiln, const options *given, int sizes) {
         bool is_named = takes_all(given);
         for (int32_t j = 0; j < given->words.count && !is_named; j++)
             is_named = names_case(given->words.items[j], each);
-        if (is_named && size_of(each) & sizes)
+        if (is_named && size_of(each) & sizes && !(given->first_only && has_op(chosen, each->op)))
             add_case(&chosen, *each);
     }
     for (int32_t i = 0; i < given->cases.count; i++)

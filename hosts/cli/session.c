@@ -40,12 +40,16 @@ static kiln_options options_for(const options *given, const kiln_setting *last) 
 }
 
 engine open_session(const options *given) {
+    if (session.runtime)
+        return session;
     kiln_options wanted = options_for(given, NULL);
     wanted.message = print_warning;
     has_device_option = given->device != NULL;
     const path core =
         path_join(path_parent(os_library_path((os_function)close_session).text).text, KILN_LIBRARY);
     session.api = core.text[0] ? kiln_load(core.text) : NULL;
+    if (!session.api && core.text[0] && !os_library_open(core.text))
+        fail("cannot load %s, which must lie beside this program: %s", core.text, os_error().text);
     if (!session.api)
         fail("cannot load %s, which must lie beside this program and be of its release",
              core.text[0] ? core.text : KILN_LIBRARY);

@@ -118,3 +118,19 @@ def test_bench_counts_only_the_kernels_that_run(kiln):
     """Preparing this call also compiles a kernel for GPUs with no room for a cluster."""
     (row,) = kiln.json("bench", "--case", "softmax.forward x=f32[2,20000]")["results"]
     assert row["launches"] == 1
+
+
+def test_bench_first_takes_one_case_of_each_op(probe):
+    assert [each["name"] for each in probe.json("bench", "probe", "--first")["results"]] == ["large"]
+
+
+@pytest.mark.usefixtures("nvrtc")
+def test_pdl_and_clusters_can_be_turned_off(kiln):
+    def kernels(*settings):
+        case = "softmax.forward x=bf16[4,65536]"
+        return kiln.json("compile", "--arch", "sm_90", "--case", case, *settings)["kernels"]
+
+    clustered, single = kernels()  # the second is for a GPU that has no room for a cluster
+    (plain,) = kernels("--set", "kiln.pdl=false", "--set", "kiln.clusters=false")
+    assert clustered["early"] and single["early"] and not plain["early"]
+    assert plain["constants"] == single["constants"] != clustered["constants"]

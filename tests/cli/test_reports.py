@@ -95,3 +95,20 @@ def test_config_quotes_what_would_be_read_as_a_comment(kiln):
     Path("saved.ini").write_text(kiln("config", "--set", f"libraries.search={name}").stdout, encoding="utf-8")
     settings = kiln.json("config", "--config", "saved.ini")["settings"]
     assert [each["value"][-len(name) :] for each in settings if each["key"] == "search"] == [name]
+
+
+def test_report_holds_each_part_and_its_failures(probe):
+    done = probe("report", "probe", "--out", "é 窯.txt", status=1)
+    assert not done.stdout and "é 窯.txt" in done.stderr
+    written = Path("é 窯.txt").read_text(encoding="utf-8")
+    assert probe("doctor").stdout in written and probe("selftest", "probe", status=1).stdout in written
+    assert "nothing was timed" in written
+
+
+def test_report_refuses_before_it_replaces_a_file(probe):
+    probe("report", "probe.copy/fine")
+    written = Path("kiln-report.txt").read_bytes()
+    assert 'Did you mean "refused"?' in probe.refuses("report", "refusd")
+    assert "--json" in probe.refuses("report", "--json", status=2)
+    assert "cannot write" in probe.refuses("report", "--out", "absent/report.txt")
+    assert Path("kiln-report.txt").read_bytes() == written

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["doctor", "list", "config", "run", "selftest", "compile", "bench", "tune", "cache"]
+COMMANDS = ["doctor", "report", "list", "config", "run", "selftest", "compile", "bench", "tune", "cache"]
 
 
 def test_version(kiln, machine):

@@ -81,6 +81,10 @@ static void a_file_that_is_no_library_gives_a_reason(void) {
     CHECK(strlen(cause.text) > 10 && !strpbrk(cause.text, "%\r\n"));
     CHECK(!os_library_open("") && !os_library_loaded("") && !kiln_load(file.text));
     CHECK(!os_library_loaded_path("text" OS_LIBRARY_SUFFIX).text[0]);
+#ifdef _WIN32
+    SetLastError(4551); /* as Smart App Control does */
+    CHECK(starts_with(os_error().text, OS_BLOCKED));
+#endif
 }
 
 static void modes_create_append_and_refuse(void) {
