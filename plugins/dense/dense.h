@@ -9,6 +9,9 @@
 /* Positions of the tuning keys. */
 enum { FUSE_BIAS, FUSE_ACTIVATION };
 
+/* A key's value beside 0 and 1. On a GeForce, cuBLASLt's GELU epilogue is slower than two kernels. */
+enum { FUSE_UNLESS_GEFORCE = 2 };
+
 /* A tensor counts as a matrix: its last axis gives the columns, and all the others the rows. */
 static inline int64_t columns_of(const kiln_tensor *tensor) {
     return tensor->shape[tensor->ndim - 1];

@@ -6,8 +6,13 @@ uintptr_t acquire_scratch(dense_job *job, int64_t bytes) {
     return address;
 }
 
+static bool is_geforce(int32_t architecture) {
+    return architecture == 75 || architecture == 86 || architecture == 89 || architecture / 10 == 12;
+}
+
 bool fuses(const dense_job *job, int32_t key) {
-    return job->uses_cublaslt && job->call->tuning[key];
+    const int32_t value = job->uses_cublaslt ? job->call->tuning[key] : 0;
+    return value == FUSE_UNLESS_GEFORCE ? !is_geforce(job->call->gpu->architecture) : value;
 }
 
 static kiln_status run_steps(dense_job *job) {

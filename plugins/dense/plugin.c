@@ -184,8 +184,13 @@ static const kiln_schema ops[] = {
 #define BACKWARD_BIAS_KEY FUSE_KEY("fuse_bias", 0, "the gradient of the bias")
 
 static const kiln_tuning linear_forward_keys[] = {FORWARD_BIAS_KEY, {0}};
-static const kiln_tuning activated_forward_keys[] = {
+static const kiln_tuning mlp_forward_keys[] = {
     FORWARD_BIAS_KEY, FUSE_KEY("fuse_activation", 1, "the activation"), {0}};
+static const kiln_tuning gelu_forward_keys[] = {
+    FORWARD_BIAS_KEY,
+    KILN_TUNING("fuse_activation", FUSE_UNLESS_GEFORCE, "0 1 2",
+                "1 leaves GELU to cuBLASLt's epilogue, where it has one; 2 does so except on a GeForce"),
+    {0}};
 static const kiln_tuning backward_keys[] = {BACKWARD_BIAS_KEY, {0}};
 static const kiln_tuning gelu_backward_keys[] = {
     BACKWARD_BIAS_KEY, FUSE_KEY("fuse_activation", 0, "the gradient of GELU"), {0}};
@@ -199,9 +204,9 @@ static const kiln_tuning gelu_backward_keys[] = {
 static const kiln_provider providers[] = {PROVIDERS(gemm, NULL),
                                           PROVIDERS(linear_forward, linear_forward_keys),
                                           PROVIDERS(linear_backward, backward_keys),
-                                          PROVIDERS(gelu_forward, activated_forward_keys),
+                                          PROVIDERS(gelu_forward, gelu_forward_keys),
                                           PROVIDERS(gelu_backward, gelu_backward_keys),
-                                          PROVIDERS(mlp_forward, activated_forward_keys),
+                                          PROVIDERS(mlp_forward, mlp_forward_keys),
                                           PROVIDERS(mlp_backward, backward_keys),
                                           PROVIDERS(accumulate_dweight, NULL),
                                           {0}};

@@ -103,3 +103,15 @@ def test_an_example_does_not_claim_a_gpu(kiln, example):
     output = kiln.emulated()(core, "kiln.ini").stdout
     assert "on emulated sm_120" in output
     assert "GPU" not in output
+
+
+@pytest.mark.parametrize(
+    ("architecture", "setting", "is_fused"),
+    [("sm_120", None, False), ("sm_75", None, False), ("sm_90", None, True), ("sm_120", 1, True)],
+)
+def test_gelu_is_unfused_on_a_geforce(kiln, architecture, setting, is_fused):
+    options = ["--device=cuda:0", "--out=out", "--explain"]
+    options += ["--set", f"dense.gelu_forward.fuse_activation={setting}"] if setting else []
+    tensors = "x=bf16[16,16]", "weight1=bf16[16,16]", "weight2=bf16[16,16]"
+    report = kiln.emulated(architecture).json("run", "dense.gelu_forward", *tensors, *options)
+    assert [each["kernel"] for each in report["kernels"]] == ([] if is_fused else ["dense_activate"])
