@@ -155,7 +155,7 @@ static double measure_streams(kiln_dtype dtype) {
     const reference_job copy = {reference_copy, {fields[0].data, NULL, fields[1].data, 0, cell, N, 0, 0}};
     for (int32_t form = 0; form < REFERENCE_COPIES; form++)
         one_pass = fmin(one_pass, time_reference(copy, form) / 2);
-    printf("%s: the copy limit is %.0f GB/s\n", kiln_dtype_name(dtype), 1e-3 * N * N * N * cell / one_pass);
+    printf("%s: a copy takes %.1f us\n", kiln_dtype_name(dtype), 2 * one_pass);
     conclude(report("triad", time_job(TRIAD, fields), 3, one_pass) >= 90, "90%");
     conclude(report("sum, min, max and any", time_job(STATISTICS, fields), 1, one_pass) >= 90, "90%");
     report("axpy in place", time_job(AXPY, fields), 3, one_pass);

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import rows_dense  # noqa: F401 (it adds the rows)
 import torch
-from timing import ROWS
+from timing import ROWS, save_rows
 
 CALLS_PER_GRAPH = 4
 
@@ -77,7 +77,7 @@ def main():
         print(f"{row.name:34}{times}  {gains[-1]:.3f}x  apex {apex:7.1f}", flush=True)
     print(f"Geometric mean {statistics.geometric_mean(gains):.3f}x eager, worst {min(gains):.3f}x")
     if args.save:
-        args.save.write_text(json.dumps({"card": torch.cuda.get_device_name(), "rows": results}, indent=1))
+        save_rows(args.save, results)
     return 0
 
 

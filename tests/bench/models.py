@@ -20,7 +20,7 @@ import time
 from pathlib import Path
 
 import torch
-from timing import forbid_fallbacks
+from timing import forbid_fallbacks, save_rows
 
 VOCABULARY, LAYERS, PROMPT, TOKENS = 4096, 4, 128, 16
 MODELS = {  # the class, its configuration's class, (batch, length), and the settings
@@ -153,7 +153,7 @@ def main():
             saved["rows"].setdefault(title, {})[args.label] = row
         torch.cuda.empty_cache()
         if args.save:
-            args.save.write_text(json.dumps(saved, indent=1), encoding="utf-8")
+            save_rows(args.save, saved["rows"])
 
 
 if __name__ == "__main__":

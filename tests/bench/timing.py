@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import json
 import statistics
 import time
 from collections.abc import Callable
@@ -82,6 +83,25 @@ ROWS = []
 def row(name, neighbour=False):
     """Adds the decorated function as a row. A neighbour has no saved peer time, and runs only on request."""
     return lambda build: ROWS.append(Row(name, build, neighbour))
+
+
+def largest_input(workload):
+    """Its dtype and shape, by which a table says what a row measures. Lists of tensors have none."""
+    tensors = [each for each in workload.inputs() if isinstance(each, torch.Tensor)]
+    if not tensors:
+        return ""
+    largest = max(tensors, key=torch.numel)
+    return f"{str(largest.dtype).removeprefix('torch.')} {tuple(largest.shape)}"
+
+
+def save_rows(file, rows, **facts):
+    """One line for each row, so that a diff of two runs is readable."""
+    head = {"card": torch.cuda.get_device_name(), "torch": torch.__version__, **facts}
+    rounded = json.loads(json.dumps([head, rows]), parse_float=lambda text: round(float(text), 3))
+    head, rows = (
+        [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in part.items()] for part in rounded
+    )
+    file.write_text("{" + ", ".join(head) + ', "rows": {\n ' + ",\n ".join(rows) + "\n}}\n", encoding="utf-8")
 
 
 def compiled(function):

@@ -22,7 +22,7 @@ import time
 from pathlib import Path
 
 import torch
-from timing import ROWS, eager_us_in_turn, forbid_fallbacks, graph_us, rand
+from timing import ROWS, eager_us_in_turn, forbid_fallbacks, graph_us, largest_input, rand, save_rows
 
 ROTATED_BYTES = 256 << 20
 
@@ -33,7 +33,7 @@ def parse_arguments(description):
     parser.add_argument("--neighbours", action="store_true", help="add shapes that have no saved peer time")
     parser.add_argument("--list", action="store_true", help="print the rows' names; needs no GPU")
     parser.add_argument("--warm", action="store_true", help="time only each row's first call, which compiles")
-    parser.add_argument("--peers", action="store_true", help="time PyTorch, torch.compile, Liger and FLA too")
+    parser.add_argument("--peers", nargs="*", help="time these too, or all: eager, compiled, liger, fla, ...")
     parser.add_argument("--save", type=Path, help="write the times to this JSON file")
     parser.add_argument("--against", type=Path, help="print speed-ups over the fastest times in such a file")
     return parser.parse_args()
@@ -70,14 +70,20 @@ def first_call_seconds(workload):
     return time.perf_counter() - start
 
 
-def measure(workload, with_peers):
-    """Microseconds for the module and, if asked, for each peer. One that fails is left out."""
+def chosen_peers(workload, labels):
+    if labels is None:
+        return {}
+    return {label: call for label, call in workload.peers.items() if label in labels or not labels}
+
+
+def measure(workload, peer_labels):
+    """Microseconds for the module and for each chosen peer. One that fails is left out."""
     sets = min(workload.max_sets, 1 + ROTATED_BYTES // (workload.bytes or ROTATED_BYTES))
     input_sets = [workload.inputs() for _ in range(max(2, sets))]
     if workload.in_turn:
         return eager_us_in_turn({"module": workload.call, **workload.peers}, input_sets)
     times = {}
-    for label, call in {"module": workload.call, **(workload.peers if with_peers else {})}.items():
+    for label, call in {"module": workload.call, **chosen_peers(workload, peer_labels)}.items():
         try:
             times[label] = workload.timer(call, input_sets)
         except Exception as error:
@@ -134,10 +140,10 @@ def main(description):
         with workload.context():
             times = measure(workload, args.peers)
         floor = max(workload.bytes / bandwidth, workload.flops / rate, workload.exps / exp_rate)
-        results[row.name] = {"floor": floor, "us": times}
+        results[row.name] = {"input": largest_input(workload), "floor": floor, "us": times}
         print(describe(row.name, floor, times, peers.get(row.name)), flush=True)
         if args.save:
-            args.save.write_text(json.dumps({"card": card, "rows": results}, indent=1) + "\n")
+            save_rows(args.save, results, copy_tb_per_s=bandwidth / 1e6)
         torch.cuda.empty_cache()
     summarise(results, peers)
     return int(any("module" not in result["us"] for result in results.values()))
