@@ -16,6 +16,7 @@ from ssd_oracle import DIFFERENTIABLE, exact_results, model_inputs, recurrence, 
 
 # The root mean square error, relative to the tensor's. The tensor cores round their operands.
 TOLERANCE = {torch.bfloat16: 8e-3, torch.float16: 1e-3, torch.float32: 1e-3}
+UPSTREAM_ERRORS = json.loads(Path(ssd_errors.__file__).with_suffix(".json").read_bytes())
 
 
 def results(inputs, dout, dfinal_states, keeps_checkpoints=True):
@@ -141,10 +142,10 @@ def test_the_batch_and_the_length_choose_among_at_most_four_variants(providers):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", ssd_errors.CASES)
+@pytest.mark.parametrize("case", UPSTREAM_ERRORS)
 def test_errors_are_at_most_one_and_a_half_times_upstreams(case):
     needs_memory(6)
-    upstream = json.loads(Path(ssd_errors.__file__).with_suffix(".json").read_text())[case]
+    upstream = UPSTREAM_ERRORS[case]
     ratios = {name: error / upstream[name] for name, error in ssd_errors.errors_of(case).items()}
     assert max(ratios.values()) <= 1.5, ratios
 

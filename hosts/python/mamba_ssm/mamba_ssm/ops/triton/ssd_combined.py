@@ -25,6 +25,9 @@ def _cast_like(tensor: Tensor | None, x: Tensor) -> Tensor | None:
     return tensor.to(x.dtype) if tensor is not None and tensor.is_floating_point() else tensor
 
 
+torch.fx.wrap("_cast_like")
+
+
 def _with_varlen_states(
     inputs: tuple[Any, ...],
     initial_states: Tensor | None,
