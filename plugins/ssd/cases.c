@@ -25,13 +25,14 @@
 #define MODEL(batch, length, heads, groups)                                                                  \
     "x=bf16[" batch "," length "," heads ",64] b=bf16[" batch "," length "," groups ",128] c=bf16[" batch    \
     "," length "," groups ",128] d=f32[" heads "]" STEPS("bf16", batch "," length, heads)
+#define MODEL_FLOPS(batch, length, heads) (4.0 * (batch) * (length) * (heads)*64 * 128)
 #define BENCHMARKS(name, batch, length, heads, groups)                                                       \
     FORWARD(name, MODEL(#batch, #length, #heads, #groups), COARSE, KILN_BENCHMARK,                           \
-            4.0 * (batch) * (length) * (heads)*64 * 128),                                                    \
+            .flops = MODEL_FLOPS(batch, length, heads)),                                                     \
         BACKWARD(name,                                                                                       \
                  MODEL(#batch, #length, #heads, #groups) " dout=bf16[" #batch "," #length "," #heads         \
                                                          ",64] dd=auto ddt_bias=auto",                       \
-                 COARSE, KILN_BENCHMARK, 8.0 * (batch) * (length) * (heads)*64 * 128)
+                 COARSE, KILN_BENCHMARK, .flops = 2 * MODEL_FLOPS(batch, length, heads))
 
 const kiln_case ssd_cases[] = {
     FORWARD("plain", PLAIN " final_states=auto checkpoints=auto", COARSE),
