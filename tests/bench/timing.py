@@ -52,8 +52,8 @@ def eager_us_in_turn(functions, input_sets, calls=50, rounds=28):
     return {label: statistics.median(values[2:]) for label, values in times.items()}
 
 
-def eager_us(call, input_sets):
-    return eager_us_in_turn({"": call}, input_sets, calls=200, rounds=7)[""]
+def eager_us(call, input_sets, calls=200):
+    return eager_us_in_turn({"": call}, input_sets, calls, rounds=7)[""]
 
 
 @dataclass
