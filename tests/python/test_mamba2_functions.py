@@ -56,7 +56,8 @@ def test_seeded_scans(device, request, number, has_kernel):
     is_large = device == "cuda" and has_kernel
     batch, length, groups = rng.randint(1, 2), rng.randint(1, 600 if is_large else 80), rng.choice([1, 2])
     width, states = rng.choice([(64, 128), (80, 64), (24, 20)] if is_large else [(5, 3), (2, 17)])
-    heads = 2 * groups
+    # A head's dA and ddt_bias are sums that may cancel. Among many heads, the largest sets a steady scale.
+    heads = (6 if is_large else 2) * groups
     inputs = scan_inputs(device, dtype, batch, length, heads, width, groups, states)
     extras = {
         "z": draw(batch, length, heads, width, device=device, dtype=dtype),
