@@ -81,6 +81,7 @@ typedef struct exchange_arguments {
     patch_side to, from;
     const patch *patches;
     uint32_t count, components;
+    divisor warps; /* for each patch */
 } exchange_arguments;
 
 /* Where a patch's first cell is, given its `to` or `from`. */

@@ -1,5 +1,5 @@
-/* Copies patches of cells of K_BYTES each: between boxes, into messages, or out of them. A warp owns one
- * patch, in component blockIdx.y. */
+/* Copies patches of cells of K_BYTES each: between boxes, into messages, or out of them. The warps of a patch
+ * take turns in it, in component blockIdx.y. */
 #include "kiln/prelude.cuh"
 
 #include "grid/arguments.h"
@@ -14,7 +14,8 @@ DEVICE int divide_small(int n, uint32_t inverse) {
 
 KERNEL(EXCHANGE_THREADS) grid_exchange(const exchange_arguments all) {
     await_earlier_kernels();
-    const uint32_t row = blockIdx.x * (EXCHANGE_THREADS / WARP) + threadIdx.x / WARP;
+    const uint32_t warp = blockIdx.x * (EXCHANGE_THREADS / WARP) + threadIdx.x / WARP;
+    const uint32_t row = divide(warp, all.warps), turn = warp - row * all.warps.value;
     if (row >= all.count)
         return;
     const patch copy = all.patches[row];
@@ -29,7 +30,8 @@ KERNEL(EXCHANGE_THREADS) grid_exchange(const exchange_arguments all) {
     const cell *from =
         (cell *)all.from.data + patch_start(&all.from, copy.from, cells, blockIdx.y, all.components);
     ROLLED
-    for (int first = threadIdx.x % WARP; first < cells; first += COPY_CELLS) {
+    for (int first = turn * COPY_CELLS + threadIdx.x % WARP; first < cells;
+         first += all.warps.value * COPY_CELLS) {
         cell held[HELD];
         UNROLL
         for (int n = 0; n < HELD; n++) {

@@ -171,9 +171,10 @@ static kiln_status search_images(planner *search, kiln_box wanted, int32_t axis)
     const kiln_box domain = search->mesh->domain;
     const int64_t period = kiln_box_length(domain, axis);
     const bool wraps = is_exchange(search) && has_axis(search->mesh->periodic, axis);
-    const int64_t below = wraps ? max64(domain.lo[axis] - wanted.lo[axis], 0) : 0;
-    const int64_t above = wraps ? max64(wanted.hi[axis] - domain.hi[axis], 0) : 0;
-    for (int64_t n = -divide_up(above, period); n <= divide_up(below, period); n++) {
+    const int64_t below = max64(domain.lo[axis] - wanted.lo[axis], 0);
+    const int64_t above = max64(wanted.hi[axis] - domain.hi[axis], 0);
+    const int64_t first = wraps ? -divide_up(above, period) : 0, last = wraps ? divide_up(below, period) : 0;
+    for (int64_t n = first; n <= last; n++) {
         search->shift[axis] = domain.lo[axis] - search->to->layout.head->mesh.domain.lo[axis] + n * period;
         KILN_TRY(search_images(search, wanted, axis + 1));
     }
@@ -238,13 +239,9 @@ static kiln_status run_planner(planner *search, patch_plan *plan) {
 
 kiln_status plan_patches(const kiln_call *call, const field *to, const field *from, reach filled,
                          patch_plan *plan) {
-    /* A copy is planned for one use, so it has only as many patches as keep a GPU busy. */
-    enum { PATCHES_OF_A_COPY = 1 << 14 };
-    planner search = {call, to, from, &from->layout.head->mesh, filled, .max_cells = COPY_CELLS};
-    if (!is_exchange(&search)) {
-        const double share = volume_of(search.mesh->domain) / (double)max64(search.mesh->ranks, 1);
-        search.max_cells = (int64_t)fmin(fmax(share / PATCHES_OF_A_COPY, 4 * COPY_CELLS), MAX_PATCH_CELLS);
-    }
+    planner search = {call, to, from, &from->layout.head->mesh, .filled = filled};
+    /* A copy is planned for one use, so it has few patches. */
+    search.max_cells = is_exchange(&search) ? COPY_CELLS : MAX_PATCH_CELLS;
     *plan = (patch_plan){0};
     const kiln_status status = run_planner(&search, plan);
     free(search.sources);

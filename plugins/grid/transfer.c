@@ -80,6 +80,7 @@ typedef struct transfer {
     const kiln_call *call;
     const field *to, *from;
     patch_plan plan; /* whose patches are on the call's device */
+    int64_t warps;   /* for each patch */
 } transfer;
 
 static patch_side side_of(const field *cells) {
@@ -94,12 +95,15 @@ static kiln_status run_patches(const transfer *job, int32_t kind, void *messages
     for (int32_t earlier = 0; earlier < kind; earlier++)
         patches += (uintptr_t)job->plan.counts.patches[earlier] * sizeof(patch);
     const exchange_arguments all = {kind == SENT ? packed : side_of(job->to),
-                                    kind == RECEIVED ? packed : side_of(job->from), (const patch *)patches,
-                                    (uint32_t)job->plan.counts.patches[kind], (uint32_t)job->to->components};
+                                    kind == RECEIVED ? packed : side_of(job->from),
+                                    (const patch *)patches,
+                                    (uint32_t)job->plan.counts.patches[kind],
+                                    (uint32_t)job->to->components,
+                                    divisor_of(job->warps)};
     if (job->call->gpu) {
-        const kiln_launch shape =
-            KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(all.count, EXCHANGE_THREADS / 32), all.components},
-                        {EXCHANGE_THREADS});
+        const kiln_launch shape = KILN_LAUNCH(
+            KILN_LAUNCH_EARLY, {divide_up(all.count * job->warps, EXCHANGE_THREADS / 32), all.components},
+            {EXCHANGE_THREADS});
         return kiln_launch_with(job->call, &kernel, &bytes, &shape, &all);
     }
     for (uint32_t component = 0; component < all.components; component++)
@@ -164,9 +168,22 @@ static kiln_status run_transfer(const transfer *job, kiln_communicator *ranks) {
 
 kiln_status exchange_ghosts(const kiln_call *call, kiln_communicator *ranks, const field *cells) {
     const field_layout *layout = &cells->layout;
-    const transfer job = {
-        call, cells, cells, {layout->head->exchange, layout->device.patches, layout->host.neighbours}};
+    const transfer job = {call,
+                          cells,
+                          cells,
+                          {layout->head->exchange, layout->device.patches, layout->host.neighbours},
+                          .warps = 1};
     return run_transfer(&job, ranks);
+}
+
+/* Enough that each takes only a few turns in a patch of the mean size. */
+static int64_t warps_for(const patch_plan *plan) {
+    enum { TURNS = 4 };
+    const int64_t count = patch_total(&plan->counts);
+    int64_t cells = 0;
+    for (const patch *each = plan->patches; each < plan->patches + count; each++)
+        cells += (int64_t)each->size[0] * each->size[1] * each->size[2];
+    return count ? divide_up(cells, count * TURNS * COPY_CELLS) : 1;
 }
 
 static kiln_status run_planned(transfer *job, kiln_communicator *ranks) {
@@ -191,7 +208,7 @@ kiln_status copy_field(const kiln_call *call, kiln_communicator *ranks, const fi
     patch_plan plan;
     kiln_status status = plan_patches(call, to, from, filled, &plan);
     if (status == KILN_OK)
-        status = run_planned(&(transfer){call, to, from, plan}, ranks);
+        status = run_planned(&(transfer){call, to, from, plan, warps_for(&plan)}, ranks);
     free_patches(&plan);
     return status;
 }
