@@ -33,7 +33,7 @@ HOST_OR_DEVICE int64_t offset_in(const box_shape *shape, cell_index cell) {
            (int64_t)cell.at[2] * shape->stride_k;
 }
 
-HOST_OR_DEVICE int64_t stride_in(const box_shape *shape, int32_t axis) {
+HOST_OR_DEVICE int32_t stride_in(const box_shape *shape, int32_t axis) {
     return axis == 0 ? 1 : axis == 1 ? shape->stride_j : shape->stride_k;
 }
 
@@ -41,7 +41,7 @@ HOST_OR_DEVICE int64_t stride_in(const box_shape *shape, int32_t axis) {
 HOST_OR_DEVICE wide wide_at(const step_arguments *all, const wide_array *array, cell_index cell, int32_t axis,
                             int32_t side) {
     return load_wide(all, array->data,
-                     offset_in(&array->shape, cell) + side * stride_in(&array->shape, axis));
+                     offset_in(&array->shape, cell) + side * (int64_t)stride_in(&array->shape, axis));
 }
 
 HOST_OR_DEVICE wide magnitude(wide value) {
@@ -163,13 +163,13 @@ enum { NO_FACES = 0, ALL_FACES = 63 };
 HOST_OR_DEVICE equation equation_at(const step_arguments *all, const level_view *level, cell_index cell,
                                     int32_t faces) {
     const int64_t at = offset_in(&level->shape, cell);
-    const float e = faces ? level->e[at] : 0;
+    const float *around = &level->e[at], e = faces ? *around : 0;
     const float mass = level->mass * extent_of(all, level, cell, -1) * (HAS_ALPHA ? level->alpha[at] : 1);
     equation row = {mass, faces ? mass * e : 0};
     UNROLL
     for (int32_t axis = 0; axis < DIMENSIONS; axis++) {
         const level_axis *along = &level->axes[axis];
-        const int64_t stride = stride_in(&level->shape, axis);
+        const int32_t stride = stride_in(&level->shape, axis);
         const int32_t index = cell.at[axis], to_end = along->cells - 1 - index;
         const float area = extent_of(all, level, cell, axis);
         float low = area * choose(index == 0, along->ends[0], choose(to_end == 0, along->last, along->inner));
@@ -181,34 +181,31 @@ HOST_OR_DEVICE equation equation_at(const step_arguments *all, const level_view 
         }
         row.diagonal += low + high;
         if (faces >> axis & 1)
-            row.product = multiply_add(low, e - level->e[at - stride], row.product);
+            row.product = multiply_add(low, e - around[-stride], row.product);
         if (faces >> axis & 8)
-            row.product = multiply_add(high, e - level->e[at + stride], row.product);
+            row.product = multiply_add(high, e - around[stride], row.product);
     }
     return row;
 }
 
 /* A cell that is coupled to nothing, as the last of a singular problem is, stays as it is. */
-HOST_OR_DEVICE float correction(const step_arguments *all, cell_index cell, int32_t faces) {
+HOST_OR_DEVICE float correction(const step_arguments *all, cell_index cell, float r, int32_t faces) {
     const equation row = equation_at(all, &all->level, cell, faces);
-    const float r = all->level.r[offset_in(&all->level.shape, cell)];
-    return all->weights[0] * (r - row.product) * choose(row.diagonal > 1e-30f, reciprocal(row.diagonal), 0);
+    return all->level.over_relaxation * (r - row.product) *
+           choose(row.diagonal > 1e-30f, reciprocal(row.diagonal), 0);
 }
 
-/* Half a sweep of red-black Gauss-Seidel, over-relaxed by weights[0]. It visits the cells of one colour. */
+/* Half a sweep of red-black Gauss-Seidel. It visits the cells of one colour. */
 HOST_OR_DEVICE outcome relax(const step_arguments *all, cell_index cell, tally *found) {
-    const outcome out = {all->level.e[offset_in(&all->level.shape, cell)] + correction(all, cell, ALL_FACES),
-                         0};
+    const int64_t at = offset_in(&all->level.shape, cell);
+    const outcome out = {all->level.e[at] + correction(all, cell, all->level.r[at], ALL_FACES), 0};
     (void)found;
     return out;
 }
 
-/* The same for e = 0 and colour 0. It visits every cell. */
-HOST_OR_DEVICE outcome start_relaxing(const step_arguments *all, cell_index cell, tally *found) {
-    const outcome out = {
-        choose((cell.at[0] ^ cell.at[1] ^ cell.at[2]) & 1, 0, correction(all, cell, NO_FACES)), 0};
-    (void)found;
-    return out;
+/* The same for e = 0 and colour 0. That needs no neighbour, so the step that finds r does it too. */
+HOST_OR_DEVICE float first_relaxation(const step_arguments *all, cell_index cell, float r) {
+    return choose((cell.at[0] ^ cell.at[1] ^ cell.at[2]) & 1, 0, correction(all, cell, r, NO_FACES));
 }
 
 /* One of the eight cells of the finer level that may lie in a coarse one. False if there is no such cell. */
@@ -230,7 +227,7 @@ HOST_OR_DEVICE float finer_residual(const step_arguments *all, cell_index child,
            equation_at(all, &all->other, child, faces).product;
 }
 
-/* r = weights[0] times the sum of the finer level's r - A e. */
+/* r = the sum of the finer level's r - A e, over the most cells that this one can hold. */
 HOST_OR_DEVICE outcome restrict_residual(const step_arguments *all, cell_index cell, tally *found) {
     const int32_t children = 1 << DIMENSIONS;
     outcome out = {0, 0};
@@ -248,7 +245,9 @@ HOST_OR_DEVICE outcome restrict_residual(const step_arguments *all, cell_index c
         for (int32_t n = 0; n < children; n++)
             out.narrow += find_child(all, cell, n, &child) ? finer_residual(all, child, ALL_FACES) : 0;
     }
-    out.narrow *= all->weights[0];
+    UNROLL
+    for (int32_t axis = 0; axis < DIMENSIONS; axis++)
+        out.narrow *= choose(all->halved >> axis & 1, 0.5f, 1);
     return out;
 }
 
@@ -263,20 +262,6 @@ HOST_OR_DEVICE outcome prolong(const step_arguments *all, cell_index cell, tally
                              all->other.e[offset_in(&all->other.shape, parent)],
                          0};
     return out;
-}
-
-/* The exchange of e, for a box that is the whole domain. */
-HOST_OR_DEVICE outcome wrap_around(const step_arguments *all, cell_index cell, tally *found) {
-    float *e = &all->level.e[offset_in(&all->level.shape, cell)];
-    const outcome nothing = {0, 0};
-    (void)found;
-    UNROLL
-    for (int32_t n = 0; n < 2 * DIMENSIONS; n++) {
-        const int64_t period = all->level.axes[n / 2].cells * stride_in(&all->level.shape, n / 2);
-        if (all->problem.walls[n / 2][0].is_periodic && is_at_end(&all->level, cell, n / 2, n % 2))
-            e[n % 2 ? -period : period] = *e;
-    }
-    return nothing;
 }
 
 HOST_OR_DEVICE outcome take_products(const step_arguments *all, cell_index cell, tally *found) {
@@ -327,7 +312,9 @@ HOST_OR_DEVICE void store_outcome(const step_arguments *all, int32_t step, cell_
     const wide_array *full = step == STEP_pose ? &all->problem.f : &all->problem.u;
     if (step == STEP_pose || step == STEP_advance)
         store_wide(all, full->data, offset_in(&full->shape, cell), out.full);
-    if (step != STEP_pose && step != STEP_take_products && step != STEP_wrap_around)
+    if (step == STEP_find_residual || step == STEP_restrict_residual)
+        all->level.e[offset_in(&all->level.shape, cell)] = first_relaxation(all, cell, out.narrow);
+    if (step != STEP_pose && step != STEP_take_products)
         all->target[offset_in(&all->level.shape, cell)] = out.narrow;
 }
 

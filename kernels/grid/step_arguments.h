@@ -9,11 +9,9 @@
     S(pose, 0, 0)                                                                                            \
     S(find_residual, 2, 3)                                                                                   \
     S(advance, 0, 2)                                                                                         \
-    S(start_relaxing, 0, 0)                                                                                  \
     S(relax, 0, 0)                                                                                           \
     S(restrict_residual, 0, 0)                                                                               \
     S(prolong, 0, 0)                                                                                         \
-    S(wrap_around, 0, 0)                                                                                     \
     S(take_products, 4, 0)                                                                                   \
     S(load_coefficient, 0, 2)                                                                                \
     S(coarsen_coefficient, 0, 0)
@@ -92,7 +90,7 @@ typedef struct level_view {
     float *e, *r, *p, *alpha, *beta[3];
     box_shape shape;
     level_axis axes[3];
-    float mass;
+    float mass, over_relaxation;
 } level_view;
 
 typedef struct step_arguments {
@@ -110,19 +108,24 @@ typedef struct step_arguments {
     int32_t normal; /* of a coefficient's faces, or -1 */
 } step_arguments;
 
-/* A launch takes longer than a step on a small level, so one block runs all of those, from a list. */
-enum { LISTED_CELLS = 4096, LIST_THREADS = 512 };
+/* Before the coarse correction, and again after it. More on the coarse levels cost little, and keep the rate
+ * of convergence from falling with their number. */
+enum { FINE_SWEEPS = 2, COARSE_SWEEPS = 3 };
 
-typedef struct listed_step {
-    step_arguments arguments;
-    int32_t step;
-    divisor lengths[2]; /* along i, in pairs for `relax`; and along j */
-    int32_t places;     /* their product, times the length along k */
-} listed_step;
+/* A launch takes longer than a step on a small level, so one kernel runs all of those. */
+enum { SMALL_CELLS = 4096, MAX_SMALL_LEVELS = 14, SMALL_THREADS = 512 };
 
-typedef struct list_arguments {
-    const listed_step *steps;
+/* One box, which is the whole domain. */
+typedef struct small_level {
+    level_view view;
+    divisor pairs, lengths[2]; /* the pairs of cells along i; the cells along i and j */
+    int32_t halved;            /* on the way to the next level */
+} small_level;
+
+typedef struct small_levels {
     int32_t count;
-} list_arguments;
+    int32_t periodic; /* a bit for each axis */
+    small_level levels[MAX_SMALL_LEVELS];
+} small_levels;
 
 #endif

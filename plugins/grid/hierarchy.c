@@ -1,6 +1,7 @@
 #include "hierarchy.h"
 
 #include "common/gpu.h"
+#include "steps.h"
 
 #include <stdlib.h>
 
@@ -110,7 +111,7 @@ static kiln_status plan_field(const kiln_call *call, const level *at, const part
 }
 
 static bool is_small(const level *at) {
-    return is_same_box(at->box, domain_of(at)) && kiln_box_cells(at->box) <= LISTED_CELLS;
+    return is_same_box(at->box, domain_of(at)) && kiln_box_cells(at->box) <= SMALL_CELLS;
 }
 
 static kiln_status plan_fields(const kiln_call *call, const problem *posed, hierarchy *built,
@@ -140,7 +141,8 @@ static kiln_status plan_fields(const kiln_call *call, const problem *posed, hier
         at->box = at->cells.layout.head->box_count ? valid_box(&at->cells.layout, 0) : (kiln_box){{0}, {-1}};
     }
     built->first_small = built->level_count;
-    while (call->gpu && built->first_small > 1 && is_small(&built->levels[built->first_small - 1]))
+    while (call->gpu && built->first_small > max64(1, built->level_count - MAX_SMALL_LEVELS) &&
+           is_small(&built->levels[built->first_small - 1]))
         built->first_small--;
     return KILN_OK;
 }
@@ -164,9 +166,7 @@ static uint64_t table_bytes(const kiln_call *call, const field *cells) {
 
 /* Gives the address past the last. */
 static uintptr_t place_fields(const kiln_call *call, hierarchy *built, uintptr_t next) {
-    built->totals = take(&next, sizeof *built->totals);
-    built->list = take(&next, (uint64_t)(built->level_count - built->first_small) * MAX_STEPS_OF_A_LEVEL *
-                                  sizeof(listed_step));
+    built->totals = take(&next, HELD_TOTALS * sizeof *built->totals);
     for (int32_t n = 0; n < WALL_VALUES + built->level_count; n++) {
         field *cells = field_at(built, n);
         const layout_head *head = cells->layout.head;

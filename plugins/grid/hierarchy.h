@@ -12,7 +12,7 @@
 /* The components of a level's field. After the coefficients that vary, the finest level has p. */
 enum { LEVEL_E, LEVEL_R, LEVEL_COEFFICIENTS };
 /* Enough to halve 2^44 cells one axis at a time, with one level twice. */
-enum { MAX_LEVELS = 50, MAX_STEPS_OF_A_LEVEL = 32 };
+enum { MAX_LEVELS = 50 };
 
 typedef struct level {
     int64_t lengths[3], widths[3]; /* the latter of a cell, in those of the problem */
@@ -30,10 +30,7 @@ typedef struct hierarchy {
     level levels[MAX_LEVELS];
     int32_t level_count, coefficient_count;
     step_totals *totals;
-    /* On a GPU, the levels from `first_small` on are one small box each, and `list` has room for their steps.
-     */
-    int32_t first_small;
-    listed_step *list;
+    int32_t first_small; /* on a GPU, one kernel runs the levels from this one on */
 } hierarchy;
 
 /* Leaves e and p zero, and the views without the operator. Free the hierarchy even after a failure. */

@@ -2,8 +2,6 @@
 
 #include "transfer.h"
 
-#include <stdlib.h>
-
 step_arguments arguments_at(const multigrid *solver, const level *at) {
     return (step_arguments){.level = at->view,
                             .problem = solver->grids.view,
@@ -119,7 +117,9 @@ kiln_status set_operator(multigrid *solver) {
     for (int32_t n = 0; n < 2 * is->dimensions; n++)
         solver->is_singular &= !fixes_value(is->boundary.kinds[n / 2][n % 2]);
     for (level *at = grids->levels; at < grids->levels + grids->level_count; at++) {
+        const bool is_one_cell = at->lengths[0] * at->lengths[1] * at->lengths[2] == 1;
         at->view.mass = (float)(terms[0] / solver->norm);
+        at->view.over_relaxation = is_one_cell ? 1 : 1.1f;
         for (int32_t axis = 0; axis < 3; axis++)
             at->view.axes[axis] = axis_of(is, at, axis, terms[1 + axis] / solver->norm);
         if (at > grids->levels && grids->coefficient_count)
@@ -130,102 +130,67 @@ kiln_status set_operator(multigrid *solver) {
 
 /* ---- The cycle ---- */
 
-/* Before the coarse correction, and again after it. More on the coarse levels cost little, and keep the rate
- * of convergence from falling with their number. */
-enum { FINE_SWEEPS = 2, COARSE_SWEEPS = 3 };
-static const float over_relaxation = 1.1f;
-_Static_assert(8 * COARSE_SWEEPS + 2 <= MAX_STEPS_OF_A_LEVEL, "each half-sweep may come with an exchange");
-
-/* With a list, a cycle adds its steps to that rather than run them. */
-typedef struct cycle {
-    const multigrid *solver;
-    listed_step *list;
-    int32_t count;
-} cycle;
-
-static kiln_status issue(cycle *run, int32_t step, const level *at, step_arguments *all) {
-    if (!run->list)
-        return run_step(run->solver->call, step, at->box, all);
-    run->list[run->count++] = listed(step, at->box, all);
-    return KILN_OK;
-}
-
-static kiln_status exchange_e(cycle *run, const level *at) {
-    const problem *posed = run->solver->posed;
+static kiln_status exchange_e(const multigrid *solver, const level *at) {
     const field e = components_of(at, LEVEL_E, 1);
-    if (!run->list)
-        return exchange_ghosts(run->solver->call, posed->ranks, &e);
-    step_arguments all = arguments_at(run->solver, at);
-    return posed->is.periodic ? issue(run, STEP_wrap_around, at, &all) : KILN_OK;
+    return exchange_ghosts(solver->call, solver->posed->ranks, &e);
 }
 
 /* Half-sweeps of alternating colours, from black on. */
-static kiln_status smooth(cycle *run, const level *at, step_arguments *all, int32_t half_sweeps) {
+static kiln_status smooth(const multigrid *solver, const level *at, int32_t half_sweeps) {
+    step_arguments all = arguments_at(solver, at);
+    all.target = at->view.e;
     for (int32_t half = 1; half <= half_sweeps; half++) {
-        all->colour = half % 2;
-        KILN_TRY(exchange_e(run, at));
-        KILN_TRY(issue(run, STEP_relax, at, all));
+        all.colour = half % 2;
+        KILN_TRY(exchange_e(solver, at));
+        KILN_TRY(run_step(solver->call, STEP_relax, at->box, &all));
     }
     return KILN_OK;
 }
 
-static kiln_status restrict_to_next(cycle *run, const level *fine) {
-    step_arguments all = arguments_at(run->solver, fine + 1);
-    all.other = fine->view;
-    all.target = all.level.r;
-    all.halved = fine->halved;
-    all.weights[0] = 1;
-    for (int32_t axis = 0; axis < 3; axis++)
-        all.weights[0] *= has_axis(fine->halved, axis) ? 0.5f : 1;
-    KILN_TRY(exchange_e(run, fine));
-    return issue(run, STEP_restrict_residual, fine + 1, &all);
+/* Restricts from a level to the next, or prolongs back. */
+static kiln_status change_level(const multigrid *solver, const level *to, const level *from) {
+    const bool restricts = to > from;
+    step_arguments all = arguments_at(solver, to);
+    all.other = from->view;
+    all.target = restricts ? to->view.r : to->view.e;
+    all.halved = restricts ? from->halved : to->halved;
+    return run_step(solver->call, restricts ? STEP_restrict_residual : STEP_prolong, to->box, &all);
+}
+
+static kiln_status cycle_on_small_levels(const multigrid *solver) {
+    const hierarchy *grids = &solver->grids;
+    small_levels all = {.periodic = (int32_t)solver->posed->is.periodic};
+    for (const level *at = &grids->levels[grids->first_small]; at < grids->levels + grids->level_count; at++)
+        all.levels[all.count++] = (small_level){at->view,
+                                                divisor_of(divide_up(at->lengths[0], 2)),
+                                                {divisor_of(at->lengths[0]), divisor_of(at->lengths[1])},
+                                                at->halved};
+    return run_small_levels(solver->call, (int32_t)solver->posed->is.dimensions, &all);
 }
 
 /* The way up mirrors the way down, so the cycle is symmetric, as conjugate gradients want where beta jumps.
  */
-static kiln_status cycle_from(cycle *run, int32_t number) {
-    const multigrid *solver = run->solver;
+static kiln_status cycle_from(const multigrid *solver, int32_t number) {
     const level *fine = &solver->grids.levels[number], *coarse = fine + 1;
-    const bool is_last = number + 1 == solver->grids.level_count;
     const int32_t half_sweeps = 2 * (number ? COARSE_SWEEPS : FINE_SWEEPS);
-    step_arguments all = arguments_at(solver, fine);
-    if (number == solver->grids.first_small && !run->list)
-        return run_listed_steps(solver->call, solver->small_steps, &all);
-    if (!fine->halved && !is_last) {
-        KILN_TRY(copy_level(solver, coarse, fine, LEVEL_R, 1, VALID_POINTS));
-        KILN_TRY(cycle_from(run, number + 1));
+    if (number + 1 == solver->grids.level_count)
+        return KILN_OK;
+    if (number == solver->grids.first_small)
+        return cycle_on_small_levels(solver);
+    if (!fine->halved) {
+        KILN_TRY(copy_level(solver, coarse, fine, LEVEL_E, 2, VALID_POINTS)); /* with r */
+        KILN_TRY(cycle_from(solver, number + 1));
         return copy_level(solver, fine, coarse, LEVEL_E, 1, VALID_POINTS);
     }
-    all.target = fine->view.e;
-    all.weights[0] = is_last ? 1 : over_relaxation;
-    KILN_TRY(issue(run, STEP_start_relaxing, fine, &all));
-    if (is_last)
-        return KILN_OK;
-    KILN_TRY(smooth(run, fine, &all, half_sweeps - 1));
-    KILN_TRY(restrict_to_next(run, fine));
-    KILN_TRY(cycle_from(run, number + 1));
-    all.other = coarse->view;
-    all.halved = fine->halved;
-    KILN_TRY(issue(run, STEP_prolong, fine, &all));
-    return smooth(run, fine, &all, half_sweeps);
-}
-
-kiln_status prepare_v_cycle(multigrid *solver) {
-    const hierarchy *grids = &solver->grids;
-    const size_t levels = (size_t)(grids->level_count - grids->first_small);
-    if (!levels)
-        return KILN_OK;
-    cycle run = {solver, malloc(levels * MAX_STEPS_OF_A_LEVEL * sizeof *run.list), 0};
-    kiln_status status = run.list ? cycle_from(&run, grids->first_small) : out_of_memory(solver->call);
-    if (status == KILN_OK)
-        status = copy_and_wait(solver->call, grids->list, run.list, (uint64_t)run.count * sizeof *run.list);
-    solver->small_steps = (list_arguments){grids->list, run.count};
-    free(run.list);
-    return status;
+    KILN_TRY(smooth(solver, fine, half_sweeps - 1));
+    KILN_TRY(exchange_e(solver, fine));
+    KILN_TRY(change_level(solver, coarse, fine));
+    KILN_TRY(cycle_from(solver, number + 1));
+    KILN_TRY(change_level(solver, fine, coarse));
+    return smooth(solver, fine, half_sweeps);
 }
 
 kiln_status run_v_cycle(const multigrid *solver) {
-    cycle run = {solver, NULL, 0};
-    KILN_TRY(cycle_from(&run, 0));
-    return exchange_e(&run, solver->grids.levels);
+    KILN_TRY(cycle_from(solver, 0));
+    return exchange_e(solver, solver->grids.levels);
 }

@@ -9,8 +9,7 @@ typedef struct multigrid {
     const kiln_call *call;
     const problem *posed;
     hierarchy grids;
-    double norm; /* the levels' operator is the problem's over this, so that it suits fp32 */
-    list_arguments small_steps;
+    double norm;      /* the levels' operator is the problem's over this, so that it suits fp32 */
     bool is_singular; /* A u = 0 for any constant u */
 } multigrid;
 
@@ -18,9 +17,8 @@ typedef struct multigrid {
 step_arguments arguments_at(const multigrid *solver, const level *at);
 /* From the copies of the problem's coefficients, which it checks. */
 kiln_status set_operator(multigrid *solver);
-/* Once the operator is set. */
-kiln_status prepare_v_cycle(multigrid *solver);
-/* e = nearly the inverse of A, times r, on the finest level and in its ghost cells. */
+/* e = nearly the inverse of A, times r, on the finest level and in its ghost cells. The step that
+ * found r has begun it. */
 kiln_status run_v_cycle(const multigrid *solver);
 
 #endif

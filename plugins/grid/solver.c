@@ -20,6 +20,7 @@ typedef struct iteration {
     multigrid *solver;
     int64_t count;
     double residual, first_residual;
+    double fall;           /* the last residual over the one before it, or 0 */
     double floor;          /* the most that rounding u and f can leave in the residual */
     double scale;          /* r holds the residual times this */
     double mean_f, mean_u; /* of a singular problem, which is solved without them */
@@ -27,6 +28,8 @@ typedef struct iteration {
     minimum step;          /* of the largest change of u in an iteration */
     double largest;        /* of u and its changes, so far */
     bool has_settled;      /* the step was no more than rounding, or is small and stuck */
+    bool has_direction;    /* e comes from this residual, and `products` from e */
+    totals products;
 } iteration;
 
 /* Notes this iteration's value. */
@@ -50,36 +53,52 @@ static double scale_for(const multigrid *solver, double magnitude) {
     return magnitude > 0 ? ldexp(1, -(int)clamped(ilogb(magnitude), -limit, limit)) : 1;
 }
 
+/* Queues the V-cycle that makes e from r, and the products that will weigh it. */
+static kiln_status find_direction(const multigrid *solver, step_totals *products) {
+    step_arguments all = arguments_at(solver, solver->grids.levels);
+    all.totals = products;
+    KILN_TRY(run_v_cycle(solver));
+    return run_step(solver->call, STEP_take_products, solver->grids.levels->box, &all);
+}
+
 /* Writes r at the scale that suited the last residual. That needs another pass only at the start, or if the
- * residual has leapt. */
-static kiln_status find_residual(iteration *now) {
+ * residual has leapt. If it `looks_ahead`, it finds the next direction too, and one wait serves both. */
+static kiln_status find_residual(iteration *now, bool looks_ahead) {
     const multigrid *solver = now->solver;
+    const kiln_call *call = solver->call;
     const level *finest = solver->grids.levels;
     const int64_t *lengths = solver->posed->is.lengths;
-    const double cells = (double)(lengths[0] * lengths[1] * lengths[2]);
+    const double cells = (double)(lengths[0] * lengths[1] * lengths[2]), before = now->residual;
     step_arguments all = arguments_at(solver, finest);
-    totals found = {{0}, {0}};
+    totals found[HELD_TOTALS] = {{{0}, {0}}};
     all.target = finest->view.r;
     all.skips_sums = !solver->is_singular;
-    KILN_TRY(exchange_ghosts(solver->call, solver->posed->ranks, &solver->grids.copies[U]));
+    KILN_TRY(exchange_ghosts(call, solver->posed->ranks, &solver->grids.copies[U]));
     for (int32_t pass = 0; pass < 4; pass++) {
         all.scale = now->scale = scale_for(solver, now->residual);
         all.offset = now->mean_f;
-        KILN_TRY(run_totalled_step(solver->call, solver->posed->ranks, STEP_find_residual, finest->box, &all,
-                                   &found));
-        const double mean = found.sums[SUM_R] / cells;
-        now->residual = found.maxima[MAX_R];
+        now->has_direction = looks_ahead;
+        KILN_TRY(clear_totals(call, all.totals));
+        KILN_TRY(run_step(call, STEP_find_residual, finest->box, &all));
+        if (looks_ahead)
+            KILN_TRY(find_direction(solver, all.totals + 1));
+        KILN_TRY(gather_totals(call, solver->posed->ranks, all.totals, 1 + looks_ahead, found));
+        const double mean = found->sums[SUM_R] / cells;
+        now->residual = found->maxima[MAX_R];
         now->mean_f += mean;
         if (now->residual == 0 || !isfinite(now->residual) ||
             (fabs(log2(now->residual * now->scale)) < 20 && fabs(mean) < 1e-4 * now->residual))
             break;
+        looks_ahead = false;
     }
-    now->mean_u = found.sums[SUM_U] / cells;
-    const double f = found.maxima[MAX_F];
+    now->products = found[1];
+    now->fall = before > 0 ? now->residual / before : 0;
+    now->mean_u = found->sums[SUM_U] / cells;
+    const double f = found->maxima[MAX_F];
     if (!now->count)
         now->first_residual = now->residual < f ? f : now->residual;
     /* With no f, u falls to zero, and rounding would never stop it. */
-    now->floor = 4 * epsilon_of(solver) * (found.maxima[MAX_TERM] + (f > 0 ? f : now->first_residual));
+    now->floor = 4 * epsilon_of(solver) * (found->maxima[MAX_TERM] + (f > 0 ? f : now->first_residual));
     return KILN_OK;
 }
 
@@ -88,11 +107,8 @@ static kiln_status take_step(iteration *now) {
     const multigrid *solver = now->solver;
     const level *finest = solver->grids.levels;
     step_arguments all = arguments_at(solver, finest);
-    totals found;
-    KILN_TRY(
-        run_totalled_step(solver->call, solver->posed->ranks, STEP_take_products, finest->box, &all, &found));
-    const double e_r = found.sums[SUM_E_R], p_r = found.sums[SUM_P_R];
-    const double e_e = found.sums[SUM_E_A_E], p_e = found.sums[SUM_P_A_E], p_p = now->energy;
+    const double *sums = now->products.sums, e_r = sums[SUM_E_R], p_r = sums[SUM_P_R];
+    const double e_e = sums[SUM_E_A_E], p_e = sums[SUM_P_A_E], p_p = now->energy;
     const double determinant = e_e * p_p - p_e * p_e;
     if (p_p > 0 && determinant > 1e-4 * e_e * p_p) {
         all.weights[0] = (float)((e_r * p_p - p_r * p_e) / determinant);
@@ -106,6 +122,7 @@ static kiln_status take_step(iteration *now) {
     all.offset = now->mean_u;
     if (has_tolerance(&solver->posed->is))
         return run_step(solver->call, STEP_advance, finest->box, &all);
+    totals found;
     KILN_TRY(run_totalled_step(solver->call, solver->posed->ranks, STEP_advance, finest->box, &all, &found));
     const double step = fabs(all.scale) * found.maxima[MAX_P];
     now->largest = fmax(now->largest, fmax(step, found.maxima[MAX_U]));
@@ -115,11 +132,19 @@ static kiln_status take_step(iteration *now) {
     return KILN_OK;
 }
 
-static kiln_status iterate_once(iteration *now) {
-    KILN_TRY(run_v_cycle(now->solver));
+static kiln_status iterate_once(iteration *now, double wanted) {
+    const multigrid *solver = now->solver;
+    step_totals *held = solver->grids.totals;
+    if (!now->has_direction) {
+        KILN_TRY(clear_totals(solver->call, held));
+        KILN_TRY(find_direction(solver, held));
+        KILN_TRY(gather_totals(solver->call, solver->posed->ranks, held, 1, &now->products));
+    }
     KILN_TRY(take_step(now));
     now->count++;
-    return find_residual(now);
+    /* Looking ahead changes no result, but wastes a V-cycle if this iteration is the last. */
+    const bool is_far = now->residual * now->fall > 10 * fmax(wanted, now->floor);
+    return find_residual(now, is_far && now->count < solver->posed->is.max_iterations);
 }
 
 static kiln_status give_up(const iteration *now, double wanted, const char *why) {
@@ -144,9 +169,9 @@ static kiln_status check_fall(const iteration *now) {
 static kiln_status iterate(iteration *now) {
     const multigrid *solver = now->solver;
     const problem_settings *is = &solver->posed->is;
-    KILN_TRY(find_residual(now));
+    KILN_TRY(find_residual(now, false));
     if (is_preparing(solver->call))
-        return iterate_once(now);
+        return iterate_once(now, 0);
     if (!isfinite(now->residual))
         return failed_together(
             solver->posed->ranks,
@@ -167,7 +192,7 @@ static kiln_status iterate(iteration *now) {
         if (now->count == is->max_iterations)
             return give_up(now, has_tolerance(is) ? wanted : now->floor,
                            "Raise max_iterations or the tolerance, unless the problem has no solution");
-        KILN_TRY(iterate_once(now));
+        KILN_TRY(iterate_once(now, wanted));
     }
     return KILN_OK;
 }
@@ -201,7 +226,6 @@ static kiln_status solve(multigrid *solver, iteration *now) {
         if (posed->is.given[n])
             KILN_TRY(copy_field(call, posed->ranks, &copies[n], &posed->operands[n], VALID_POINTS));
     KILN_TRY(set_operator(solver));
-    KILN_TRY(prepare_v_cycle(solver));
     KILN_TRY(add_wall_values(solver));
     KILN_TRY(iterate(now));
     if (solver->is_singular)

@@ -85,9 +85,8 @@ static kiln_status run_on_gpu(const kiln_call *call, step_arguments *all, int32_
         int32_t cells;
         bool touches_problem, applies_operator;
     } traits[STEP_COUNT] = {[STEP_pose] = {1, true, true},
-                            [STEP_find_residual] = {2, true, true},
+                            [STEP_find_residual] = {4, true, true},
                             [STEP_advance] = {4, true, false},
-                            [STEP_start_relaxing] = {4, false, true},
                             [STEP_relax] = {4, false, true},
                             [STEP_restrict_residual] = {1, false, true},
                             [STEP_prolong] = {4, false, false},
@@ -109,25 +108,15 @@ static kiln_status run_on_gpu(const kiln_call *call, step_arguments *all, int32_
     return kiln_launch_with(call, &kernel, constants.values, &shape, all);
 }
 
-listed_step listed(int32_t step, kiln_box box, const step_arguments *arguments) {
-    const int64_t along_i = divide_up(kiln_box_length(box, 0), step == STEP_relax ? 2 : 1);
-    listed_step entry = {*arguments,
-                         step,
-                         {divisor_of(along_i), divisor_of(kiln_box_length(box, 1))},
-                         (int32_t)(along_i * kiln_box_length(box, 1) * kiln_box_length(box, 2))};
-    entry.arguments.hi[0] = (int32_t)box.hi[0];
-    return entry;
-}
-
-kiln_status run_listed_steps(const kiln_call *call, list_arguments list, const step_arguments *like) {
+kiln_status run_small_levels(const kiln_call *call, int32_t dimensions, const small_levels *all) {
     static const kiln_kernel kernel = KILN_KERNEL("grid_small_levels", "grid/small_levels.cu", grid_sources,
                                                   NAMES_OF(CELL_CONSTANTS), options);
     const CONSTANTS_OF(CELL_CONSTANTS) constants = {.K_DTYPE = KILN_F32,
-                                                    .K_DIMENSIONS = like->dimensions,
-                                                    .K_ALPHA = like->level.alpha != NULL,
-                                                    .K_BETA = like->level.beta[0] != NULL};
-    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {1}, {LIST_THREADS});
-    return kiln_launch_with(call, &kernel, constants.values, &shape, &list);
+                                                    .K_DIMENSIONS = dimensions,
+                                                    .K_ALPHA = all->levels->view.alpha != NULL,
+                                                    .K_BETA = all->levels->view.beta[0] != NULL};
+    const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {1}, {SMALL_THREADS});
+    return kiln_launch_with(call, &kernel, constants.values, &shape, all);
 }
 
 /* ---- Either ---- */
@@ -145,31 +134,42 @@ kiln_status run_step(const kiln_call *call, int32_t step, kiln_box box, step_arg
     return KILN_OK;
 }
 
-static void add_up(const step_totals *each, int32_t count, totals *found) {
+/* Each rank has `stride` totals. */
+static void add_up(const step_totals *each, int64_t stride, int32_t ranks, totals *found) {
     *found = (totals){{0}, {0}};
     for (int32_t n = 0; n < MAX_SUMS * LIMBS; n++) {
         unsigned long long limb = 0;
-        for (int32_t rank = 0; rank < count; rank++)
-            limb += each[rank].sums[n / LIMBS][n % LIMBS];
+        for (int32_t rank = 0; rank < ranks; rank++)
+            limb += each[rank * stride].sums[n / LIMBS][n % LIMBS];
         found->sums[n / LIMBS] += limb ? ldexp((double)(int64_t)limb, 32 * (n % LIMBS) - 1074) : 0;
     }
     for (int32_t n = 0; n < MAX_MAXIMA; n++) {
         unsigned long long bits = 0;
-        for (int32_t rank = 0; rank < count; rank++)
-            raise_bits(&bits, each[rank].maxima[n]);
+        for (int32_t rank = 0; rank < ranks; rank++)
+            raise_bits(&bits, each[rank * stride].maxima[n]);
         memcpy(&found->maxima[n], &bits, sizeof bits);
     }
 }
 
-kiln_status run_totalled_step(const kiln_call *call, kiln_communicator *ranks, int32_t step, kiln_box box,
-                              step_arguments *arguments, totals *found) {
-    step_totals mine = {{{0}}, {0}};
+kiln_status clear_totals(const kiln_call *call, step_totals *held) {
+    return call->host->zero(call, held, HELD_TOTALS * sizeof *held);
+}
+
+kiln_status gather_totals(const kiln_call *call, kiln_communicator *ranks, const step_totals *held,
+                          int32_t count, totals *found) {
+    step_totals mine[HELD_TOTALS] = {{{{0}}, {0}}};
     void *all;
-    KILN_TRY(call->host->zero(call, arguments->totals, sizeof mine));
-    KILN_TRY(run_step(call, step, box, arguments));
-    KILN_TRY(copy_and_wait(call, &mine, arguments->totals, sizeof mine));
-    KILN_TRY(allgather(call, ranks, &mine, sizeof mine, &all));
-    add_up(all, ranks ? ranks->ranks : 1, found);
+    KILN_TRY(copy_and_wait(call, mine, held, (size_t)count * sizeof *mine));
+    KILN_TRY(allgather(call, ranks, mine, (size_t)count * sizeof *mine, &all));
+    for (int32_t n = 0; n < count; n++)
+        add_up((step_totals *)all + n, count, ranks ? ranks->ranks : 1, &found[n]);
     free(all);
     return KILN_OK;
+}
+
+kiln_status run_totalled_step(const kiln_call *call, kiln_communicator *ranks, int32_t step, kiln_box box,
+                              step_arguments *arguments, totals *found) {
+    KILN_TRY(clear_totals(call, arguments->totals));
+    KILN_TRY(run_step(call, step, box, arguments));
+    return gather_totals(call, ranks, arguments->totals, 1, found);
 }

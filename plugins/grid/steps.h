@@ -9,16 +9,21 @@
 /* Fills in the arguments' box and tiles. */
 kiln_status run_step(const kiln_call *call, int32_t step, kiln_box box, step_arguments *arguments);
 
-/* For a level that is one box, of at most LISTED_CELLS. */
-listed_step listed(int32_t step, kiln_box box, const step_arguments *arguments);
-/* Runs steps of the V-cycle on a GPU, in one launch. `like` is any step's arguments. */
-kiln_status run_listed_steps(const kiln_call *call, list_arguments list, const step_arguments *like);
+/* The part of a V-cycle that lies on these levels, in one launch. For a GPU. */
+kiln_status run_small_levels(const kiln_call *call, int32_t dimensions, const small_levels *all);
 
 typedef struct totals {
     double sums[MAX_SUMS], maxima[MAX_MAXIMA];
 } totals;
 
-/* The same, and waits for the step's totals over all ranks. */
+/* The device holds this many step_totals, so that several steps can share one wait. */
+enum { HELD_TOTALS = 2 };
+
+kiln_status clear_totals(const kiln_call *call, step_totals *held);
+/* Waits for the first `count`, and adds each over all ranks. */
+kiln_status gather_totals(const kiln_call *call, kiln_communicator *ranks, const step_totals *held,
+                          int32_t count, totals *found);
+/* Both, around one step. */
 kiln_status run_totalled_step(const kiln_call *call, kiln_communicator *ranks, int32_t step, kiln_box box,
                               step_arguments *arguments, totals *found);
 
