@@ -2,6 +2,7 @@
 
 #include "common/gpu.h"
 #include "steps.h"
+#include "steps.h"
 
 #include <stdlib.h>
 
