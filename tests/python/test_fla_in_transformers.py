@@ -23,11 +23,15 @@ MODELS = {
 }
 
 
-def build(name, device):
+def draw(name, **settings):
     kind = getattr(transformers, name, None) or pytest.skip(f"this transformers has no {name}")
-    model = kind(kind.config_class(**SIZES, **LAYERS, **HEADS, **MODELS[name], rms_norm_eps=1e-3))
-    # As drawn, a state forgets everything at each token. The outputs near 0 that this gives are then
-    # normalized, which makes the gradients ill-conditioned.
+    return kind(kind.config_class(**SIZES | LAYERS | HEADS | MODELS[name] | settings))
+
+
+def build(name, device):
+    # As drawn, a state forgets everything at each token, and the outputs near 0 that this gives are then
+    # normalized. Rounding q, k and v to TF32 moves the plain path's own gradients by up to 25% there.
+    model = draw(name, rms_norm_eps=1e-3)
     for key, parameter in model.named_parameters():
         if key.endswith("A_log"):
             torch.nn.init.uniform_(parameter, -4, -1)
@@ -58,6 +62,30 @@ def test_models_match_their_plain_path(device, providers, monkeypatch, name):
     # A GPU's tensor cores round fp32 factors, as FLA's do.
     errors = {name: relative_error(with_kiln[name], expected) for name, expected in plain.items()}
     assert max(errors.values()) < (0.02 if device == "cuda" else 1e-3), errors
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", MODELS)
+def test_real_heads_as_drawn_are_as_accurate_in_bf16_as_the_plain_path(monkeypatch, name):
+    widths = {"hidden_size": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    model = draw(name, **widths, initializer_range=0.02).to("cuda", torch.bfloat16)
+    tokens = torch.randint(3, 50, (2, 300), device="cuda")
+
+    def results():
+        found = run(model, tokens)
+        gradients = [value.flatten() for key, value in found.items() if "linear_attn" in key]
+        with torch.no_grad():
+            cache = model(tokens[:, :100], use_cache=True).past_key_values
+            continued = model(tokens[:, 100:], past_key_values=cache, use_cache=True).logits
+        return found["decoded"], continued, found["logits"], torch.cat(gradients)
+
+    with_kiln = results()
+    take_the_plain_path(model, monkeypatch)
+    plain = results()
+    model.float()
+    errors = [[relative_error(x, exact) for x in pair] for *pair, exact in zip(with_kiln, plain, results())]
+    print(errors)
+    assert all(ours < 1.5 * theirs for ours, theirs in errors), errors
 
 
 def test_training_under_autocast_is_as_accurate_as_the_plain_path(device, monkeypatch):
