@@ -7,6 +7,7 @@
 #include "call/resource.h"
 #include "call/scratch.h"
 #include "jit/launch.h"
+#include "jit/variant.h"
 #include "ops/plugin_loader.h"
 
 static kiln_status fail(const kiln_call *call, kiln_status status, const char *message) {
@@ -67,4 +68,5 @@ const kiln_host host_table = {.size = sizeof(kiln_host),
                               .add_loaded = plugins_add_loaded,
                               .resident_clusters = launch_resident_clusters,
                               .lowered_name = launch_lowered_name,
-                              .function = launch_function};
+                              .function = launch_function,
+                              .compile = variants_compile};

@@ -257,11 +257,22 @@ typedef struct job {
     int32_t index;
 } job;
 
+/* NVRTC needs a main thread's stack. The default is 2 MB after `ulimit -s unlimited`. */
+static bool start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return false;
+    const bool started = pthread_attr_setstacksize(&attributes, 8U << 20) == 0 &&
+                         pthread_create(thread, &attributes, run, argument) == 0;
+    pthread_attr_destroy(&attributes);
+    return started;
+}
+
 /* Each thread starts the next, which spares an array of handles. */
 static void *run_from(void *argument) {
     job *mine = argument, next = {mine->work, mine->user, mine->index - 1};
     pthread_t thread;
-    bool started = next.index >= 0 && pthread_create(&thread, NULL, run_from, &next) == 0;
+    bool started = next.index >= 0 && start_thread(&thread, run_from, &next);
     mine->work(mine->user, mine->index);
     if (started)
         pthread_join(thread, NULL);

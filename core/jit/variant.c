@@ -13,7 +13,7 @@
 
 #include <stdlib.h>
 
-enum { VARIANT_BUCKETS = 64, OLDEST_SUPPORTED = 75 };
+enum { VARIANT_BUCKETS = 64, OLDEST_SUPPORTED = 75, MAX_COMPILE_THREADS = 8 };
 
 typedef struct variant {
     struct variant *next;
@@ -248,17 +248,17 @@ static kiln_status complete(const kiln_call *call, variant *slot, ready_kernel *
     return status;
 }
 
-kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
-                         ready_kernel *found) {
+/* Fills in `found` with what is in memory. */
+static kiln_status look_up(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                           variant **entry, ready_kernel *found) {
     kiln_runtime *runtime = call->runtime;
     if (!call->gpu)
         return FAIL(KILN_INVALID, "only a CUDA provider can use kernels");
     known_kernel *kind = find_kernel(runtime, kernel);
     variant *slot = kind ? find_variant(call, kind, constants) : NULL;
-    kiln_status status = KILN_OK;
     if (!slot) {
         os_lock(&runtime->kernels->lock);
-        status = add_variant(call, kernel, constants, &kind, &slot);
+        const kiln_status status = add_variant(call, kernel, constants, &kind, &slot);
         os_unlock(&runtime->kernels->lock);
         KILN_TRY(status);
     }
@@ -270,6 +270,15 @@ kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const
     found->origin = "memory";
     found->was_fetched = false;
     found->untraced_origin = &slot->untraced_origin;
+    *entry = slot;
+    return KILN_OK;
+}
+
+kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
+                         ready_kernel *found) {
+    variant *slot;
+    KILN_TRY(look_up(call, kernel, constants, &slot, found));
+    kiln_status status = KILN_OK;
     if (!found->module) {
         lock_and_defer_log(&slot->lock);
         status = complete(call, slot, found);
@@ -277,4 +286,46 @@ kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const
     }
     found->file = status == KILN_OK ? slot->file : NULL;
     return status;
+}
+
+/* ---- Several variants at once ---- */
+
+typedef struct compile_job {
+    const kiln_call *call;
+    const kiln_variant *variants;
+    int32_t count, threads;
+} compile_job;
+
+/* NULL if the variant has an image, or can have none. */
+static variant *find_missing(const kiln_call *call, const kiln_variant *wanted, ready_kernel *found) {
+    variant *slot;
+    if (!wanted->kernel || look_up(call, wanted->kernel, wanted->constants, &slot, found) != KILN_OK)
+        return NULL;
+    return found->image ? NULL : slot;
+}
+
+/* Loading the modules is left to the call's own thread, which has the context. */
+static void compile_share(void *user, int32_t thread) {
+    const compile_job *job = user;
+    for (int32_t i = thread; i < job->count; i += job->threads) {
+        ready_kernel wanted;
+        variant *slot = find_missing(job->call, &job->variants[i], &wanted);
+        if (!slot)
+            continue;
+        lock_and_defer_log(&slot->lock);
+        if (!os_load_acquire(&slot->image) && make_image(job->call, slot, &wanted) == KILN_OK)
+            os_store_release(&slot->untraced_origin, (void *)wanted.origin);
+        unlock_and_flush_log(&slot->lock);
+    }
+}
+
+void variants_compile(const kiln_call *call, const kiln_variant *variants, int32_t count) {
+    ready_kernel found;
+    int32_t missing = 0;
+    for (int32_t i = 0; i < count; i++)
+        missing += find_missing(call, &variants[i], &found) != NULL;
+    if (missing < 2)
+        return;
+    compile_job job = {call, variants, count, count < MAX_COMPILE_THREADS ? count : MAX_COMPILE_THREADS};
+    run_threads_and_defer_log(job.threads, compile_share, &job);
 }

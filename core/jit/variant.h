@@ -33,5 +33,6 @@ typedef struct ready_kernel {
 void variants_start(kiln_runtime *runtime);
 kiln_status variant_find(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
                          ready_kernel *found);
+void variants_compile(const kiln_call *call, const kiln_variant *variants, int32_t count);
 
 #endif

@@ -102,6 +102,50 @@ static void preparing_applies_the_limits_of_the_gpu(void) {
         KILN_UNSUPPORTED, "this GPU has 65536");
 }
 
+/* More variants than threads, with repeats and a gap. */
+static kiln_status compile_several(const kiln_call *call, void *last) {
+    static const int32_t values[] = {1, 1, 1, 1, 1, 1, 2, 2, 3};
+    kiln_variant variants[COUNT_OF(values) + 2] = {[COUNT_OF(values) + 1] = {last, NULL}};
+    for (int32_t i = 0; i < COUNT_OF(values); i++)
+        variants[i] = (kiln_variant){&fill_kernel, &values[i]};
+    kiln_compile_variants(call, variants, COUNT_OF(variants));
+    return KILN_OK;
+}
+
+static kiln_status compile_on_an_older_core(const kiln_call *call, void *last) {
+    const kiln_host older = {.size = offsetof(kiln_host, compile)};
+    return compile_several(&(kiln_call){.size = sizeof *call, .host = &older, .gpu = call->gpu}, last);
+}
+
+static OS_THREAD_LOCAL int32_t compilations_heard;
+
+static void hear_compilation(void *user, int32_t level, const char *message) {
+    (void)user;
+    compilations_heard += level == KILN_INFO && starts_with(message, "compiled fill");
+}
+
+static void compiles_several_variants_at_once(void) {
+    static kiln_kernel broken = KILN_KERNEL("broken", "broken.cu", .sources = sources);
+    if (!can_compile())
+        return;
+    kiln_options options =
+        test_options(SETTINGS({"libraries", "nvrtc", setting_of(shared_engine(), "libraries", "nvrtc")}));
+    options.message = hear_compilation;
+    const engine kiln = opened(&options);
+    REQUIRE_OK(api->add_plugin(kiln.runtime, &probe_plugin));
+    compilations_heard = 0;
+    REQUIRE_OK(run_script(kiln, FRAME(.device = CPU_DEVICE), compile_several, &broken));
+    REQUIRE_OK(run_script(kiln, PREPARING(80), compile_on_an_older_core, &broken));
+    CHECK(compilations_heard == 0);
+    REQUIRE_OK(run_script(kiln, PREPARING(80), compile_several, &broken));
+    CHECK(compilations_heard == 3);
+    CHECK_CONTAINS(prepare_fill(kiln, 3), "origin=compiled");
+    CHECK_CONTAINS(prepare_fill(kiln, 3), "origin=memory");
+    CHECK(compilations_heard == 3);
+    CHECK_FAILS(run_script(kiln, PREPARING(80), launch, JOB(&broken, .grid = {1})), KILN_FAILED,
+                "cannot compile broken");
+}
+
 static void a_newer_gpu_gets_ptx(void) {
     if (!can_compile())
         return;
@@ -199,6 +243,7 @@ static void finds_globals_by_name(void) {
 
 const test kernels_tests[] = {TEST(explains_what_does_not_compile),
                               TEST(preparing_applies_the_limits_of_the_gpu),
+                              TEST(compiles_several_variants_at_once),
                               TEST(a_newer_gpu_gets_ptx),
                               GPU_TEST(uses_all_the_shared_memory),
                               GPU_TEST(runs_ptx),

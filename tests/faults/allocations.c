@@ -73,7 +73,7 @@ static kiln_status administer(host *user, const void *unused, text *why) {
 
 void failing_allocations(void) {
     static const char *const calls[] = {"conv1d.backward x=f32[4,8,16] weight=f32[8,4] dout=f32[4,8,16]",
-                                        "my_plugin.forward x=f32[9]"};
+                                        "my_plugin.forward x=f32[9]", "together.run x=f32[1]"};
     host first;
     load_core();
     /* This runtime keeps the libraries loaded: the loader ends a process that it cannot give thread-local

@@ -1,11 +1,12 @@
 /* Stands before AddressSanitizer's allocator, so that the C library's own allocations fail too. It runs
  * before the sanitizer has started, and so is built without it. With -O2 its calls become jumps, which lets
- * LeakSanitizer see which memory is the loader's. For one thread. */
+ * LeakSanitizer see which memory is the loader's. Only the thread that asks sees failures: the loader and the
+ * sanitizer end a process whose new thread they cannot set up. */
 #include "faults.h"
 
 #include <errno.h>
 
-static int64_t countdown;
+static _Thread_local int64_t countdown;
 static bool has_failed;
 
 void fail_allocation(int64_t number) {

@@ -39,6 +39,9 @@ typedef struct host {
 kiln_status host_open(host *opened, const char *cache);
 void host_close(host *opened);
 
+/* Every host has it. Its op, "together.run x=f32[1]", compiles three kernels at once and launches them. */
+extern const kiln_plugin together_plugin;
+
 enum { VARIANTS = 6 };
 /* Launches one of that many kernels on the fake GPU. */
 kiln_status launch_variant(engine kiln, int32_t variant, text *why);

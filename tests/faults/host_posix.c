@@ -48,7 +48,8 @@ kiln_status host_open(host *opened, const char *cache) {
     const kiln_options options = {sizeof options, KILN_ISOLATED, "tests/faults/kiln.ini",
                                   settings,       listen,        opened};
     *opened = (host){.kiln = {api, NULL}};
-    return api->open(&options, &opened->kiln.runtime);
+    KILN_TRY(api->open(&options, &opened->kiln.runtime));
+    return api->add_plugin(opened->kiln.runtime, &together_plugin);
 }
 
 void host_close(host *opened) {

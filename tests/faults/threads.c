@@ -34,6 +34,7 @@ static void work(void *user, int32_t index) {
         text why = TEXT_OF(4096);
         if (index % 2)
             disturb(all, index, round);
+        ENSURE(run_text(kiln, FAKE_GPU, "together.run x=f32[1]", &why) == KILN_OK, why.start);
         ENSURE(launch_variant(kiln, (index + round) % VARIANTS, &why) == KILN_OK, why.start);
         ENSURE(run_text(kiln, FAKE_GPU, "conv1d.backward x=f32[4,8,16] weight=f32[8,4] dout=f32[4,8,16]",
                         &why) == KILN_OK,

@@ -12,6 +12,7 @@
 #include "kiln.h"
 
 #include <stdarg.h>
+#include <stddef.h>
 #include <stdio.h>
 
 #ifdef __cplusplus
@@ -138,6 +139,12 @@ typedef struct kiln_kernel {
     const char *const *names;
 } kiln_kernel;
 
+/* What `launch` takes to choose the code. */
+typedef struct kiln_variant {
+    const kiln_kernel *kernel; /* NULL for none */
+    const int32_t *constants;
+} kiln_variant;
+
 enum {
     /* The kernel calls await_earlier_kernels() before it touches global memory, so a GPU that can do so
      * may start it while the stream's previous kernel finishes. It does not if the kernel is linked, or loads
@@ -223,6 +230,9 @@ struct kiln_host {
      * the runtime closes. NULL under KILN_PREPARE. */
     kiln_status (*function)(const kiln_call *call, const kiln_kernel *kernel, const int32_t *constants,
                             void **function);
+    /* Compiles the variants that are missing on up to 8 threads, and waits, where `launch` would compile them
+     * in turn. It leaves any failure for `launch` to report. Messages reach the host on the call's thread. */
+    void (*compile)(const kiln_call *call, const kiln_variant *variants, int32_t count);
 };
 
 /* `fail` with a format. */
@@ -243,6 +253,12 @@ static inline kiln_status kiln_launch_with(const kiln_call *call, const kiln_ker
                                            const void *parameter) {
     void *arguments[] = {(void *)parameter};
     return call->host->launch(call, kernel, constants, shape, arguments, 1);
+}
+
+/* `compile`, which only saves time, if the core is new enough to have it. */
+static inline void kiln_compile_variants(const kiln_call *call, const kiln_variant *variants, int32_t count) {
+    if (call->host->size > offsetof(kiln_host, compile))
+        call->host->compile(call, variants, count);
 }
 
 #ifdef __cplusplus
