@@ -57,6 +57,25 @@ kiln_status plan_chunks(const kiln_call *call, const rule_args *rule, bool are_o
     return KILN_OK;
 }
 
+static int32_t stage_bytes(const chunk_plan *plan) {
+    return STAGE_BYTES(plan->chunk, plan->bytes, plan->terms, plan->keys);
+}
+
+static sweep_constants sweep_constants_of(const chunk_plan *plan, bool is_backward) {
+    const int32_t stages = (int32_t)min64(MAX_STAGES, plan->shared_limit / stage_bytes(plan));
+    return (sweep_constants){CHUNK_VALUES(plan), .K_STAGES = stages, .K_BACKWARD = is_backward};
+}
+
+void compile_kernels(const kiln_call *call, const chunk_plan *plan, const kiln_variant *backward) {
+    const chunk_constants prepare = {CHUNK_VALUES(plan)};
+    const sweep_constants sweep = sweep_constants_of(plan, backward != NULL);
+    kiln_variant variants[4] = {{&prepare_kernel, prepare.values}, {&sweep_kernel, sweep.values}};
+    for (int32_t i = 0; backward && i < 2; i++)
+        variants[2 + i] = backward[i];
+    if (plan->slots)
+        kiln_compile_variants(call, variants, backward ? 4 : 2);
+}
+
 kiln_status launch_prepare(const kiln_call *call, const chunk_plan *plan, bool is_backward,
                            prepare_arguments *arguments) {
     const int64_t record_bytes = plan->entries * RECORD_BYTES(plan->chunk, plan->bytes, plan->terms);
@@ -97,12 +116,10 @@ kiln_status launch_sweep(const kiln_call *call, const chunk_plan *plan, const sw
     const int64_t heads = (int64_t)plan->in.sequences * plan->in.heads.value;
     const int64_t strips = choose_strips(call, plan, passes * heads);
     const int64_t column_blocks = divide_up(plan->in.value_dim, strips * STRIP);
-    const int32_t stage_bytes = STAGE_BYTES(plan->chunk, plan->bytes, plan->terms, plan->keys);
-    const int32_t stages = (int32_t)min64(MAX_STAGES, plan->shared_limit / stage_bytes);
     const sweep_arguments arguments = {plan->in, *forward, reverse ? *reverse : *forward, (int32_t)strips,
                                        divisor_of(column_blocks)};
-    const sweep_constants constants = {CHUNK_VALUES(plan), .K_STAGES = stages, .K_BACKWARD = reverse != NULL};
+    const sweep_constants constants = sweep_constants_of(plan, reverse != NULL);
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {column_blocks * heads, passes}, {SWEEP_THREADS},
-                                          stages * stage_bytes);
+                                          constants.K_STAGES * stage_bytes(plan));
     return kiln_launch_with(call, &sweep_kernel, constants.values, &shape, &arguments);
 }

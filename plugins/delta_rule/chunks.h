@@ -40,6 +40,8 @@ kiln_status read_as_rows(const kiln_call *call, const kiln_tensor *input, token_
 /* The others are the tensors besides q, k and v that move in tiles. */
 kiln_status plan_chunks(const kiln_call *call, const rule_args *rule, bool are_others_aligned,
                         chunk_plan *plan);
+/* Compiles both kernels at once, and in the backward pass its own two with them. `backward` is else NULL. */
+void compile_kernels(const kiln_call *call, const chunk_plan *plan, const kiln_variant *backward);
 /* Fills in `arguments`, which then name the records. */
 kiln_status launch_prepare(const kiln_call *call, const chunk_plan *plan, bool is_backward,
                            prepare_arguments *arguments);

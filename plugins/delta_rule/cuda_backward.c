@@ -8,12 +8,16 @@ const kiln_tuning backward_tuning[] = {COLUMNS_TUNING, {0}};
 #define GRADIENT_CONSTANTS(K) CHUNK_CONSTANTS(K) K(GROUPED)
 typedef CONSTANTS_OF(GRADIENT_CONSTANTS) gradient_constants;
 
+static const kiln_kernel refine_kernel = RULE_KERNEL("refine", "CHUNK");
 static const kiln_kernel gradient_kernel = RULE_KERNEL("gradients", NAMES_OF(GRADIENT_CONSTANTS));
+
+static gradient_constants gradient_constants_of(const chunk_plan *plan) {
+    return (gradient_constants){CHUNK_VALUES(plan), .K_GROUPED = plan->in.group.value > 1};
+}
 
 /* Fills in the rest of `arguments`. Blocks that only exit cost time too, so a head gets one for each strip
  * only while multiprocessors would idle. */
 static kiln_status launch_refine(const kiln_call *call, const chunk_plan *plan, refine_arguments *arguments) {
-    static const kiln_kernel kernel = RULE_KERNEL("refine", "CHUNK");
     const int64_t heads = (int64_t)plan->in.sequences * plan->in.heads.value,
                   strips = divide_up(plan->in.value_dim, STRIP);
     if (!plan->slots)
@@ -24,7 +28,7 @@ static kiln_status launch_refine(const kiln_call *call, const chunk_plan *plan, 
     const kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {heads, min64(strips, divide_up(call->gpu->multiprocessors, heads))},
                     {STRIP * arguments->lanes});
-    return kiln_launch_with(call, &kernel, &plan->chunk, &shape, arguments);
+    return kiln_launch_with(call, &refine_kernel, &plan->chunk, &shape, arguments);
 }
 
 static kiln_status launch_gradients(const kiln_call *call, const chunk_plan *plan, const backward_args *args,
@@ -39,7 +43,7 @@ static kiln_status launch_gradients(const kiln_call *call, const chunk_plan *pla
     if (partial_bytes && args->cu_seqlens) /* for the empty slots */
         KILN_TRY(call->host->zero(call, arguments->gate_partials, (uint64_t)partial_bytes));
 
-    const gradient_constants constants = {CHUNK_VALUES(plan), .K_GROUPED = plan->in.group.value > 1};
+    const gradient_constants constants = gradient_constants_of(plan);
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {blocks}, {plan->keys / WARP_KEYS * WARP},
                                           GRADIENT_SHARED_BYTES(plan->chunk, plan->bytes, plan->keys));
     KILN_TRY(kiln_launch_with(call, &gradient_kernel, constants.values, &shape, arguments));
@@ -61,6 +65,9 @@ kiln_status cuda_backward(const kiln_call *call) {
     KILN_TRY(read_as_rows(call, args.dout, &dout));
     KILN_TRY(
         plan_chunks(call, &rule, dout.is_aligned && dq.is_aligned && dk.is_aligned && dv.is_aligned, &plan));
+    const gradient_constants constants = gradient_constants_of(&plan);
+    compile_kernels(call, &plan,
+                    (kiln_variant[]){{&refine_kernel, &plan.chunk}, {&gradient_kernel, constants.values}});
     KILN_TRY(clear_unused_tokens(call, &rule, for_tokens, MAX_CLEARED));
     KILN_TRY(launch_prepare(call, &plan, true, &prepared));
 

@@ -17,6 +17,7 @@ kiln_status cuda_forward(const kiln_call *call) {
     chunk_plan plan;
     prepare_arguments prepared;
     KILN_TRY(plan_chunks(call, &rule, out.is_aligned, &plan));
+    compile_kernels(call, &plan, NULL);
     KILN_TRY(clear_unused_tokens(call, &rule, &args.out, 1));
     KILN_TRY(launch_prepare(call, &plan, false, &prepared));
     const sweep_job job = {plan.in.v,
