@@ -41,6 +41,9 @@ typedef struct backward_job {
     int32_t columns; /* the states in a tile */
     product_sums sums;
     float *da, *dbias, *dd;
+    sweep_constants forward_sweep, reverse_sweep;
+    products_constants products;
+    bc_constants bc;
 } backward_job;
 
 static int64_t span_tiles(const backward_job *job) {
@@ -82,6 +85,24 @@ static void plan_sums(backward_job *job) {
     reserve(space, (void *)&job->dd, span_bytes * (job->dd_has_width ? max64(n.width, 1) : 1));
 }
 
+static void choose_constants(backward_job *job) {
+    const scan_job *scan = &job->scan;
+    /* Two stages of 128-byte rows take up to 91 KB, and need cp.async to be of use. */
+    const bool is_small = scan->call->gpu->architecture < 80 || shared_limit(scan->call) < (int64_t)91 * 1024;
+    const int64_t max_depth = (is_small ? 64 : 128) / scan->element_bytes,
+                  k_tiles = max64(divide_up(scan->n.width, max_depth), 1);
+    const int64_t depth = max64(round_up(divide_up(scan->n.width, k_tiles), 16), 16);
+    job->forward_sweep = sweep_constants_of(scan, job->args.z ? GATE_GRADIENTS : PLAIN_OUTPUT);
+    job->reverse_sweep = sweep_constants_of(scan, PLAIN_OUTPUT);
+    job->products = (products_constants){.K_DTYPE = scan->dtype,
+                                         .K_DEPTH = (int32_t)depth,
+                                         .K_TILES = (int32_t)k_tiles,
+                                         .K_COLUMNS = job->columns,
+                                         .K_PACKED = scan->is_packed,
+                                         .K_STAGES = is_small ? 1 : 2};
+    job->bc = (bc_constants){.K_DTYPE = scan->dtype, .K_COLUMNS = job->columns, .K_PACKED = scan->is_packed};
+}
+
 static void start_backward(backward_job *job, const kiln_call *call) {
     const backward_args args = backward_args_of(call);
     const kiln_dtype dtype = args.x->dtype;
@@ -107,6 +128,26 @@ static void start_backward(backward_job *job, const kiln_call *call) {
         reserve(space, (void *)&job->states, checkpoint_bytes);
     reserve(space, (void *)&job->dstates, checkpoint_bytes);
     plan_sums(job);
+    choose_constants(job);
+}
+
+/* The sums of dd that come with ddt are over a head's channels, and of products of the tensor cores: they
+ * lose precision where dy or an fp32 operand was rounded. Then a kernel of its own replaces them. */
+static bool needs_d_kernel(const backward_job *job) {
+    return job->args.dd && (job->dd_has_width || job->args.z || job->scan.dtype == KILN_F32);
+}
+
+/* The slowest to compile come first. */
+static void compile_kernels(const backward_job *job) {
+    const kiln_variant variants[] = {{&products_kernel, job->products.values},
+                                     {&sweep_kernel, job->reverse_sweep.values},
+                                     {job->args.z ? &sweep_kernel : NULL, job->forward_sweep.values},
+                                     {&dt_kernel, NULL},
+                                     {&bc_kernel, job->bc.values},
+                                     {&prepare_kernel, &job->scan.dtype},
+                                     {needs_d_kernel(job) ? &d_kernel : NULL, &job->scan.dtype}};
+    if (has_elements(job->args.x))
+        kiln_compile_variants(job->scan.call, variants, sizeof variants / sizeof *variants);
 }
 
 static kiln_status launch_sweeps(const backward_job *job) {
@@ -117,7 +158,7 @@ static kiln_status launch_sweeps(const backward_job *job) {
     forward.dz = job->dz;
     forward.checkpoints = job->states;
     if (job->recomputes)
-        KILN_TRY(launch_sweep(&job->scan, forward, job->args.z ? GATE_GRADIENTS : PLAIN_OUTPUT));
+        KILN_TRY(launch_sweep(&job->scan, forward, job->forward_sweep));
 
     reverse.is_reverse = true;
     reverse.inputs[X] = job->dy;
@@ -127,24 +168,19 @@ static kiln_status launch_sweeps(const backward_job *job) {
     reverse.out = job->dx;
     reverse.final = job->dinitial;
     reverse.checkpoints = job->dstates;
-    return launch_sweep(&job->scan, reverse, PLAIN_OUTPUT);
+    return launch_sweep(&job->scan, reverse, job->reverse_sweep);
 }
 
 static kiln_status launch_products(const backward_job *job) {
     const scan_job *scan = &job->scan;
-    /* Two stages of 128-byte rows take up to 91 KB, and need cp.async to be of use. */
-    const bool is_small = scan->call->gpu->architecture < 80 || shared_limit(scan->call) < (int64_t)91 * 1024;
-    const int64_t max_depth = (is_small ? 64 : 128) / scan->element_bytes,
-                  k_tiles = max64(divide_up(scan->n.width, max_depth), 1);
-    const int64_t depth = max64(round_up(divide_up(scan->n.width, k_tiles), 16), 16),
-                  stages = is_small ? 1 : 2;
     /* The size of product_buffers. */
-    const int64_t stage_bytes =
+    const int64_t depth = job->products.K_DEPTH,
+                  stage_bytes =
                       (depth * 2 * HALF_SPAN + round_up(depth / 2, 16) * job->columns) * scan->element_bytes +
                       SPAN * (int64_t)sizeof(step),
                   factor_bytes = job->columns * scan->element_bytes * HALF_SPAN / 2,
-                  shared =
-                      max64(stages * stage_bytes, factor_bytes) + (int64_t)sizeof(float) * 2 * 7 * HALF_SPAN;
+                  shared = max64(job->products.K_STAGES * stage_bytes, factor_bytes) +
+                           (int64_t)sizeof(float) * 2 * 7 * HALF_SPAN;
     const products_arguments arguments = {scan->plan,
                                           job->sums,
                                           scan->x,
@@ -157,26 +193,18 @@ static kiln_status launch_products(const backward_job *job) {
                                           divisor_of(job->sums.splits),
                                           divisor_of(scan->n.groups),
                                           divisor_of(scan->n.spans)};
-    const products_constants constants = {.K_DTYPE = (int32_t)job->args.x->dtype,
-                                          .K_DEPTH = (int32_t)depth,
-                                          .K_TILES = (int32_t)k_tiles,
-                                          .K_COLUMNS = job->columns,
-                                          .K_PACKED = scan->is_packed,
-                                          .K_STAGES = (int32_t)stages};
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {product_blocks(job) * job->sums.splits},
                                           {2 * HALF_SPAN}, (int32_t)shared);
-    return kiln_launch_with(scan->call, &products_kernel, constants.values, &shape, &arguments);
+    return kiln_launch_with(scan->call, &products_kernel, job->products.values, &shape, &arguments);
 }
 
 static kiln_status launch_bc_gradient(const backward_job *job) {
     const scan_job *scan = &job->scan;
     const bc_gradient_arguments arguments = {scan->plan, job->sums, scan->b, scan->c, job->db, job->dc};
-    const bc_constants constants = {
-        .K_DTYPE = (int32_t)job->args.x->dtype, .K_COLUMNS = job->columns, .K_PACKED = scan->is_packed};
     const int64_t blocks =
         scan->n.batch * divide_up(scan->n.length, QUARTER_SPAN) * scan->n.groups * job->sums.state_tiles * 2;
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {blocks}, {16 * WARP});
-    return kiln_launch_with(scan->call, &bc_kernel, constants.values, &shape, &arguments);
+    return kiln_launch_with(scan->call, &bc_kernel, job->bc.values, &shape, &arguments);
 }
 
 static kiln_status launch_dt_gradient(const backward_job *job) {
@@ -188,19 +216,13 @@ static kiln_status launch_dt_gradient(const backward_job *job) {
     return kiln_launch_with(scan->call, &dt_kernel, NULL, &shape, &arguments);
 }
 
-/* The sums of dd that come with ddt are over a head's channels, and of products of the tensor cores: they
- * lose precision where dy or an fp32 operand was rounded. Then a kernel of its own replaces them. */
 static kiln_status launch_d_gradient(const backward_job *job) {
     const scan_job *scan = &job->scan;
-    const backward_args *args = &job->args;
-    const int32_t dtype = (int32_t)args->x->dtype;
-    if (!args->dd || !(job->dd_has_width || args->z || dtype == KILN_F32))
-        return KILN_OK;
     const d_gradient_arguments arguments = {scan->plan, scan->x, job->dout,
                                             scan->z,    job->dd, job->dd_has_width};
     const kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {scan->n.batch * scan->n.spans * scan->n.heads}, {WARPGROUP});
-    return kiln_launch_with(scan->call, &d_kernel, &dtype, &shape, &arguments);
+    return kiln_launch_with(scan->call, &d_kernel, &scan->dtype, &shape, &arguments);
 }
 
 static kiln_status add_up_spans(const backward_job *job) {
@@ -214,6 +236,7 @@ static kiln_status add_up_spans(const backward_job *job) {
 kiln_status cuda_backward(const kiln_call *call) {
     backward_job job;
     start_backward(&job, call);
+    compile_kernels(&job);
     KILN_TRY(prepare_job(&job.scan));
     if (!job.args.z)
         job.dy = job.dout;
@@ -221,7 +244,8 @@ kiln_status cuda_backward(const kiln_call *call) {
     KILN_TRY(launch_products(&job));
     KILN_TRY(launch_bc_gradient(&job));
     KILN_TRY(launch_dt_gradient(&job));
-    KILN_TRY(launch_d_gradient(&job));
+    if (needs_d_kernel(&job))
+        KILN_TRY(launch_d_gradient(&job));
     KILN_TRY(add_up_spans(&job));
     return close_workspace(&job.scan.space);
 }

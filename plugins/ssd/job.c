@@ -1,7 +1,7 @@
 /* Plans what both directions need, and launches the kernel that fills the plan's tables. */
 #include "launch.h"
 
-static const kiln_kernel prepare_kernel = KILN_KERNEL("ssd_prepare", "ssd/prepare.cu", ssd_sources, "DTYPE");
+const kiln_kernel prepare_kernel = KILN_KERNEL("ssd_prepare", "ssd/prepare.cu", ssd_sources, "DTYPE");
 
 void start_job(scan_job *job, const kiln_call *call, const kiln_tensor *cu_seqlens) {
     const scan_inputs in = scan_inputs_of(call);
@@ -12,6 +12,7 @@ void start_job(scan_job *job, const kiln_call *call, const kiln_tensor *cu_seqle
                       in,
                       cu_seqlens,
                       n,
+                      (int32_t)dtype,
                       bytes,
                       .sequences = cu_seqlens ? (int32_t)cu_seqlens->shape[0] - 1 : 0,
                       .is_packed = n.heads && (in.seq_idx || cu_seqlens),
@@ -52,8 +53,7 @@ kiln_status prepare_job(scan_job *job) {
     const prepare_arguments arguments = {job->plan,      step_inputs_of(&job->in), job->b,
                                          job->c,         view_of(job->in.seq_idx), view_of(job->cu_seqlens),
                                          job->sequences, (uint32_t)score_blocks};
-    const int32_t dtype = (int32_t)job->in.x->dtype;
     const kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {score_blocks + step_blocks(job)}, {STEP_WARPS * WARP});
-    return kiln_launch_with(job->call, &prepare_kernel, &dtype, &shape, &arguments);
+    return kiln_launch_with(job->call, &prepare_kernel, &job->dtype, &shape, &arguments);
 }

@@ -21,11 +21,25 @@ static inline int64_t shared_limit(const kiln_call *call) {
 
 enum { ACCUMULATOR_BYTES = 16 * 16 * 4 };
 
+#define SWEEP_CONSTANTS(K)                                                                                   \
+    K(DTYPE)                                                                                                 \
+    K(STATES)                                                                                                \
+    K(SLICED)                                                                                                \
+    K(OUTPUT)                                                                                                \
+    K(PACKED)                                                                                                \
+    K(STAGES)                                                                                                \
+    K(CONSUMERS)                                                                                             \
+    K(PRODUCERS)
+typedef CONSTANTS_OF(SWEEP_CONSTANTS) sweep_constants;
+
+extern const kiln_kernel prepare_kernel, sweep_kernel;
+
 typedef struct scan_job {
     const kiln_call *call;
     scan_inputs in;
     const kiln_tensor *cu_seqlens;
     scan_sizes n;
+    int32_t dtype; /* of x, as a kernel's constant */
     int64_t element_bytes;
     int32_t sequences; /* of cu_seqlens */
     bool is_packed;
@@ -54,6 +68,7 @@ void plan_sweeps(scan_job *job);
 /* A forward sweep's arguments, without its outputs. */
 sweep_arguments sweep_of(const scan_job *job);
 /* `output` is PLAIN_OUTPUT or one of its kin. */
-kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output);
+sweep_constants sweep_constants_of(const scan_job *job, int32_t output);
+kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, sweep_constants k);
 
 #endif

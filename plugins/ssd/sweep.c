@@ -1,18 +1,7 @@
 /* Fits kernels/ssd/sweep.cu to the problem and the GPU, and launches it. */
 #include "launch.h"
 
-#define SWEEP_CONSTANTS(K)                                                                                   \
-    K(DTYPE)                                                                                                 \
-    K(STATES)                                                                                                \
-    K(SLICED)                                                                                                \
-    K(OUTPUT)                                                                                                \
-    K(PACKED)                                                                                                \
-    K(STAGES)                                                                                                \
-    K(CONSUMERS)                                                                                             \
-    K(PRODUCERS)
-typedef CONSTANTS_OF(SWEEP_CONSTANTS) sweep_constants;
-
-static const kiln_kernel sweep_kernel =
+const kiln_kernel sweep_kernel =
     KILN_KERNEL("ssd_sweep", "ssd/sweep.cu", ssd_sources, NAMES_OF(SWEEP_CONSTANTS));
 
 enum { MAX_SEGMENTS = 16, MIN_SEGMENT_SPANS = 2 };
@@ -120,37 +109,43 @@ static int64_t choose_consumers(const scan_job *job, int64_t limit) {
     return best;
 }
 
-static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, int32_t output,
-                                int64_t consumers, int64_t segments) {
+static sweep_constants constants_with(const scan_job *job, int32_t output, int64_t consumers) {
     const kiln_call *call = job->call;
     int64_t stages = call->gpu->architecture < 80 ? 2 : 3;
     while (stages > 1 && shared_bytes(job, output, stages, consumers) > shared_limit(call))
         stages--;
     /* One producer hardly keeps up with the consumers, so there are two where the registers allow. */
-    const int64_t producers = is_light(job) && consumers < (output == GATE_GRADIENTS ? 2 : 3) ? 2 : 1;
-    const int64_t group_blocks = divide_up(group_tiles(job), consumers);
+    const int32_t producers = is_light(job) && consumers < (output == GATE_GRADIENTS ? 2 : 3) ? 2 : 1;
+    return (sweep_constants){.K_DTYPE = job->dtype,
+                             .K_STATES = (int32_t)job->slice_states,
+                             .K_SLICED = job->slices > 1,
+                             .K_OUTPUT = output,
+                             .K_PACKED = job->is_packed,
+                             .K_STAGES = (int32_t)stages,
+                             .K_CONSUMERS = (int32_t)consumers,
+                             .K_PRODUCERS = producers};
+}
+
+sweep_constants sweep_constants_of(const scan_job *job, int32_t output) {
+    return constants_with(job, output, choose_consumers(job, max_consumers(job, output)));
+}
+
+static kiln_status launch_slice(const scan_job *job, sweep_arguments arguments, sweep_constants k,
+                                int64_t segments) {
+    const int64_t group_blocks = divide_up(group_tiles(job), k.K_CONSUMERS);
     arguments.group_blocks = divisor_of(group_blocks);
-    const sweep_constants constants = {.K_DTYPE = (int32_t)job->in.x->dtype,
-                                       .K_STATES = (int32_t)job->slice_states,
-                                       .K_SLICED = job->slices > 1,
-                                       .K_OUTPUT = output,
-                                       .K_PACKED = job->is_packed,
-                                       .K_STAGES = (int32_t)stages,
-                                       .K_CONSUMERS = (int32_t)consumers,
-                                       .K_PRODUCERS = (int32_t)producers};
     /* No programmatic dependent launch: the blocks would crowd onto the multiprocessors that fall free first.
      */
     const kiln_launch shape = KILN_LAUNCH(0, {group_count(job) * group_blocks, segments},
-                                          {(int32_t)(consumers + producers) * WARPGROUP},
-                                          (int32_t)shared_bytes(job, output, stages, consumers));
-    return kiln_launch_with(call, &sweep_kernel, constants.values, &shape, &arguments);
+                                          {(k.K_CONSUMERS + k.K_PRODUCERS) * WARPGROUP},
+                                          (int32_t)shared_bytes(job, k.K_OUTPUT, k.K_STAGES, k.K_CONSUMERS));
+    return kiln_launch_with(job->call, &sweep_kernel, k.values, &shape, &arguments);
 }
 
-kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t output) {
-    const int64_t limit = max_consumers(job, output), consumers = choose_consumers(job, limit);
+kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, sweep_constants k) {
     /* A prepared cache must serve any number of multiprocessors. */
-    for (int64_t other = 1; is_preparing(job->call) && other <= limit; other++)
-        KILN_TRY(launch_slice(job, arguments, output, other, 1));
+    for (int64_t other = 1; is_preparing(job->call) && other <= max_consumers(job, k.K_OUTPUT); other++)
+        KILN_TRY(launch_slice(job, arguments, constants_with(job, k.K_OUTPUT, other), 1));
     for (int64_t slice = 0; slice < job->slices; slice++) {
         arguments.first_state = (int32_t)(slice * job->slice_states);
         arguments.is_last_slice = slice == job->slices - 1;
@@ -159,9 +154,9 @@ kiln_status launch_sweep(const scan_job *job, sweep_arguments arguments, int32_t
             sweep_arguments summarizing = arguments;
             summarizing.has_output = false;
             summarizing.checkpoints = NULL;
-            KILN_TRY(launch_slice(job, summarizing, output, consumers, job->segments - 1));
+            KILN_TRY(launch_slice(job, summarizing, k, job->segments - 1));
         }
-        KILN_TRY(launch_slice(job, arguments, output, consumers, job->segments));
+        KILN_TRY(launch_slice(job, arguments, k, job->segments));
     }
     return KILN_OK;
 }
