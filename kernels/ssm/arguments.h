@@ -36,9 +36,8 @@ typedef struct scan_arguments {
     float *carries;                     /* between tiles, of states that a block cannot hold */
     float *dA_partials, *dD_partials, *dbias_partials;
     float *dB_partials, *dC_partials; /* (group_blocks, batch, groups, states, length) */
-    divisor delta_sharers;
-    int32_t batch, dim, length, states, groups, delta_dim, sequences, chunks;
-    int32_t segments, group_channels, group_blocks;
+    divisor delta_sharers, groups, group_blocks, segments;
+    int32_t batch, dim, length, states, delta_dim, sequences, chunks, group_channels;
 } scan_arguments;
 
 /* Bytes between the rows of a tile in shared memory. 16 follow each 128, so that lanes, which read runs of
@@ -49,8 +48,13 @@ typedef struct scan_arguments {
  * is scarcer than the instructions that widen them at each use. */
 #define WIDENS_WEIGHTS(lanes) ((lanes) < 32)
 
-/* Bytes of a table with a value for each channel and state. */
-#define TABLE_BYTES(channels, states) (((channels) * ((states) | 1) + 3) / 4 * 16)
+/* A table has a row for each channel: a float for each state, and a spare one. The odd pitch, in floats,
+ * puts rows in different banks. */
+#define TABLE_PITCH(states) (((states) + 1) | 1)
+#define TABLE_BYTES(channels, states) (((channels)*TABLE_PITCH(states) + 3) / 4 * 16)
+
+/* Bytes of the backward kernel's running sums of dA, dD and dbias. */
+#define RUNNING_SUMS_BYTES(threads, states) ((((threads) + 1) * ((states) + 2) + 3) / 4 * 16)
 
 /* Bytes between the rows in which the backward kernel's threads exchange dB and dC. */
 #define EXCHANGE_PITCH(steps, lanes) (8 * (steps) + 4 * (lanes))

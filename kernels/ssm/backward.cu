@@ -23,9 +23,53 @@ struct channel_steps {
     run<out_type> dout;
 };
 
+/* Sums over time, for each channel: dA in a row for each state, then dD and dbias. A thread has one float of
+ * each row in shared memory. Of the lanes that span a tile, half keep the first channel's and half the
+ * second's, so adding takes one shuffle and no register. */
+struct running_sums {
+    static constexpr int D_ROW = STATES, BIAS_ROW = STATES + 1, HALF = LANES / 2, PITCH = THREADS + 1;
+    static constexpr int BYTES = RUNNING_SUMS_BYTES(THREADS, STATES);
+    static_assert(CHANNELS == 2, "each half of the lanes keeps one channel");
+    float *shared;
+
+    DEVICE void add(int row, const float (&values)[CHANNELS]) const {
+        const bool is_second = my_lane() >= HALF;
+        const float kept = is_second ? values[1] : values[0], sent = is_second ? values[0] : values[1];
+        shared[row * PITCH + threadIdx.x] += kept + __shfl_xor_sync(ALL_LANES, sent, WARP / 2);
+    }
+
+    /* These are for any channel of the block, and need a barrier between them and add(). */
+    DEVICE float &part(int channel, int row, int lane) const {
+        const int k = channel / (THREADS / LANES), set = channel % (THREADS / LANES);
+        const int thread = set / LANE_STRIDE * WARP + (k * HALF + lane) * LANE_STRIDE + set % LANE_STRIDE;
+        return shared[row * PITCH + thread];
+    }
+    DEVICE void start(int channel, int row, float value) const {
+        UNROLL
+        for (int lane = 0; lane < HALF; lane++)
+            part(channel, row, lane) = lane ? 0 : value;
+    }
+    DEVICE float total(int channel, int row) const {
+        float sum = 0;
+        UNROLL
+        for (int lane = 0; lane < HALF; lane++)
+            sum += part(channel, row, lane);
+        return sum;
+    }
+};
+
 /* `starts` is the state that enters the tile, and `carries` the gradient that enters it from the next. */
 struct backward_tables {
-    state_table rates, starts, carries, dA;
+    state_table rates, starts, carries;
+    running_sums sums;
+
+    /* Of the thread's channel k. They wait in the tables' spare floats, since registers are short. */
+    DEVICE float &D(int k) const {
+        return rates.mine(k, STATES);
+    }
+    DEVICE float &bias(int k) const {
+        return starts.mine(k, STATES);
+    }
 };
 
 /* One state of one channel over the thread's steps: what its second pass needs, and the gradient that leaves
@@ -149,18 +193,17 @@ DEVICE void reverse_states(const backward_tables &tables, const weight_tiles<K_B
                                            ? first_pass(tables, k + 1, n, B, C, mine[k + 1])
                                            : first_pass(tables, 0, following, all_B.my_run(following),
                                                         all_C.my_run(following), mine[0]);
-            dA[k] = sum_over_lanes(second_pass(k, B, C, state, mine[k], dB, dC));
+            dA[k] = second_pass(k, B, C, state, mine[k], dB, dC);
             leaving[k] = state.leaving;
             state = next;
         }
         exchange.put(n, dB, dC);
         __syncthreads();
+        tables.sums.add(n, dA);
         UNROLL
-        for (int k = 0; k < CHANNELS; k++) {
-            const float sum = pinned(dA[k] + (my_lane() == 0 ? tables.dA.mine(k, n) : 0.0f));
+        for (int k = 0; k < CHANNELS; k++)
             if (my_lane() == 0)
-                tables.carries.mine(k, n) = leaving[k], tables.dA.mine(k, n) = sum;
-        }
+                tables.carries.mine(k, n) = leaving[k];
     }
     exchange.add_up(STATES - 1, partials - pitch, STATES - 1 < wanted);
 }
@@ -168,7 +211,7 @@ DEVICE void reverse_states(const backward_tables &tables, const weight_tiles<K_B
 /* Where the block's partial sums of one state start, in dB_partials and dC_partials. */
 DEVICE int64_t weights_offset(const scan_block &block, int state) {
     const scan_arguments &a = block.a;
-    return ((((int64_t)block.group_block * a.batch + block.batch) * a.groups + block.group) * a.states +
+    return ((((int64_t)block.group_block * a.batch + block.batch) * a.groups.value + block.group) * a.states +
             state) *
            a.length;
 }
@@ -180,7 +223,7 @@ DEVICE void load_tables(const scan_block &block, const backward_tables &tables, 
         const int state = first_state + n;
         const int64_t entry = block.scratch_row(block.segment, channel) * a.states + state;
         const float rate = tables.rates(channel, n) = exists ? rate_of(block, channel, state) : 0;
-        tables.dA(channel, n) = exists && is_resumed ? a.dA_partials[entry] : 0;
+        tables.sums.start(channel, n, exists && is_resumed ? a.dA_partials[entry] : 0);
         tables.carries(channel, n) =
             !exists      ? 0
             : is_resumed ? a.carries[entry]
@@ -221,7 +264,7 @@ DEVICE void save_tables(const scan_block &block, const backward_tables &tables, 
         if (!exists)
             return;
         const int64_t entry = block.scratch_row(block.segment, channel) * a.states + first_state + n;
-        a.dA_partials[entry] = tables.dA(channel, n);
+        a.dA_partials[entry] = tables.sums.total(channel, n);
         if (tile > block.begin)
             a.carries[entry] = tables.carries(channel, n);
         else if (block.segment == 0)
@@ -230,17 +273,16 @@ DEVICE void save_tables(const scan_block &block, const backward_tables &tables, 
 }
 
 /* The partial sums of dbias are (sequences, segments, sharers, delta_dim). */
-DEVICE void save_channel_sums(const scan_block &block, int k, float dD, float dbias) {
+DEVICE void save_channel_sums(const scan_block &block, const running_sums &sums) {
     const scan_arguments &a = block.a;
-    dD = sum_over_lanes(dD), dbias = sum_over_lanes(dbias);
-    if (my_lane() || my_channel(k) >= block.channels)
+    const int mine = threadIdx.x;
+    if (mine >= block.channels)
         return;
-    const int64_t row = block.scratch_row(block.segment, my_channel(k));
-    const uint32_t channel = block.first_channel + my_channel(k),
-                   delta_row = divide(channel, a.delta_sharers);
-    a.dD_partials[row] = dD;
+    const int64_t row = block.scratch_row(block.segment, mine);
+    const uint32_t channel = block.first_channel + mine, delta_row = divide(channel, a.delta_sharers);
+    a.dD_partials[row] = sums.total(mine, sums.D_ROW);
     a.dbias_partials[row - channel + (channel - delta_row * a.delta_sharers.value) * a.delta_dim +
-                     delta_row] = dbias;
+                     delta_row] = sums.total(mine, sums.BIAS_ROW);
 }
 
 /* Made anew for each tile, since the loop over states has no registers to spare for their addresses. */
@@ -273,10 +315,12 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
     shared_arena inputs = {memory};
     const int my_row = my_table_row();
     const auto table = [&] { return state_table{inputs.take<float>(state_table::BYTES), my_row}; };
-    const backward_tables tables = {table(), table(), table(), table()};
+    const running_sums sums = {inputs.take<float>(running_sums::BYTES)};
+    const backward_tables tables = {table(), table(), table(), sums};
     const my_checkpoints checkpoints(block);
-    float *const my_partials = pinned((threadIdx.x < TILE ? a.dB_partials : a.dC_partials) +
-                                      weights_offset(block, 0) + block.origin + threadIdx.x % TILE);
+    /* It steps back with the tile, so that the loop keeps one address and not two. */
+    float *partials = pinned((threadIdx.x < TILE ? a.dB_partials : a.dC_partials) + weights_offset(block, 0) +
+                             block.origin + block.last_tile() + threadIdx.x % TILE);
     weight_tiles<K_B> B(block, a.B, inputs);
     weight_tiles<K_C> C(block, a.C, inputs);
     /* The inputs, the exchange and the outputs follow one another in the same memory. */
@@ -296,15 +340,17 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         prefetch_starts(block, checkpoints, tile);
     };
     prefetch(block.last_tile());
-    float D[CHANNELS], bias[CHANNELS], dD[CHANNELS] = {}, dbias[CHANNELS] = {};
     UNROLL
     for (int k = 0; k < CHANNELS; k++)
-        D[k] = my_D(block, k), bias[k] = my_bias(block, k);
+        if (my_lane() == 0)
+            tables.D(k) = my_D(block, k), tables.bias(k) = my_bias(block, k);
+    if (threadIdx.x < BLOCK_CHANNELS)
+        sums.start(threadIdx.x, sums.D_ROW, 0), sums.start(threadIdx.x, sums.BIAS_ROW, 0);
     if (!K_MORE_STATES)
         load_tables(block, tables, block.last_tile(), 0);
 
     ROLLED
-    for (int tile = block.last_tile(); tile >= block.begin; tile -= TILE) {
+    for (int tile = block.last_tile(); tile >= block.begin; tile -= TILE, partials -= TILE) {
         const int steps = block.end - tile;
         u.fetch(tile), delta.fetch(tile), z.fetch(tile), dout.fetch(tile);
         fetch_weights(tile, 0);
@@ -317,30 +363,29 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         __syncthreads();
 
         channel_steps mine[CHANNELS];
+        float dD[CHANNELS] = {}, dbias[CHANNELS] = {};
         UNROLL
         for (int k = 0; k < CHANNELS; k++) {
             channel_steps &at = mine[k];
             at.u = u.my_run(k), at.z = z.my_run(k), at.dout = dout.my_run(k);
-            at.dt_sum = find_time_steps(delta.my_run(k), bias[k], steps, at.dt);
-            float tile_dD = 0;
+            at.dt_sum = find_time_steps(delta.my_run(k), tables.bias(k), steps, at.dt);
             UNROLL
             for (int i = 0; i < STEPS; i++) {
                 at.dt_u[i] = pinned(at.dt[i] * at.u[i]);
                 at.dy[i] = pinned(at.dout[i] * (K_Z ? silu(at.z[i]) : 1.0f));
-                at.y[i] = D[k] * at.u[i];
+                at.y[i] = tables.D(k) * at.u[i];
                 at.ds_B[i] = at.w_rate[i] = 0;
-                tile_dD = fmaf(at.dy[i], at.u[i], tile_dD);
+                dD[k] = fmaf(at.dy[i], at.u[i], dD[k]);
             }
-            dD[k] += tile_dD;
         }
+        sums.add(sums.D_ROW, dD);
         if (u.IS_STAGED || delta.IS_STAGED || z.IS_STAGED || dout.IS_STAGED)
             __syncthreads();
 
-        float *partials = my_partials + tile;
         for (int first_state = 0;;) {
             const int wanted = int(threadIdx.x % TILE) < steps ? block.states_from(first_state) : 0;
-            reverse_states(tables, B, C, exchange, partials, a.length, wanted, mine);
-            partials += STATES * (int64_t)a.length;
+            reverse_states(tables, B, C, exchange, partials + first_state * (int64_t)a.length, a.length,
+                           wanted, mine);
             __syncthreads();
             if (!K_MORE_STATES)
                 break;
@@ -360,30 +405,29 @@ KERNEL(THREADS, K_MIN_BLOCKS) ssm_backward(const __grid_constant__ scan_argument
         for (int k = 0; k < CHANNELS; k++) {
             channel_steps &at = mine[k];
             at.u.forget_values(), at.z.forget_values(), at.dout.forget_values();
-            float my_du[STEPS], my_ddelta[STEPS], my_dz[STEPS], my_out[STEPS], tile_dbias = 0;
+            float my_du[STEPS], my_ddelta[STEPS], my_dz[STEPS], my_out[STEPS];
             UNROLL
             for (int i = 0; i < STEPS; i++) {
                 const float ddt = fmaf(at.u[i], at.ds_B[i], LN_2 * at.w_rate[i]), gate = sigmoid(at.z[i]);
-                my_du[i] = fmaf(at.dt[i], at.ds_B[i], D[k] * at.dy[i]);
+                my_du[i] = fmaf(at.dt[i], at.ds_B[i], tables.D(k) * at.dy[i]);
                 my_ddelta[i] = K_SOFTPLUS           ? ddt * softplus_derivative(at.dt[i])
                                : my_step(i) < steps ? ddt
                                                     : 0.0f;
                 my_dz[i] = at.dout[i] * at.y[i] * gate * fmaf(at.z[i], 1.0f - gate, 1.0f);
                 my_out[i] = at.y[i] * (K_Z ? at.z[i] * gate : 1.0f);
-                tile_dbias += my_ddelta[i];
+                dbias[k] += my_ddelta[i];
             }
-            dbias[k] += tile_dbias;
             outputs.du.put(tile, k, my_du), outputs.ddelta.put(tile, k, my_ddelta);
             outputs.dz.put(tile, k, my_dz), outputs.out.put(tile, k, my_out);
         }
+        sums.add(sums.BIAS_ROW, dbias);
         outputs.flush(tile);
     }
 
     if (!K_MORE_STATES)
         save_tables(block, tables, block.begin, 0);
-    UNROLL
-    for (int k = 0; k < CHANNELS; k++)
-        save_channel_sums(block, k, dD[k], dbias[k]);
+    __syncthreads();
+    save_channel_sums(block, sums);
     output_tiles(block, output_memory).clear_outside();
     block.for_steps_outside(a.states, [&](int state, int step) {
         const int64_t offset = weights_offset(block, state) + block.origin + step;

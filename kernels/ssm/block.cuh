@@ -88,11 +88,12 @@ struct scan_block {
     int first_chunk;
 
     DEVICE scan_block(const scan_arguments &a) : a(a) {
-        const uint32_t group_index = blockIdx.x / a.group_blocks, segment_index = group_index / a.groups;
-        group_block = blockIdx.x % a.group_blocks;
-        group = group_index % a.groups;
-        segment = segment_index % a.segments;
-        sequence = segment_index / a.segments;
+        const uint32_t group_index = divide(blockIdx.x, a.group_blocks),
+                       segment_index = divide(group_index, a.groups);
+        sequence = divide(segment_index, a.segments);
+        segment = segment_index - sequence * a.segments.value;
+        group = group_index - segment_index * a.groups.value;
+        group_block = blockIdx.x - group_index * a.group_blocks.value;
         batch = K_PACKED ? 0 : sequence;
         first_channel = group * a.group_channels + group_block * BLOCK_CHANNELS;
         channels = min(a.group_channels - group_block * BLOCK_CHANNELS, BLOCK_CHANNELS);
@@ -100,7 +101,7 @@ struct scan_block {
         length = K_PACKED ? max(bound(sequence + 1) - origin, 0) : a.length;
         first_chunk = K_PACKED ? FIRST_PACKED_CHUNK(sequence, origin) : 0;
         const uint32_t tiles = (length + TILE - 1) / TILE,
-                       share = (tiles + a.segments - 1) / a.segments * TILE;
+                       share = divide(tiles + a.segments.value - 1, a.segments) * TILE;
         begin = min((int)(segment * share), length);
         end = min((int)(begin + share), length);
     }
@@ -122,7 +123,7 @@ struct scan_block {
 
     /* Where a channel of the block lies in scratch of (sequences, segments, dim). */
     DEVICE int64_t scratch_row(int which_segment, int channel) const {
-        return ((int64_t)sequence * a.segments + which_segment) * a.dim + first_channel + channel;
+        return ((int64_t)sequence * a.segments.value + which_segment) * a.dim + first_channel + channel;
     }
 
     /* Calls visit(row, step) for steps of the batch that lie in no packed sequence. Steps count from the

@@ -131,7 +131,7 @@ DEVICE void save_checkpoints(const scan_block &block, const forward_tables &tabl
 DEVICE void save_carries(const scan_block &block, const forward_tables &tables, int tile, int first_state) {
     const scan_arguments &a = block.a;
     const bool is_last_tile = tile == block.last_tile();
-    if (!is_last_tile || block.segment == a.segments - 1)
+    if (!is_last_tile || block.segment == a.segments.value - 1)
         for_each_entry(block, first_state, [&](int channel, int n, bool exists) {
             const float s = tables.carries()(channel, n);
             if (exists && is_last_tile)

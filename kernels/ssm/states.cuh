@@ -45,16 +45,16 @@ struct state_table {
     int my_row;
 
     DEVICE float &operator()(int channel, int n) const {
-        return data[channel * (STATES | 1) + n];
+        return data[channel * TABLE_PITCH(STATES) + n];
     }
     /* The same for the thread's channel k. */
     DEVICE float &mine(int k, int n) const {
-        return data[my_row + k * (THREADS / LANES) * (STATES | 1) + n];
+        return data[my_row + k * (THREADS / LANES) * TABLE_PITCH(STATES) + n];
     }
 };
 
 DEVICE int my_table_row() {
-    return pinned(my_channel(0) * (STATES | 1));
+    return pinned(my_channel(0) * TABLE_PITCH(STATES));
 }
 
 /* Calls visit(channel, n, exists) for each entry of a table whose n = 0 is `first_state`. An entry always
@@ -93,11 +93,11 @@ template <direction WAY>
 DEVICE float entering_segment(const scan_block &block, const state_view &outer, int channel, int state,
                               float rate) {
     const scan_arguments &a = block.a;
-    const int count = WAY == FORWARDS ? block.segment : a.segments - 1 - block.segment;
+    const int count = WAY == FORWARDS ? block.segment : a.segments.value - 1 - block.segment;
     float value = load_float(outer, state_offset(outer, block, channel, state));
 #pragma unroll 8
     for (int i = 0; i < count; i++) {
-        const int64_t row = block.scratch_row(WAY == FORWARDS ? i : a.segments - 1 - i, channel);
+        const int64_t row = block.scratch_row(WAY == FORWARDS ? i : a.segments.value - 1 - i, channel);
         value = fmaf(fast_exp2(rate * a.segment_dt[row]), value, a.segment_states[row * a.states + state]);
     }
     return value;

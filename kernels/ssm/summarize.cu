@@ -37,7 +37,7 @@ KERNEL(THREADS) ssm_summarize(const __grid_constant__ scan_arguments a) {
     channel_tiles<delta_type, K_DELTA, K_SHARED_DELTA> delta(block, a.delta, arena);
     channel_tiles<T, K_Z> z(block, a.z, arena);
 
-    if (block.segment == (K_BACKWARDS ? 0 : a.segments - 1))
+    if (block.segment == (K_BACKWARDS ? 0 : a.segments.value - 1))
         return;
     const int first_state = blockIdx.y * STATES, count = block.states_from(first_state);
     const auto fetch = [&](int tile) {

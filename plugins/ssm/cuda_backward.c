@@ -50,8 +50,8 @@ static kiln_status launch_backward(const kiln_call *call, const backward_args *a
 
     KILN_TRY(finish_plan(call, &kernel, (block_shape){8, 8, 2, 4, 255, true}, plan));
 
-    const int64_t rows = plan->size.sequences * a->segments * a->dim,
-                  weights = a->group_blocks * kiln_elements(args->b);
+    const int64_t rows = plan->size.sequences * a->segments.value * a->dim,
+                  weights = a->group_blocks.value * kiln_elements(args->b);
     KILN_TRY(acquire_floats(call, rows * a->states, &a->dA_partials));
     KILN_TRY(acquire_floats(call, rows, &a->dD_partials));
     KILN_TRY(acquire_floats(call, rows, &a->dbias_partials));
@@ -69,9 +69,9 @@ kiln_status cuda_backward(const kiln_call *call) {
     if (kiln_elements(args.u) || (args.dinitial_state && kiln_elements(args.dinitial_state)))
         KILN_TRY(launch_backward(call, &args, &plan));
     const scan_arguments *a = &plan.arguments;
-    const int64_t segments = plan.size.sequences * a->segments, sharers = a->delta_sharers.value;
-    const partial_sum sums[] = {{args.db, a->dB_partials, a->group_blocks, 0},
-                                {args.dc, a->dC_partials, a->group_blocks, 0},
+    const int64_t segments = plan.size.sequences * a->segments.value, sharers = a->delta_sharers.value;
+    const partial_sum sums[] = {{args.db, a->dB_partials, a->group_blocks.value, 0},
+                                {args.dc, a->dC_partials, a->group_blocks.value, 0},
                                 {args.da, a->dA_partials, segments, 0},
                                 {args.dd, a->dD_partials, segments, 0},
                                 {args.ddelta_bias, a->dbias_partials, segments * sharers, 0},

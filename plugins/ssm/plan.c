@@ -63,7 +63,7 @@ void start_plan(scan_plan *plan, const scan_inputs *in) {
                           .dim = (int32_t)size.dim,
                           .length = (int32_t)size.length,
                           .states = (int32_t)size.states,
-                          .groups = (int32_t)size.groups,
+                          .groups = divisor_of(size.groups),
                           .delta_dim = (int32_t)size.delta_dim,
                           .sequences = (int32_t)size.sequences,
                           .chunks = (int32_t)size.chunks,
@@ -116,7 +116,7 @@ static int32_t staged_bytes(const scan_constants *k, int32_t layout, int32_t dty
 
 /* A summary needs less than the kernel that it serves. */
 static int32_t shared_bytes(const scan_constants *k) {
-    const int32_t tables = k->K_BACKWARDS ? 4 : 1 + tile_steps(k) / CHECKPOINT_STEPS;
+    const int32_t tables = k->K_BACKWARDS ? 3 : 1 + tile_steps(k) / CHECKPOINT_STEPS;
     const int32_t inputs = staged_bytes(k, k->K_U, k->K_DTYPE) +
                            staged_bytes(k, k->K_DELTA, k->K_DELTA_DTYPE) +
                            staged_bytes(k, k->K_Z, k->K_DTYPE) + staged_bytes(k, k->K_DOUT, k->K_OUT_DTYPE);
@@ -128,7 +128,8 @@ static int32_t shared_bytes(const scan_constants *k) {
         k->K_BACKWARDS ? 2 * k->K_WARPS * WARP / k->K_LANES * EXCHANGE_PITCH(tile_steps(k), k->K_LANES) : 0;
     const int32_t weights =
         2 * k->K_STATES * tile_pitch(k, WIDENS_WEIGHTS(k->K_LANES) ? KILN_F32 : k->K_B_DTYPE);
-    return tables * TABLE_BYTES(block_channels(k), k->K_STATES) + weights +
+    const int32_t sums = k->K_BACKWARDS ? RUNNING_SUMS_BYTES(k->K_WARPS * WARP, k->K_STATES) : 0;
+    return tables * TABLE_BYTES(block_channels(k), k->K_STATES) + sums + weights +
            (int32_t)max64(exchange, max64(inputs, outputs));
 }
 
@@ -197,16 +198,17 @@ kiln_status finish_plan(const kiln_call *call, const kiln_kernel *kernel, block_
     scan_arguments *a = &plan->arguments;
     scan_constants *k = &plan->constants;
     set_shape(k, shape);
-    a->group_blocks = (int32_t)divide_up(a->group_channels, block_channels(k));
+    a->group_blocks = divisor_of(divide_up(a->group_channels, block_channels(k)));
     /* Without PDL, which gives blocks to whichever multiprocessors come free first, and so spreads a single
      * wave unevenly. */
-    plan->launch = (kiln_launch)KILN_LAUNCH(0, {plan->size.sequences * a->groups * a->group_blocks},
-                                            {k->K_WARPS * WARP}, shared_bytes(k));
+    plan->launch =
+        (kiln_launch)KILN_LAUNCH(0, {plan->size.sequences * plan->size.groups * a->group_blocks.value},
+                                 {k->K_WARPS * WARP}, shared_bytes(k));
 
     int64_t segments = 1;
     if (shape.has_segments)
         KILN_TRY(count_segments(call, kernel, plan, &segments));
-    a->segments = (int32_t)segments;
+    a->segments = divisor_of(segments);
     plan->launch.grid[0] *= segments;
     const int64_t rows = plan->size.sequences * segments * a->dim;
     if (k->K_MORE_STATES)
