@@ -13,6 +13,10 @@ enum { MIN_WARP_CHANNELS = 3, MAX_WARP_CHANNELS = 40 };
 
 static bool suits_whole_warps(const kiln_call *call, const scan_plan *plan) {
     const int64_t channels = plan->size.sequences * plan->size.dim;
+    const scan_constants *k = &plan->constants;
+    /* A block of whole warps has too few channels to read a channel-last tensor in whole sectors. */
+    if (k->K_U == ALONG_ROWS || k->K_DELTA == ALONG_ROWS || k->K_Z == ALONG_ROWS)
+        return false;
     return (is_preparing(call) || channels >= MIN_WARP_CHANNELS * call->gpu->multiprocessors) &&
            channels <= MAX_WARP_CHANNELS * max_multiprocessors(call) &&
            2 * mean_length(plan) > whole_warp.steps * whole_warp.lanes &&
