@@ -63,6 +63,21 @@ def test_seeded_scans(device, providers, number):
     assert providers.of("ssm.forward") == providers.of("ssm.backward") == {f"ssm.{device}"}
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_channel_last", [False, True])
+@pytest.mark.parametrize(
+    "sizes",
+    [(1, 600, 520, 16), (30, 200, 197, 16), (1, 6, 2100, 16), (1, 6, 2100, 1), (2, 6, 1100, 40)],
+    ids=["a warp to a channel", "many channels", "segments", "one state", "more states than a block holds"],
+)
+def test_each_way_to_divide_the_work(sizes, is_channel_last):
+    inputs = scan_inputs("cuda", F32, *sizes)
+    inputs["delta_bias"] -= 5  # so that a state outlasts its tile and its segment
+    for name in ("u", "B", "C", "z") if is_channel_last else ():
+        inputs[name] = inputs[name].mT.contiguous().mT
+    assert_agrees(selective_scan_fn, oracle.scan, inputs | {"return_last_state": True}, TOLERANCES[F32])
+
+
 def unusual_inputs(device, form):
     inputs = scan_inputs(device, torch.float64 if form == "fp64" else F32, length=9)
     if form == "constant":
