@@ -135,17 +135,22 @@ static int32_t shared_bytes(const scan_constants *k) {
 
 /* ---- Segments ---- */
 
-static kiln_status launch_summaries(const kiln_call *call, const scan_plan *plan) {
-    const scan_constants *scan = &plan->constants;
-    const bool is_backward = scan->K_BACKWARDS;
-    scan_arguments a = plan->arguments;
+static scan_constants summary_constants(const scan_constants *scan) {
     scan_constants k = *scan;
-    if (is_backward)
-        a.u = a.dout, a.B = a.C, k.K_U = scan->K_DOUT, k.K_B = scan->K_C;
+    if (scan->K_BACKWARDS)
+        k.K_U = scan->K_DOUT, k.K_B = scan->K_C;
     else
         k.K_Z = OMITTED, k.K_OUT_DTYPE = k.K_DTYPE;
     k.K_C = k.K_OUT = k.K_Y = k.K_DOUT = k.K_DU = k.K_DDELTA = k.K_DZ = OMITTED;
     k.K_MIN_BLOCKS = 0;
+    return k;
+}
+
+static kiln_status launch_summaries(const kiln_call *call, const scan_plan *plan) {
+    const scan_constants k = summary_constants(&plan->constants);
+    scan_arguments a = plan->arguments;
+    if (k.K_BACKWARDS)
+        a.u = a.dout, a.B = a.C;
     kiln_launch launch = plan->launch;
     launch.grid[1] = divide_up(plan->size.states, k.K_STATES);
     return kiln_launch_with(call, &summarize_kernel, k.values, &launch, &a);
@@ -171,6 +176,10 @@ static kiln_status count_segments(const kiln_call *call, const kiln_kernel *kern
     const int64_t multiprocessors = max_multiprocessors(call);
     if (max_segments < 2 || !blocks || !plan->size.states || blocks >= 2 * multiprocessors)
         return KILN_OK;
+    /* The count depends on the scan's compiled code, and the summaries need not wait for that. */
+    const scan_constants summary = summary_constants(k);
+    const kiln_variant variants[] = {{kernel, k->values}, {&summarize_kernel, summary.values}};
+    kiln_compile_variants(call, variants, 2);
     if (is_preparing(call)) {
         *segments = 2;
         return KILN_OK;
