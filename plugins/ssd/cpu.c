@@ -147,13 +147,23 @@ static void run_sequence(scan *s, int64_t begin, int64_t end, line initial, line
         set_along(final, k, begin < end ? s->after[(end - 1) * s->n.states + k] : get_along(initial, k));
 }
 
+static int64_t bound_at(const forward_args *args, int64_t index) {
+    return (int64_t)fmax(0, fmin(get_element(args->cu_seqlens, index), (double)args->x->shape[1]));
+}
+
+static kiln_status check_bounds(const kiln_call *call, const forward_args *args) {
+    for (int64_t i = 0; args->cu_seqlens && i + 1 < args->cu_seqlens->shape[0]; i++)
+        if (bound_at(args, i + 1) < bound_at(args, i))
+            return kiln_fail(call, KILN_INVALID, "cu_seqlens falls after entry %" PRId64, i);
+    return KILN_OK;
+}
+
 static void forward_channel(scan *s, const forward_args *args) {
     if (args->cu_seqlens) {
         const int64_t sequences = args->cu_seqlens->shape[0] - 1;
         int64_t begin = 0;
         for (int64_t i = -1; i <= sequences; i++) {
-            const double bound = i < sequences ? get_element(args->cu_seqlens, i + 1) : INFINITY;
-            const int64_t end = (int64_t)fmax((double)begin, fmin(bound, (double)s->n.length));
+            const int64_t end = i < sequences ? bound_at(args, i + 1) : s->n.length;
             const bool is_listed = i >= 0 && i < sequences;
             run_sequence(s, begin, end, states_of(s, is_listed ? args->initial_states : NULL, i),
                          states_of(s, is_listed ? args->final_states : NULL, i));
@@ -175,6 +185,7 @@ static void forward_channel(scan *s, const forward_args *args) {
 kiln_status cpu_forward(const kiln_call *call) {
     const forward_args args = forward_args_of(call);
     scan s = {0};
+    KILN_TRY(check_bounds(call, &args));
     KILN_TRY(start_scan(call, args.final_states, &s));
     for (s.row = 0; s.row < s.n.batch; s.row++) {
         for (s.group = s.head = 0; s.group < s.n.groups; s.group++) {

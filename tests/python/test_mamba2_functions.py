@@ -145,6 +145,11 @@ def test_ids_differ_in_any_of_their_64_bits(device):
         ({"x": torch.ones(2, 70, 4, 5)}, r"x has shape \(2, 70, 4, 5\), but must have shape \(1, "),
         ({"initial_states": torch.ones(2, 4, 5, 3)}, r"initial_states .* must have shape \(1, 4, 5, 3\)"),
         ({"cu_seqlens": None}, "needs cu_seqlens"),
+        ({"cu_seqlens": torch.tensor([0, 40, 30])}, "cu_seqlens falls"),
+        (
+            {"cu_seqlens": torch.tensor([0, 40, 30]), "x": torch.ones(1, 70, 4, 5, dtype=F64)},
+            "cu_seqlens falls",
+        ),
     ],
 )
 def test_the_packed_scan_names_what_does_not_fit(fallbacks, changes, message):

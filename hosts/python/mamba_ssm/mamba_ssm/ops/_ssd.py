@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from kiln import InvalidError
 from kiln.torch import Op, formula_gradients
 from mamba_ssm.ops import _ssd_formula
 from selective_scan_cuda._formula import check_rank, check_shape, working_dtype
@@ -64,7 +65,9 @@ def _packed_formula(
 ) -> tuple[Tensor, Tensor]:
     """Scans each sequence by itself, and so too the steps before the first and after the last."""
     check_shape("chunked scan with cu_seqlens", "x", x, (1, *x.shape[1:]))
-    bounds, results = [0, *cu_seqlens.tolist(), x.shape[1]], []
+    bounds, results = [0, *cu_seqlens.clamp(0, x.shape[1]).tolist(), x.shape[1]], []
+    if bounds != sorted(bounds):
+        raise InvalidError("chunked scan: cu_seqlens falls")
     for index, steps in enumerate(map(slice, bounds, bounds[1:]), -1):
         initial = (
             None
