@@ -93,7 +93,14 @@ def reducer():
     model.unused.grad = torch.full_like(model.unused, rank)
     own.reduce()
     assert model.unused.grad.item() == 0.5
-    assert dist.get_world_size(parallel.create_syncbn_process_group(1)) == 1
+
+
+def within_a_group():
+    """Each rank is a group of its own, so it keeps its own gradient."""
+    group, layer = parallel.create_syncbn_process_group(1), nn.Linear(1, 1, device=device)
+    model = parallel.DistributedDataParallel(layer, allreduce_always_fp32=True, process_group=group)
+    model(torch.full((1,), 1.0 + rank, device=device)).backward()
+    assert layer.weight.grad.item() == 1 + rank
 
 
 if __name__ == "__main__":
@@ -108,6 +115,7 @@ if __name__ == "__main__":
     training("O1", delay_allreduce=True)
     training("O2", allreduce_always_fp32=True, gradient_predivide_factor=4, message_size=10)
     reducer()
+    within_a_group()
     kiln.configure("kiln", "fallback", "allow")
     batch_norm(4, True, True)
     dist.destroy_process_group()

@@ -12,14 +12,14 @@ from torch.utils._pytree import tree_leaves
 import torch
 from torch import Tensor, nn
 
-_HookState = tuple[bool, float, float]
+_HookState = tuple[Any, bool, float, float]
 
 
 def _all_reduce(state: _HookState, bucket: Any) -> Any:
-    in_fp32, divide_before, divide_after = state
+    group, in_fp32, divide_before, divide_after = state
     buffer = bucket.buffer()
     summed = (buffer.float() if in_fp32 and buffer.element_size() < 4 else buffer).div_(divide_before)
-    work: Any = dist.all_reduce(summed, async_op=True)
+    work: Any = dist.all_reduce(summed, group=group, async_op=True)
     return work.get_future().then(lambda _: buffer.copy_(summed.div_(divide_after)))
 
 
@@ -58,8 +58,9 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         }
         super().__init__(module, **defaults | options)
         if allreduce_always_fp32 or not gradient_average or gradient_predivide_factor != 1:
-            after = dist.get_world_size() / gradient_predivide_factor if gradient_average else 1
-            self.register_comm_hook((allreduce_always_fp32, gradient_predivide_factor, after), _all_reduce)
+            group, before = self.process_group, gradient_predivide_factor
+            after = dist.get_world_size(group) / before if gradient_average else 1
+            self.register_comm_hook((group, allreduce_always_fp32, before, after), _all_reduce)
 
     def disable_allreduce(self) -> None:
         """From the next forward pass on, gradients accumulate on each rank alone."""
