@@ -5,14 +5,17 @@ from collections.abc import Iterable
 import torch
 from apex import _multi_tensor as ops
 from kiln.torch import DISPATCHER, route
+from kiln.torch._fallback import are_allowed
 from torch import Tensor
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _can_fuse(grads: list[Tensor]) -> bool:
-    kinds = {(grad.device, grad.dtype, grad.layout) for grad in grads}
     first = grads[0].device
+    if first.type == "cpu" and are_allowed():
+        return False
+    kinds = {(grad.device, grad.dtype, grad.layout) for grad in grads}
     return route(*grads) != DISPATCHER and all(
         device == first and dtype in _DTYPES and layout == torch.strided for device, dtype, layout in kinds
     )
@@ -26,7 +29,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scales the gradients by min(1, max_norm / (their norm + 1e-6)), and returns that norm.
 
-    The Euclidean norm of plain tensors on one device is Kiln's work, and any other is PyTorch's.
+    The Euclidean norm of plain tensors on one GPU is Kiln's work, and any other is PyTorch's.
     """
     parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     grads = [grad for parameter in parameters if (grad := parameter.grad) is not None]
