@@ -19,15 +19,20 @@ import torch.nn.functional as F
 import torch
 from apex import optimizers
 from apex.contrib.clip_grad import clip_grad_norm_
-from apex.fused_dense import FusedDense
+from apex.contrib.layer_norm.layer_norm import FastLayerNormFN
+from apex.fused_dense import FusedDense, FusedDenseGeluDense
 from apex.mlp import MLP
 from apex.normalization import FusedLayerNorm, FusedRMSNorm
 from apex.transformer import functional
-from apex.transformer.functional.fused_softmax import scaled_masked_softmax
+from apex.transformer.functional.fused_softmax import (
+    scaled_masked_softmax,
+    scaled_upper_triang_masked_softmax,
+)
 from causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 from fla.modules import FusedRMSNormGated
 from fla.ops import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from mamba_ssm import selective_scan_fn
+from mamba_ssm.ops.triton.layer_norm import rms_norm_fn
 from mamba_ssm.ops.triton.selective_state_update import selective_state_update
 from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 from torch import nn, randn
@@ -69,14 +74,25 @@ def convolutions():
 
 
 def layers():
-    for rows in 64, 1024:
+    for rows in 1, 64, 1024:
         x = randn(rows, 1024)
         yield from forward_and_train(f"layer_norm.{rows}", FusedLayerNorm(1024), nn.LayerNorm(1024), x)
         yield from forward_and_train(f"rms_norm.{rows}", FusedRMSNorm(1024), nn.RMSNorm(1024), x)
-    x, plain_mlp = (
-        randn(128, 512),
-        nn.Sequential(nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU()),
+    x, residual, (weight, bias) = randn(256, 1024), randn(256, 1024), randn(2, 1024)
+    as_megatron = (
+        lambda *args: FastLayerNormFN.apply(*args, 1e-5),
+        lambda x, *affine: F.layer_norm(x, (1024,), *affine),
     )
+    yield from forward_and_train("layer_norm.apply", *as_megatron, x, weight, bias)
+    with_residual = (
+        lambda x, residual, weight: rms_norm_fn(x, weight, None, residual),
+        lambda x, residual, weight: F.rms_norm(x + residual, (1024,), weight, 1e-6),
+    )
+    yield from forward_and_train("rms_norm.residual", *with_residual, x, residual, weight)
+    x = randn(128, 512)
+    plain_mlp = nn.Sequential(nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU())
+    plain_gelu = nn.Sequential(nn.Linear(512, 512), nn.GELU("tanh"), nn.Linear(512, 512))
+    yield from forward_and_train("dense.gelu", FusedDenseGeluDense(512, 512, 512), plain_gelu, x)
     yield from forward_and_train("dense", FusedDense(512, 512), nn.Linear(512, 512), x)
     yield from forward_and_train("mlp", MLP([512] * 3), plain_mlp, x)
 
@@ -93,6 +109,12 @@ def attention():
         lambda x: (x * 0.5).masked_fill(mask, -1e4).softmax(-1),
     )
     yield from forward_and_train("softmax", *softmaxes, randn(2, 8, 256, 256))
+    later = torch.ones(256, 256, dtype=torch.bool).triu(1)
+    causal = (
+        lambda x: scaled_upper_triang_masked_softmax(x, None, 0.5),
+        lambda x: (x * 0.5).masked_fill(later, -1e4).softmax(-1),
+    )
+    yield from forward_and_train("softmax.causal", *causal, randn(2, 8, 256, 256))
     yield from forward_and_train(
         "rope", lambda x: functional.fused_apply_rotary_pos_emb(x, freqs), rotate, randn(256, 4, 8, 64)
     )

@@ -1,4 +1,4 @@
-"""Each public function and module of the drop-ins, beside its formula in plain PyTorch."""
+"""The drop-ins' functions and modules that reach a kernel, each beside its formula in plain PyTorch."""
 
 import math
 from collections.abc import Callable
@@ -9,10 +9,11 @@ import torch.nn.functional as F
 
 import mamba_oracle
 import torch
-from apex import fused_dense, normalization
+from apex import amp, fused_dense, normalization
 from apex.contrib.layer_norm import FastLayerNorm
 from apex.contrib.layer_norm.layer_norm import FastLayerNormFN
 from apex.mlp import MLP
+from apex.mlp.mlp import MlpFunction
 from apex.normalization import fused_layer_norm as norms
 from apex.parallel import SyncBatchNorm
 from apex.transformer import functional as attention
@@ -26,7 +27,9 @@ from fla.modules import FusedRMSNormGated
 from fla.ops import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 from kiln.torch import AddLayerNorm, AddRMSNorm
 from mamba_ssm import Mamba, Mamba2, mamba_inner_fn, selective_scan_fn
-from mamba_ssm.ops.triton import layer_norm, layernorm_gated, ssd_combined
+from mamba_ssm.models.mixer_seq_simple import create_block
+from mamba_ssm.modules.mamba2_simple import Mamba2Simple
+from mamba_ssm.ops.triton import layer_norm, layernorm, layernorm_gated, ssd_combined
 from mamba_ssm.ops.triton.selective_state_update import selective_state_update
 from norm_oracle import norm
 
@@ -106,13 +109,21 @@ def added_norm(rms, layer, x, residual):
     return own_norm(rms, layer, x + residual), x + residual
 
 
-def norm_function(function, parameters, rms, kind=""):
+def norm_function(function, parameters, rms):
     return Case(
         [(3, 8), *[(8,)] * parameters],
         lambda *args: function(*args, (8,), 1e-5),
         lambda x, *affine: norm(x, (8,), *affine, rms=rms),
-        kind=kind,
     )
+
+
+class SubclassedNorm(norms.FusedLayerNormFunction):
+    pass
+
+
+def with_amp():
+    """O0 wraps `forward` as O2 does, and keeps fp32."""
+    return amp.initialize(torch.nn.Linear(8, 5), opt_level="O0", verbosity=0)
 
 
 def gelu_layers(x, weight1, bias1, weight2, bias2):
@@ -123,8 +134,12 @@ def later_keys(x):
     return torch.arange(4, device=x.device) > torch.arange(4, device=x.device)[:, None]
 
 
+def hide(scores, mask):
+    return scores.masked_fill(mask, -math.inf)
+
+
 def causal_softmax(x):
-    return (x / 2).masked_fill(later_keys(x), -math.inf).softmax(-1)
+    return hide(x / 2, later_keys(x)).softmax(-1)
 
 
 def softmax_layer():
@@ -171,10 +186,16 @@ APEX = {
     "fused_rms_norm_affine": norm_function(norms.fused_rms_norm_affine, 1, True),
     "mixed_dtype_fused_layer_norm_affine": norm_function(norms.mixed_dtype_fused_layer_norm_affine, 2, False),
     "FusedLayerNormAffineFunction": norm_function(
-        lambda *args: norms.FusedLayerNormAffineFunction.apply(*args, False), 2, False, "class"
+        lambda *args: norms.FusedLayerNormAffineFunction.apply(*args, False), 2, False
     ),
+    "FusedRMSNormAffineFunction": norm_function(
+        lambda *args: norms.FusedRMSNormAffineFunction.apply(*args, False), 1, True
+    ),
+    "a subclass of FusedLayerNormFunction": norm_function(
+        lambda *args: SubclassedNorm.apply(*args, False), 0, False
+    )._replace(kind="class"),
     "FastLayerNormFN": norm_function(
-        lambda x, w, b, _, eps: FastLayerNormFN.apply(x, w, b, eps, False), 2, False, "class"
+        lambda x, w, b, _, eps: FastLayerNormFN.apply(x, w, b, eps, False), 2, False
     ),
     "FusedDense": module(
         partial(fused_dense.FusedDense, 8, 5), ROWS, lambda layer, x: F.linear(x, *layer.parameters())
@@ -190,6 +211,18 @@ APEX = {
         gelu_layers,
         kind="class",
     ),
+    "FusedDenseFunc": Case(
+        [*ROWS, (5, 8), (5,)], lambda *args: fused_dense.FusedDenseFunc.apply(*args), F.linear, kind="class"
+    ),
+    "DenseNoBiasFunc": Case(
+        [*ROWS, (5, 8)], lambda *args: fused_dense.DenseNoBiasFunc.apply(*args), F.linear, kind="class"
+    ),
+    "MlpFunction": Case(
+        [*ROWS, (5, 8), (5,)],
+        lambda *args: MlpFunction.apply(1, 2, *args),
+        lambda *args: F.linear(*args).sigmoid(),
+        kind="class",
+    ),
     "MLP": module(
         partial(MLP, [8, 6, 5], activation="sigmoid"),
         ROWS,
@@ -197,6 +230,18 @@ APEX = {
     ),
     "FusedScaleMaskSoftmax": Case(
         SCORES, lambda layer, x: layer(x, None), lambda _, x: causal_softmax(x), softmax_layer
+    ),
+    "GenericFusedScaleMaskSoftmax": Case(
+        SCORES,
+        lambda layer, x: layer(x, later_keys(x)),
+        lambda _, x: causal_softmax(x),
+        partial(fused_softmax.GenericFusedScaleMaskSoftmax, False, False, True, hide, True, 0.5),
+    ),
+    "ScaledMaskedSoftmax": Case(
+        SCORES,
+        lambda x: fused_softmax.ScaledMaskedSoftmax.apply(x, later_keys(x), 0.5),
+        causal_softmax,
+        kind="class",
     ),
     "scaled_masked_softmax": Case(
         SCORES, lambda x: fused_softmax.scaled_masked_softmax(x, later_keys(x), 0.5), causal_softmax
@@ -233,6 +278,13 @@ APEX = {
         lambda x: rotated(x, *TABLE),
         kind="class",
     ),
+    "FusedRoPE2DFunc": Case(
+        TOKENS,
+        lambda x: fused_rope.FusedRoPE2DFunc.apply(x, 2, 2, *2 * cos_sin(x, 1, 2, 1, 4)),
+        rotated_image,
+        kind="class",
+    ),
+    "a model after amp.initialize": module(with_amp, ROWS, lambda layer, x: F.linear(x, *layer.parameters())),
     "SyncBatchNorm": module(
         lambda: SyncBatchNorm(8, channel_last=True, fuse_relu=True).eval(),
         [(2, 3, 8)] * 2,
@@ -289,6 +341,12 @@ def mamba2(m, x):
     return mamba_oracle.split(*inputs, outproj_weight=m.out_proj.weight, headdim=4, **options)
 
 
+def block(m, x, residual):
+    total = x + residual + mamba(m.mixer, own_norm(True, m.norm, x + residual))
+    up, gate = m.mlp.fc1(own_norm(True, m.norm2, total)).chunk(2, -1)
+    return m.mlp.fc2(up * F.silu(gate)), total
+
+
 def both(shapes, function, formula, *args, **options):
     return Case(shapes, decaying(function, *args, **options), decaying(formula, *args, **options))
 
@@ -313,6 +371,11 @@ MAMBA = {
         *(ssd_combined.mamba_chunk_scan_combined, mamba_oracle.ssd, 2, 64),
         dt_softplus=True,
         return_final_states=True,
+    ),
+    "mamba_chunk_scan": both(
+        [(1, 3, 2, 4), (1, 3, 2), (2,), (1, 3, 1, 4), (1, 3, 1, 4)],
+        *(ssd_combined.mamba_chunk_scan, mamba_oracle.ssd, 2, 64),
+        dt_softplus=True,
     ),
     "mamba_split_conv1d_scan_combined": both(
         [(1, 3, 26), (16, 4), (16,), (2,), (2,), (2,)],
@@ -340,9 +403,25 @@ MAMBA = {
         partial(layer_norm.layer_norm_fn, eps=1e-5, prenorm=True),
         lambda x, w, b, residual: (norm(x + residual, (8,), w, b), x + residual),
     ),
+    "rms_norm_fn of 1.x": Case(
+        [(3, 8), (8,), (8,), (3, 8)],
+        lambda *args: layernorm.rms_norm_fn(*args, True, False, 1e-5),
+        lambda x, w, b, residual: (norm(x + residual, (8,), w, rms=True) + b, x + residual),
+    ),
+    "layer_norm_linear_fn": Case(
+        [(3, 8), (8,), (8,), (5, 8), (5,)],
+        partial(layer_norm.layer_norm_linear_fn, eps=1e-5),
+        lambda x, w, b, *linear: F.linear(norm(x, (8,), w, b), *linear),
+    ),
     "RMSNorm": module(partial(layer_norm.RMSNorm, 8), ROWS, partial(own_norm, True)),
     "Mamba": module(partial(Mamba, 4, d_state=2), [(1, 3, 4)], mamba),
     "Mamba2": module(partial(Mamba2, 4, d_state=4, headdim=4), [(1, 3, 4)], mamba2),
+    "Mamba2Simple": module(partial(Mamba2Simple, 4, d_state=4, headdim=4), [(1, 3, 4)], mamba2),
+    "Block": module(
+        partial(create_block, 4, 8, {"d_state": 2}, rms_norm=True, fused_add_norm=True),
+        2 * [(1, 3, 4)],
+        block,
+    ),
 }
 
 CASES = CAUSAL_CONV1D | APEX | FLA | MAMBA

@@ -161,16 +161,23 @@ def test_traces_scripts_exports_and_maps(kind, fallbacks):
 @pytest.mark.gpu
 @every_module
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
-def test_autocast_lowers_the_input_and_the_result(kind, dtype):
+@pytest.mark.parametrize("rows", [5, 2**18 // 24 + 1])
+def test_autocast_lowers_the_input_and_the_result(kind, dtype, rows):
     torch.compiler.reset()
-    module, x = trained(kind, "cuda"), leaf(5, *SHAPE, device="cuda")
+    module, x = trained(kind, "cuda"), leaf(rows, *SHAPE, device="cuda")
     with torch.autocast("cuda", dtype):
         out, compiled = module(x), torch.compile(module, fullgraph=True, backend="aot_eager")(x)
     assert out.dtype == compiled.dtype == dtype
-    assert_near(out, module(x.to(dtype).float()).double())
+    exact = in_fp64(x.to(dtype), *module.parameters())
+    expected = norm(exact[0], SHAPE, *exact[1:], rms=isinstance(module, FusedRMSNorm))
+    assert_near(out, expected)
     assert_near(compiled, out)
-    out.sum().backward()
-    assert x.grad.dtype == module.weight.grad.dtype == torch.float
+    douts = [torch.randn_like(out)]
+    for got, wanted in zip(
+        gradients([out], [x, *module.parameters()], douts), gradients([expected], exact, douts)
+    ):
+        assert got.dtype == torch.float
+        assert_near(got, wanted, 1e-5)
 
 
 def test_t5_generates_the_same_tokens(providers):

@@ -14,15 +14,17 @@ from torch import Tensor
 PLAIN_TYPES = Tensor, torch.nn.Parameter
 
 # Both passes together move 5 MB at most, which takes a GeForce less time than their launches take the host.
-_HOST_BOUND_ELEMENTS = 1 << 18
+HOST_BOUND_ELEMENTS = 1 << 18
 _HALVES = torch.bfloat16, torch.float16
 _REALS = torch.float32, *_HALVES, torch.float64
 # Before that op, RMSNorm took several kernels, and rounded between them.
 _HAS_FUSED_RMS_NORM = hasattr(torch.ops.aten, "_fused_rms_norm_backward")
 
 
-def _is_freed(tensor: Tensor | None) -> bool:
-    return tensor is not None and not tensor.untyped_storage().nbytes()
+def _may_mix(x: Tensor, parameter: Tensor) -> bool:
+    """The CPU's LayerNorm takes fp32 parameters for a 16-bit x, but not under torch.func."""
+    is_mix = x.dtype in _HALVES and parameter.dtype is torch.float32
+    return is_mix and x.is_cpu and not internals._are_functorch_transforms_active()
 
 
 def by_pytorch(
@@ -33,26 +35,26 @@ def by_pytorch(
     A small call's time is all the host's, and PyTorch's autograd node is C++. The choice ignores dispatch
     modes, since checkpointing repeats a call outside them, and must find the same tensors saved.
     """
-    is_cpu, dtype, needs_gradient = x.is_cpu, x.dtype, x.requires_grad
+    is_cpu, dtype = x.is_cpu, x.dtype
     if is_tracing_natively() or (rms and not (_HAS_FUSED_RMS_NORM and bias is None)):  # ONNX has no RMSNorm
         return None
-    if not is_cpu and (not x.is_cuda or x.numel() > _HOST_BOUND_ELEMENTS or torch.is_autocast_enabled()):
+    if not is_cpu and (not x.is_cuda or x.numel() > HOST_BOUND_ELEMENTS or torch.is_autocast_enabled()):
         return None
-    # The CPU's LayerNorm takes fp32 parameters for a 16-bit x, but not under torch.func.
-    may_mix = dtype in _HALVES and is_cpu and not (rms or internals._are_functorch_transforms_active())
-    dtypes = (dtype, torch.float32) if may_mix else (dtype,)
-    for parameter in weight, bias:
-        if parameter is not None:
-            if type(parameter) not in PLAIN_TYPES or parameter.dtype not in dtypes or parameter.is_meta:
+    for given in weight, bias:
+        if given is not None:
+            if type(given) not in PLAIN_TYPES or given.is_meta:
                 return None
-            needs_gradient |= parameter.requires_grad
-    if not ((is_cpu or needs_gradient) and dtype in _REALS and 0 <= eps < math.inf and are_allowed()):
+            if given.dtype is not dtype and (rms or not _may_mix(x, given)):
+                return None
+    if not (dtype in _REALS and 0 <= eps < math.inf and are_allowed()):
         return None
     try:
         if not rms:
             return torch.layer_norm(x, shape, weight, bias, eps)
-        if is_cpu and (_is_freed(x) or _is_freed(weight)):  # which only the fused kernels notice
-            return None
-        return torch.rms_norm(x, shape, weight, eps)
+        if not is_cpu:  # a channel-last x would keep its layout, and larger calls give rows
+            return torch.rms_norm(x, shape, weight, eps).contiguous()
+        # Only the fused kernels notice a storage that was freed.
+        has_memory = x.untyped_storage().nbytes() and (weight is None or weight.untyped_storage().nbytes())
+        return torch.rms_norm(x, shape, weight, eps) if has_memory else None
     except (RuntimeError, TypeError):
         return None

@@ -420,7 +420,7 @@ class Op(Generic[Result]):
     def forward(self, ctx: Any, *args: Any) -> Result:
         """The body of a torch.autograd.Function's `forward`, whose tensors have the same positions."""
         ctx.op = self
-        return self._forward(ctx, args, self.run)
+        return self._forward(ctx, args, self.run if is_compiling() else self.eager)
 
     def backward(self, ctx: Any, *douts: Tensor | None) -> tuple[Tensor | None, ...]:
         """The body of its `backward`: from one gradient for each output, one for each argument."""

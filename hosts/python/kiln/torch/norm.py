@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
 import torch
-from kiln import InvalidError, UnsupportedError
+from kiln import InvalidError
 from kiln.torch import Op, _norm_ops, is_compiling, quick_apply
+from kiln.torch import _norm_autograd as autograd
 from kiln.torch._native_norm import PLAIN_TYPES, by_pytorch
-from kiln.torch._op import Result
+from kiln.torch._norm_autograd import dense
 from torch import Tensor
 
 __all__ = ["AddLayerNorm", "AddRMSNorm", "NormFunction", "add_layer_norm", "add_rms_norm", "normalize"]
-
-
-def _dense(x: Tensor, shape: Sequence[int]) -> Tensor:
-    """The kernels take any strides, but a copy is faster than gaps within a row."""
-    is_fast = x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1) or is_compiling()
-    return x if is_fast else x.contiguous()
 
 
 def _checked(normalized_shape: int | Sequence[int], eps: float | None) -> Sequence[int]:
@@ -31,29 +27,14 @@ def _checked(normalized_shape: int | Sequence[int], eps: float | None) -> Sequen
     return (normalized_shape,) if isinstance(normalized_shape, int) else normalized_shape
 
 
-def _differentiate(
-    ctx: Any, dout: Tensor, dsum: Tensor | None = None, wants_dresidual: bool = False
-) -> tuple[Tensor | None, ...]:
-    """dx, dweight, dbias and dresidual. The first three arguments of `forward` are x, weight and bias."""
-    x, weight, bias, mean, rstd = ctx.saved_tensors
-    shape, eps, rms, from_output, x_dtype = ctx.options
-    _, wants_dweight, wants_dbias = ctx.needs_input_grad[:3]
-    if from_output and torch.is_grad_enabled():
-        raise UnsupportedError("norm: second derivatives need memory_efficient=False")
-    backward = _norm_ops.backward if is_compiling() else _norm_ops.backward.eager
-    dx, dweight, dbias, dresidual = backward(
-        *(_dense(x, shape), weight, bias, shape, eps, rms),
-        *(_dense(dout, shape), mean, rstd, from_output, None if dsum is None else _dense(dsum, shape)),
-        *(x_dtype, wants_dweight, wants_dbias, wants_dresidual and x_dtype is not x.dtype),
-    )
-    return dx, dweight, dbias, dx if dresidual is None else dresidual
+class NormFunction(autograd.KeepsInput):
+    """The eager part of `normalize`. A subclass's `forward` may omit bias, or both weight and bias.
 
-
-class NormFunction(torch.autograd.Function):
-    """The eager part of `normalize`. A subclass's `forward` may omit bias, or both weight and bias."""
+    With None for ctx, `forward` is all of `normalize`.
+    """
 
     @staticmethod
-    def forward(
+    def forward(  # type: ignore[override]
         ctx: Any,
         x: Tensor,
         weight: Tensor | None,
@@ -63,101 +44,37 @@ class NormFunction(torch.autograd.Function):
         rms: bool,
         dtype: torch.dtype | None,
         memory_efficient: bool,
-        round_x: bool = False,
     ) -> Tensor:
-        if isinstance(x, Proxy):
-            return normalize(x, shape, weight, bias, eps, rms, dtype, memory_efficient, round_x)
-        shape = _checked(shape, eps)
-        wanted = not (rms or memory_efficient), True, round_x and not memory_efficient
-        out, mean, rstd, rounded = _norm_ops.forward_to_save.run(
-            _dense(x, shape), weight, bias, shape, eps, rms, dtype, round_x, *wanted
-        )
-        kept = out if memory_efficient else rounded if round_x else x
-        ctx.save_for_backward(kept, weight, bias, mean, rstd)
-        ctx.options = shape, eps, rms, memory_efficient, x.dtype
-        return out  # type: ignore[no-any-return]
-
-    @staticmethod
-    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        return *_differentiate(ctx, dout)[:3], None, None, None, None, None, None
-
-
-class _KernelFunction(NormFunction):
-    """NormFunction for a call that is checked and routed already. A small call is mostly such work."""
-
-    @staticmethod
-    def forward(  # type: ignore[override]
-        ctx: Any,
-        x: Tensor,
-        weight: Any,
-        bias: Any,
-        shape: Any,
-        eps: float,
-        rms: bool,
-        dtype: Any,
-        round_x: bool,
-    ) -> Any:
-        out, mean, rstd, rounded = _kernel(
-            x, weight, bias, shape, eps, rms, dtype, round_x, not rms, True, round_x
-        )
-        ctx.save_for_backward(rounded if round_x else x, weight, bias, mean, rstd)
-        ctx.options = shape, eps, rms, False, x.dtype
+        if ctx is None or isinstance(x, Proxy):
+            return normalize(x, shape, weight, bias, eps, rms, dtype, memory_efficient)
+        forward = autograd.KeepsOutput.forward if memory_efficient else autograd.KeepsInput.forward
+        options = _checked(shape, eps), eps, rms, dtype, False
+        out: Tensor = forward(ctx, x, weight, bias, *options, run=autograd.run_anyhow)
         return out
 
 
-class _AddNormFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        shape: Sequence[int],
-        eps: float,
-        rms: bool,
-        residual: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        out, mean, rstd, total = _norm_ops.forward.run(
-            x, weight, bias, shape, eps, rms, residual, None, not rms, True, True
-        )
-        ctx.save_for_backward(total, weight, bias, mean, rstd)
-        ctx.options = shape, eps, rms, False, x.dtype
-        ctx.set_materialize_grads(False)
-        return out, total
-
-    @staticmethod
-    def backward(ctx: Any, dout: Tensor | None, dsum: Tensor | None) -> tuple[Tensor | None, ...]:
-        if dout is None:
-            return dsum, None, None, None, None, None, dsum
-        dx, dweight, dbias, dresidual = _differentiate(ctx, dout, dsum, ctx.needs_input_grad[6])
-        return dx, dweight, dbias, None, None, None, dresidual
+def _op(function: Any, has_second_result: bool = False) -> Op[Tensor]:
+    applies = [quick_apply(autograd.routed(function)), quick_apply(function)]
+    routed, bare = [partial(_first_result, each) for each in applies] if has_second_result else applies
+    return Op("norm.forward", _norm_ops.normalize, differentiable=routed, _apply_to_kernel=bare, **_INLINE)
 
 
-_kernel = _norm_ops.forward_to_save._kernel
-_norm_with_autograd = quick_apply(NormFunction)
-_add_norm_with_autograd = quick_apply(_AddNormFunction)
+def _first_result(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)[0]
 
 
-def _op(formula: Callable[..., Result], differentiable: Callable[..., Any], quick: Any = None) -> Op[Result]:
-    return Op(
-        "norm.forward",
-        formula,
-        differentiable=differentiable,
-        inline=True,
-        cpu_formula=True,
-        _apply_to_kernel=quick,
-    )
+def _add_with_autograd(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    *options, residual, _ = rest
+    return _keeping_sum(x, weight, bias, residual, options)
 
 
-_norm = _op(
-    _norm_ops.normalize,
-    lambda *args: _norm_with_autograd(*args[:-1], False, args[-1]),
-    quick_apply(_KernelFunction),
-)
-_memory_efficient_norm = _op(
-    _norm_ops.normalize, lambda *args: _norm_with_autograd(*args[:-1], True, args[-1])
-)
-_add_norm = _op(_norm_ops.add_and_normalize, lambda *args: _add_norm_with_autograd(*args[:-1]))
+_INLINE: dict[str, Any] = {"inline": True, "cpu_formula": True}
+_norm = _op(autograd.KeepsInput)
+_memory_efficient_norm = _op(autograd.KeepsOutput)
+_rounding_norm = _op(autograd.KeepsRoundedInput, has_second_result=True)
+_small_rounding_norm = _op(autograd.RoundsInputAgain).eager  # for Apex's modules under autocast
+_keeping_sum = quick_apply(autograd.KeepsSum)
+_add_norm = Op("norm.forward", _norm_ops.add_and_normalize, differentiable=_add_with_autograd, **_INLINE)
 
 
 def normalize(
@@ -177,12 +94,12 @@ def normalize(
     weight, which should therefore stay clear of zero. With `round_x`, x is rounded to `dtype` first.
     """
     shape = _checked(normalized_shape, eps)
-    op = _memory_efficient_norm if memory_efficient else _norm
+    op = _memory_efficient_norm if memory_efficient else _rounding_norm if round_x else _norm
     if is_compiling():
         return op(x, weight, bias, shape, eps, rms, dtype, round_x)
     if type(x) in PLAIN_TYPES:
-        keeps_dtype = dtype is None or dtype is x.dtype
-        if keeps_dtype and (x.is_cpu or (torch.is_grad_enabled() and not memory_efficient)):
+        trains = torch.is_grad_enabled() and (x.requires_grad or getattr(weight, "requires_grad", False))
+        if (x.is_cpu or (trains and not memory_efficient)) and (dtype is None or dtype is x.dtype):
             out = by_pytorch(x, shape, weight, bias, eps, rms)
             if out is not None:
                 return out
@@ -191,7 +108,7 @@ def normalize(
             normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient, round_x
         )
         return recorded
-    return op.eager(_dense(x, shape), weight, bias, shape, eps, rms, dtype, round_x)
+    return op.eager(dense(x, shape), weight, bias, shape, eps, rms, dtype, round_x)
 
 
 def _add_and_normalize(
@@ -216,7 +133,7 @@ def _add_and_normalize(
         if residual.dtype is torch.float64 and x.dtype is not torch.float64:
             total = _norm_ops.added(x, residual)
             return normalize(total, shape, weight, bias, eps, rms, x.dtype), total
-    return _add_norm(_dense(x, shape), weight, bias, shape, eps, rms, _dense(residual, shape), True)
+    return _add_norm(dense(x, shape), weight, bias, shape, eps, rms, dense(residual, shape), True)
 
 
 def add_layer_norm(

@@ -22,7 +22,7 @@ class DenseNoBiasFunc(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(input, weight)
-        return _dense.linear.run(*all_lowered(input, weight), None)
+        return _dense.linear(*all_lowered(input, weight), None)
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:

@@ -9,7 +9,17 @@ from kiln.torch.norm import NormFunction
 from torch import Tensor
 
 
-class FusedLayerNormFunction(NormFunction):
+class RoutedFunction(NormFunction):
+    """Megatron-LM leaves torch.nn.LayerNorm for `apply`, so that takes every route that the functions do."""
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        if cls.__module__.startswith("apex."):  # another's subclass may have passes of its own
+            return cls.forward(None, *args)
+        return super().apply(*args)  # type: ignore[no-untyped-call]
+
+
+class FusedLayerNormFunction(RoutedFunction):
     @staticmethod
     def forward(  # type: ignore[override]
         ctx: Any, input: Tensor, normalized_shape: Sequence[int], eps: float, memory_efficient: bool = False
@@ -19,7 +29,7 @@ class FusedLayerNormFunction(NormFunction):
         )
 
 
-class FusedLayerNormAffineFunction(NormFunction):
+class FusedLayerNormAffineFunction(RoutedFunction):
     @staticmethod
     def forward(  # type: ignore[override]
         ctx: Any,
@@ -51,7 +61,7 @@ class FusedLayerNormAffineMixedDtypesFunction(FusedLayerNormAffineFunction):
         )
 
 
-class FusedRMSNormFunction(NormFunction):
+class FusedRMSNormFunction(RoutedFunction):
     @staticmethod
     def forward(  # type: ignore[override]
         ctx: Any, input: Tensor, normalized_shape: Sequence[int], eps: float, memory_efficient: bool = False
@@ -61,7 +71,7 @@ class FusedRMSNormFunction(NormFunction):
         )
 
 
-class FusedRMSNormAffineFunction(NormFunction):
+class FusedRMSNormAffineFunction(RoutedFunction):
     @staticmethod
     def forward(  # type: ignore[override]
         ctx: Any,

@@ -19,8 +19,10 @@ from apex.normalization._functions import (
     FusedRMSNormAffineMixedDtypesFunction,
     FusedRMSNormFunction,
 )
+from kiln.torch import is_compiling
+from kiln.torch._native_norm import HOST_BOUND_ELEMENTS
 from kiln.torch._torchscript import is_scripting
-from kiln.torch.norm import normalize
+from kiln.torch.norm import _small_rounding_norm, normalize
 from torch import Tensor
 
 __all__ = [
@@ -68,6 +70,10 @@ def _norm(
     if torch.is_autocast_enabled() and x.is_cuda:
         own, low = x.dtype, torch.get_autocast_dtype("cuda")
         if dtype is not torch.float64 and own is not torch.float64:
+            # A module's call needs no more checks, which would take a tenth of a small one's time.
+            is_usual = not (is_compiling() or memory_efficient or eps is None) and type(shape) is torch.Size
+            if is_usual and own is not low and x.numel() <= HOST_BOUND_ELEMENTS and x.is_contiguous():
+                return _small_rounding_norm(x, weight, bias, shape, eps, rms, low, True)
             return normalize(x, shape, weight, bias, eps, rms, low, memory_efficient, own is not low)
     return normalize(x, shape, weight, bias, eps, rms, None if dtype in _FP8 else dtype, memory_efficient)
 

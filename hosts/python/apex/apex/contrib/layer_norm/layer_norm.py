@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from apex.normalization._functions import RoutedFunction
 from apex.normalization.fused_layer_norm import mixed_dtype_fused_layer_norm_affine
 from kiln.torch.norm import NormFunction
 from torch import Tensor
 
 
-class FastLayerNormFN(NormFunction):
+class FastLayerNormFN(RoutedFunction):
     """Megatron-LM applies it itself, after reading the signature of `forward`."""
 
     @staticmethod

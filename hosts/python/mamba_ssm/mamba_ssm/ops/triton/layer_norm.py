@@ -23,6 +23,9 @@ def _plus(x: Tensor, name: str, other: Tensor | None) -> Tensor:
     return x if other is None else x + other
 
 
+torch.fx.wrap("_plus")
+
+
 def _dropped(x: Tensor, p: float, keep: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
     if p == 0:
         return x, None
