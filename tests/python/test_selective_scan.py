@@ -237,6 +237,13 @@ def test_inner_takes_an_fp32_bias_with_narrow_weights(device):
     assert out.dtype == torch.bfloat16
 
 
+def test_inner_with_no_states_is_its_skip_connection():
+    inputs = inner_inputs("cpu")
+    skipping = inputs | {"x_proj_weight": torch.zeros_like(inputs["x_proj_weight"])}
+    inputs |= {"x_proj_weight": inputs["x_proj_weight"][:3], "A": inputs["A"][:, :0]}
+    torch.testing.assert_close(mamba_inner_fn(**inputs), oracle.inner(**skipping))
+
+
 def test_inner_with_a_constant_b(device, fallbacks):
     inputs = inner_inputs(device, varying=1) | {"B": draw(8, 4, device=device)}
     assert_agrees(mamba_inner_fn, oracle.inner, inputs, 5 * TOLERANCES[F32])

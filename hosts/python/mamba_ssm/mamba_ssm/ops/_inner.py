@@ -89,7 +89,7 @@ def unfused(
 
     delta = select(sources[0], dt_proj @ projected[:rank], False)
     B = select(sources[1], projected[rank : rank + rows], A.is_complex())
-    C = select(sources[2], projected[-rows:], A.is_complex())
+    C = select(sources[2], projected[projected.shape[0] - rows :], A.is_complex())
     gated = steps.scan(u, delta, A, B, C, D, z, delta_bias, softplus)[0]
     return functional.linear(as_matrix(gated).t(), out_proj, out_bias)
 
