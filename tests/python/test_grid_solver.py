@@ -143,6 +143,23 @@ def test_wrong_problems_are_refused():
         solve(u, f, spacing=1, boundary=Boundary(["neumann"]))
     with pytest.raises(kiln.InvalidError, match="source must be a Field"):
         Field(DOMAIN, device="cpu").copy_from(f)
+    with pytest.raises(kiln.InvalidError, match="expected a Boundary, but got 'dirichlet'"):
+        Field(DOMAIN, device="cpu").fill("dirichlet")
+    for value in ("1", f[0]):
+        with pytest.raises(kiln.InvalidError, match="must be one number"):
+            Wall("dirichlet", value)
+
+
+def test_one_value_serves_every_axis():
+    x = torch.arange(9.0) / 4
+    solutions = [np.zeros((9, 9)) for _ in range(2)]
+    for u, spacing in zip(solutions, (x[1] - x[0], (0.25, 0.25))):
+        solve(u, np.ones_like(u), spacing=spacing)
+    assert np.array_equal(*solutions)
+    assert Field(DOMAIN, nodal=True, device="cpu")[0].box.hi == [7, 5, 0]
+    field = field_of(torch.ones(5, 7), ghosts=1, periodic=True)
+    field.exchange()
+    assert all(part.array.all() for part in field)
 
 
 def test_each_component_has_its_own_walls(device):

@@ -20,9 +20,14 @@ def doubles(name: str, values: Sequence[Any]) -> bytes:
         raise InvalidError(f"{name} must be numbers, but are {values}") from None
 
 
+def _for_each_axis(value: Any, axes: int) -> Any:
+    """An array with no axes, such as `x[1] - x[0]`, is one value, though it has `__len__`."""
+    return value if hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 else [value] * axes
+
+
 def per_axis(name: str, value: Any) -> bytes:
     """Three doubles, from one for all axes or one for each."""
-    return doubles(f"the items of {name}", three(value) if hasattr(value, "__len__") else [value] * 3)
+    return doubles(f"the items of {name}", three(_for_each_axis(value, 3)))
 
 
 def three(numbers: Sequence[Any]) -> tuple[Any, ...]:
@@ -55,7 +60,7 @@ class View:
 class Field:
     """Zeros on boxes that lie in `domain` and share no cell, each with `ghosts` layers of ghost cells.
 
-    `data`, a PyTorch tensor, holds them all. `periodic` and `nodal` have a bool for each axis.
+    `data`, a PyTorch tensor, holds them all. `periodic` and `nodal` have a bool for each axis, or just one.
     Along a nodal axis the values lie on the cells' edges, so a box has one more of them.
     """
 
@@ -64,24 +69,24 @@ class Field:
         domain: Box,
         boxes: Sequence[Box] | None = None,
         *,
-        periodic: Sequence[bool] = (),
+        periodic: bool | Sequence[bool] = (),
         ghosts: int = 0,
         components: int = 1,
         dtype: Any = None,
         device: Any = "cuda",
-        nodal: Sequence[bool] = (),
+        nodal: bool | Sequence[bool] = (),
     ) -> None:
         torch = importlib.import_module("torch")
         dtype = dtype or torch.float64
         names = {torch.float32: "f32", torch.float64: "f64", torch.int32: "i32", torch.int64: "i64"}
         corners = [three(box.lo) + three(box.hi) for box in ([domain] if boxes is None else boxes)]
         self.domain = domain
-        self._nodal = [int(on_edges) for on_edges in nodal]
+        self._nodal = [int(on_edges) for on_edges in _for_each_axis(nodal, len(domain.lo))]
         self._layout, parts, elements = importlib.import_module("kiln.torch").bind("grid.layout")(
             [index for corner in corners for index in corner],
             domain.lo,
             domain.hi,
-            [int(wraps) for wraps in periodic],
+            [int(wraps) for wraps in _for_each_axis(periodic, len(domain.lo))],
             len(domain.lo),
             ghosts,
             names.get(dtype, str(dtype)),
@@ -122,9 +127,7 @@ class Field:
             self.data,
             self._layout,
             self._table,
-            boundaries=pack_boundaries(
-                [boundary] * len(self.data) if isinstance(boundary, Boundary) else boundary
-            ),
+            boundaries=pack_boundaries(boundary, len(self.data)),
             spacing=per_axis("spacing", spacing),
             **({} if wall_values is None else arguments_of(wall_values, "wall_values", "wall_layout")),
         )

@@ -60,7 +60,7 @@ def solve(
         a=a,
         b=b,
         spacing=per_axis("spacing", spacing),
-        boundary=None if boundary is None else pack_boundaries([boundary]),
+        boundary=None if boundary is None else pack_boundaries(boundary, 1),
         tolerance=tolerance,
         absolute_tolerance=absolute_tolerance,
         max_iterations=max_iterations,
