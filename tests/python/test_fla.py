@@ -1,4 +1,4 @@
-"""fla.ops.gated_delta_rule against an fp64 recurrence, within FLA's own bounds; and the gated norm."""
+"""fla.ops.gated_delta_rule against an fp64 recurrence, within FLA's own bounds; and fla.modules."""
 
 import importlib
 import math
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import kiln
 import torch
 from delta_rule_oracle import check, random_inputs, recurrence, results_of
-from fla.modules import FusedRMSNormGated
+from fla.modules import FusedRMSNormGated, ShortConvolution
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule as chunk
 from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule as recurrent
 
@@ -244,3 +244,33 @@ def test_gated_norms_dtypes(device):
 def test_a_gated_norm_made_on_the_gpu_serves_a_model_on_the_cpu():
     x = torch.randn(2, 8)
     assert torch.equal(FusedRMSNormGated(8, device=0)(x, x), FusedRMSNormGated(8)(x, x))
+
+
+def summing_convolution(device):
+    """out[t] = 0.5 + 100 x[t - 2] + 10 x[t - 1] + x[t]"""
+    module = ShortConvolution(1, 3, bias=True, activation=None, device=device)
+    module.load_state_dict({"weight": torch.tensor([[[100.0, 10, 1]]]), "bias": torch.tensor([0.5])})
+    return module, torch.arange(1.0, 6, device=device).view(1, 5, 1)
+
+
+def test_short_convolution_continues_from_its_cache(device):
+    module, x = summing_convolution(device)
+    first, cache = module(x[:, :2], output_final_state=True)
+    second, later = module(x[:, 2:4], cache=cache, output_final_state=True, use_precomputed=True)
+    with torch.no_grad():
+        third, nothing = module(x[:, 4:], cache=later)
+    assert torch.cat([first, second, third], 1).flatten().tolist() == [1.5, 12.5, 123.5, 234.5, 345.5]
+    assert (cache.flatten().tolist(), later.flatten().tolist(), nothing) == ([0, 1, 2], [3, 4, 5], None)
+
+
+def test_short_convolutions_options(device):
+    module, x = summing_convolution(device)
+    bounds = torch.tensor([0, 2, 2, 5], device=device)
+    out, cache = module(x, residual=-x, cu_seqlens=bounds, output_final_state=True)
+    assert out.flatten().tolist() == [0.5, 10.5, 0.5, 30.5, 340.5]
+    assert cache.squeeze(1).tolist() == [[0, 1, 2], [0, 0, 0], [3, 4, 5]]
+    module.activation = "silu"
+    expected = F.silu(torch.tensor([0.5, 0.5, 3.5, 34.5, 345.5], device=device))
+    torch.testing.assert_close(module(x, mask=x[..., 0] > 2)[0].flatten(), expected)
+    with pytest.raises(kiln.InvalidError, match="cache must"):
+        module(x, cache=cache)

@@ -70,17 +70,19 @@ def _by_chunk(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: T
     return torch.cat(outs, 2)[:, :, :length], state
 
 
-def _by_sequence(solve: Callable[..., Any], states: Tensor, inputs: list[Any], cu_seqlens: Tensor) -> Any:
-    """A token in no sequence gives 0."""
-    v, finals = inputs[2], [states[:0]]
-    bounds = cu_seqlens.clamp(0, v.shape[2]).tolist()
-    _require(bounds == sorted(bounds), "cu_seqlens falls")
-    outs = [torch.zeros_like(v[:, :, : bounds[0]])]
+def by_sequence(
+    solve: Callable[..., Any], states: Tensor, inputs: list[Any], cu_seqlens: Tensor, like: Tensor
+) -> Any:
+    """Tokens lie along axis 2, and the output has the shape of `like`. A token in no sequence gives 0."""
+    bounds = cu_seqlens.clamp(0, like.shape[2]).tolist()
+    if bounds != sorted(bounds):
+        raise InvalidError("cu_seqlens falls")
+    outs, finals = [torch.zeros_like(like[:, :, : bounds[0]])], [states[:0]]
     for index, (start, end) in enumerate(zip(bounds, bounds[1:])):
         out, final = solve(states[index, None], *(t if t is None else t[:, :, start:end] for t in inputs))
         outs.append(out)
         finals.append(final)
-    return torch.cat([*outs, torch.zeros_like(v[:, :, bounds[-1] :])], 2), torch.cat(finals)
+    return torch.cat([*outs, torch.zeros_like(like[:, :, bounds[-1] :])], 2), torch.cat(finals)
 
 
 def state_shape(q: Tensor, v: Tensor, cu_seqlens: Tensor | None, state_v_first: bool) -> tuple[int, ...]:
@@ -129,7 +131,9 @@ def recurrent(
         q, k = (each * (each.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for each in (q, k))
     q = q * (max(q.shape[3], 1) ** -0.5 if scale is None else scale)
     if v.shape[2] != q.shape[2]:
-        q, k = (each.repeat_interleave(v.shape[2] // each.shape[2], 2) for each in (q, k))
+        # A tracer makes sizes CPU tensors, which repeat_interleave refuses for a tensor on a GPU.
+        group = v.shape[2] // q.shape[2]
+        q, k = (each[:, :, :, None].expand(-1, -1, -1, group, -1).flatten(2, 3) for each in (q, k))
     g = v.new_zeros(v.shape[:3]) if g is None else g.to(wide)
     if a_log is not None:
         g = -a_log.to(wide).exp() * functional.softplus(g if dt_bias is None else g + dt_bias.to(wide))
@@ -143,7 +147,9 @@ def recurrent(
     given = q, k, v, g, beta[..., None] if beta.dim() == 3 else beta, gk, gv
     inputs: list[Any] = [None if each is None else each.to(wide).transpose(1, 2) for each in given]
     out, state = (
-        solve(state, *inputs) if cu_seqlens is None else _by_sequence(solve, state, inputs, cu_seqlens)
+        solve(state, *inputs)
+        if cu_seqlens is None
+        else by_sequence(solve, state, inputs, cu_seqlens, inputs[2])
     )
     final_state = (
         (state.transpose(2, 3) if state_v_first else state).contiguous() if wants_final_state else None

@@ -1,4 +1,4 @@
-"""Of FLA's modules, the gated RMSNorm."""
+"""Of FLA's modules, those that transformers imports: the gated RMSNorm, and the short convolution."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import sys
 from typing import Any
 
 import torch
+from fla.modules._kiln_convolution import ShortConvolution
 from kiln import InvalidError
 from kiln.torch import _gated_norm, _norm_ops, widened
 from torch import Tensor
 
-__all__ = ["FusedRMSNormGated"]
+__all__ = ["FusedRMSNormGated", "ShortConvolution"]
 
 # Once this module imports, transformers 4.57 builds Qwen3-Next by calling a function that PyTorch never had.
 if "transformers" in sys.modules:
