@@ -2,8 +2,8 @@
  * It declares no other name, so it does without the prelude. */
 #pragma once
 
-#include "kiln/float_limits.cuh"
-#include "kiln/math_constants.cuh"
+#include "kiln/libc/float_limits.cuh"
+#include "kiln/libc/math_constants.cuh"
 
 typedef signed char int8_t;
 typedef short int16_t;

@@ -5,7 +5,7 @@
 #ifndef KILN_STAND_IN_C
 #define KILN_STAND_IN_C
 
-#include "kiln/float_limits.cuh"
+#include "kiln/libc/float_limits.cuh"
 
 /* As in the prelude and in NVIDIA's headers. `long` has 32 bits on Windows. */
 typedef signed char int8_t;

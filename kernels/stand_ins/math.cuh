@@ -5,7 +5,7 @@
 #ifndef KILN_STAND_IN_MATH
 #define KILN_STAND_IN_MATH
 
-#include "kiln/math_constants.cuh"
+#include "kiln/libc/math_constants.cuh"
 
 #include <limits>
 
