@@ -86,7 +86,7 @@ def host_with_a_stream(cc, posix):
     runtime = next((file for root in roots for file in root.glob("lib*/libcudart.so.*")), None)
     if runtime is None:
         pytest.skip("no CUDA runtime")
-    Path("host.c").write_text(*blocks_of("hosting", "c"))
+    Path("host.c").write_text(blocks_of("hosting", "c")[-1])
     folders = [
         f"-I{ROOT}/core/include",
         "-isystem",
