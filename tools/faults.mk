@@ -1,18 +1,18 @@
-# Faults, fuzzing, the guard of the ABI, and the op reference. docs/testing.md describes them.
+# Faults, fuzzing, the guard of the ABI, and the generated pages. docs/testing.md describes them.
 
 FAULTS := build/faults
 FAULT_FLAGS := -std=c11 -O1 -g -pthread -Wall -Wextra -Werror -Icore/include -Isupport -Ihosts/cases
 ADDRESS := -fsanitize=address,undefined -fno-sanitize-recover=all
 SCENARIOS := $(addprefix fault-,allocations allocations-in-libraries allocations-in-ops reloads processes full-disk \
     shipped-cache fork driver-in-ops prepared-ops)
-FUZZERS := config manifest npy cache
+FUZZERS := config manifest source npy cache plotfile
 FUZZ_RUNS ?= 10000
 FUZZ_SEED ?= 1
 
-.PHONY: test-faults fault-builds $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi op-reference check-op-reference
+.PHONY: test-faults fault-builds $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi op-reference check-pages
 
 test-faults: fault-builds
-	@$(MAKE) --no-print-directory -j$(JOBS) $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi check-op-reference
+	@$(MAKE) --no-print-directory -j$(JOBS) $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi check-pages
 
 # Most scenarios open many runtimes, so they get a slim one, with three plugins.
 fault-builds: sanitized
@@ -53,8 +53,9 @@ fault-threads: $(FAULTS)/thread
 # ---- Fuzzing ----
 
 FUZZ_FLAGS := $(FAULT_FLAGS) $(ADDRESS) -iquote core -iquote plugins -iquote kernels -fsanitize=fuzzer-no-link -O0
-FUZZED := $(wildcard core/*.c core/*/*.c core/*/*/*.c plugins/source/*.c hosts/cases/*.c) $(filter-out %_windows.c,$(wildcard support/*.c)) \
-    tests/faults/fuzz/fuzz.c $(addprefix build/work/generated/,kiln_sources.c stand_ins_sources.c source_sources.c)
+FUZZED := $(wildcard core/*.c core/*/*.c core/*/*/*.c hosts/cases/*.c) $(filter-out %_windows.c,$(wildcard support/*.c)) \
+    tests/faults/fuzz/fuzz.c $(addprefix build/work/generated/,kiln_sources.c stand_ins_sources.c)
+fuzzed_plugin = $(patsubst %.c,$(FAULTS)/objects/%.o,$(wildcard plugins/$(1)/*.c) build/work/generated/$(1)_sources.c)
 
 $(FAULTS)/objects/%.o: %.c
 	@mkdir -p $(@D)
@@ -68,15 +69,21 @@ $(FAULTS)/objects/core/base/sha256.o: FUZZ_FLAGS := $(FAULT_FLAGS) -iquote core 
 $(FUZZERS:%=$(FAULTS)/%-fuzzer): $(FAULTS)/%-fuzzer: $(FAULTS)/objects/tests/faults/fuzz/%.o $(FUZZED:%.c=$(FAULTS)/objects/%.o)
 	@clang $(ADDRESS) -fsanitize=fuzzer -Wl,--wrap=read_file $^ -l:libinih.a -o $@
 
+$(FAULTS)/manifest-fuzzer $(FAULTS)/source-fuzzer: $(call fuzzed_plugin,source)
+$(FAULTS)/plotfile-fuzzer: $(call fuzzed_plugin,grid)
+
 seeds_config := config/kiln.ini tests/faults/kiln.ini tests/faults/fuzz/seed.ini
-seeds_manifest := $(wildcard tests/faults/*.plugin.ini examples/*/*.plugin.ini examples/*/*/*.plugin.ini hosts/cli/templates/*/*.plugin.ini)
+seeds_manifest := $(wildcard tests/faults/*.plugin.ini examples/*/*.plugin.ini examples/*/*/*.plugin.ini hosts/cli/templates/*/*.plugin.ini \
+    tests/cli/existing/*.plugin.ini)
+seeds_source := $(wildcard tests/cli/existing/*.cu)
+seeds_plotfile := tests/faults/fuzz/seed.plotfile
 seeds_npy := $(wildcard examples/*/*/cases/*.npy)
 seeds_cache := tests/faults/fuzz/seed.ini
 
 # Each run starts from the seeds alone. An input that fails is kept in the run's folder.
 $(FUZZERS:%=fuzz-%): fuzz-%: $(FAULTS)/%-fuzzer
 	@rm -rf $(FAULTS)/$@ && mkdir -p $(FAULTS)/$@/corpus && cp --backup=numbered $(seeds_$*) $(FAULTS)/$@/corpus
-	@cp tests/faults/*.cu examples/linked/*.cu examples/swiglu/*/*.cu hosts/cli/templates/source/*.cu $(FAULTS)/$@
+	@cp tests/faults/*.cu examples/linked/*.cu examples/swiglu/*/*.cu hosts/cli/templates/source/*.cu $(seeds_source) $(FAULTS)/$@
 	@cd $(FAULTS)/$@ && ASAN_OPTIONS=allocator_may_return_null=1 $$(setarch -R true 2>/dev/null && echo setarch -R) \
 	    ../$*-fuzzer corpus -seed=$(FUZZ_SEED) -runs=$(FUZZ_RUNS) -max_len=4096 -timeout=20 -reload=0 >log 2>&1 || \
 	    { tail -n 60 log; exit 1; }
@@ -93,17 +100,19 @@ define frozen_pair
 endef
 
 # Old binaries must run, and old source must still build.
-test-abi:
-	@python3 tests/abi/compare_headers.py tests/abi/v1 core/include
-	@python3 tests/abi/prelude_names.py tests/abi/v1/device_names.txt kernels
+test-abi: mpi
+	@python3 tests/abi/compare_headers.py core/include tests/abi/v1
+	@python3 tests/abi/compare_headers.py core/include tests/abi/v0.2/headers.jsonl
+	@python3 tests/abi/prelude_names.py tests/abi/v1/device_names.txt kernels tests/abi/v0.2/tile_names.txt
+	@python3 tests/abi/released_names.py . tests/abi/v0.2/names.txt
 	$(call frozen_pair,tests/abi/v1,$(FAULTS)/abi/then)
 	$(call frozen_pair,core/include,$(FAULTS)/abi/now)
 
-# ---- The op reference ----
+# ---- Generated pages ----
 
 op-reference: all
 	@python3 tools/op_reference.py build/linux/kiln >build/ops.md && mv build/ops.md docs/ops.md
 
-check-op-reference:
+check-pages:
 	@python3 tools/op_reference.py build/linux/kiln | diff -u docs/ops.md - || \
 	    { echo "docs/ops.md is out of date. Run: make op-reference" >&2; exit 1; }

@@ -1,6 +1,7 @@
 """Fails unless today's headers keep every layout, constant, type, function and macro of the frozen ones.
 
-Usage: compare_headers.py FROZEN_FOLDER CURRENT_FOLDER
+usage: compare_headers.py CURRENT_FOLDER            prints its facts, to be frozen
+       compare_headers.py CURRENT_FOLDER FROZEN     compares them with such a file, or another folder
 """
 
 import json
@@ -8,15 +9,17 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 # Passing more than a limit allowed is an error, so these may rise.
 MAY_RISE = {"KILN_MAX_PARAMS", "KILN_MAX_TUNING", "KILN_MAX_CONSTANTS"}
 PUBLIC_NAME = r"\b(?:kiln|KILN)_\w+"
+MPI_FLAGS = re.findall(r"-I\S+", subprocess.check_output(["mpicc", "-show"], text=True))
 
 
 def ask_clang(folder: str, headers: list[Path], *options: str) -> str:
     source = "".join(f"#include <kiln/{header.name}>\n" for header in headers)
-    command = ["clang", "-std=c11", "-I", folder, *options, "-xc", "-"]
+    command = ["clang", "-std=c11", "-I", folder, *MPI_FLAGS, *options, "-xc", "-"]
     return subprocess.run(command, input=source, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
@@ -61,21 +64,34 @@ def keeps_layout(old: tuple[list[str], int], new: tuple[list[str], int]) -> bool
     )
 
 
-def main(frozen: str, current: str) -> int:
-    # A name that appears only in a header below these is private.
-    headers = sorted(Path(frozen, "kiln").glob("*.h"))
-    public = {name for header in headers for name in re.findall(PUBLIC_NAME, header.read_text())}
-    old_structs = {name: layout for name, layout in structs(frozen, headers).items() if name in public}
-    old_names = {name: value for name, value in names(frozen, headers).items() if name in public}
+def public_facts(folder: str) -> dict[str, Any]:
+    """Structs are under "struct NAME". A name that appears only in a header below the top ones is private."""
+    headers = sorted(Path(folder, "kiln").glob("*.h"))
+    text = "".join(header.read_text() for header in headers)
+    public = set(re.findall(PUBLIC_NAME, text))
+    layouts, values = structs(folder, headers), names(folder, headers)
+    defined = set(re.findall(r"struct (kiln_\w+) {", text))
+    assert defined <= set(layouts) and values["KILN_FAILED"] == "4", "Clang's output has another form"
+    facts = {f"struct {name}": layout for name, layout in layouts.items() if name in public}
+    return facts | {name: value for name, value in values.items() if name in public}
+
+
+def main(current: str, frozen: str = "") -> int:
+    if not frozen:
+        print(*map(json.dumps, public_facts(current).items()), sep="\n")
+        return 0
+    is_folder = Path(frozen).is_dir()
+    old = public_facts(frozen) if is_folder else dict(map(json.loads, Path(frozen).read_text().splitlines()))
+    headers = sorted(Path(current, "kiln").glob("*.h"))
+    old_structs = {name.split()[1]: tuple(layout) for name, layout in old.items() if " " in name}
+    old_names = {name: value for name, value in old.items() if " " not in name}
     new_structs, new_names = structs(current, headers), names(current, headers)
-    defined = {name for header in headers for name in re.findall(r"struct (kiln_\w+) {", header.read_text())}
-    assert defined <= set(old_structs) and old_names["KILN_FAILED"] == "4", "Clang's output has another form"
 
     faults = []
-    for name, old in old_structs.items():
+    for name, layout in old_structs.items():
         new = new_structs.get(name, ([], 0))
-        if not keeps_layout(old, new):
-            faults.append(f"{name} has changed: {sorted(set(old[0]) ^ set(new[0]))}")
+        if not keeps_layout(layout, new):
+            faults.append(f"{name} has changed: {sorted(set(layout[0]) ^ set(new[0]))}")
     for name, value in old_names.items():
         now = new_names.get(name, "gone")
         if now != value and not (name in MAY_RISE and now.isdigit() and int(now) > int(value)):

@@ -1,6 +1,6 @@
 """Checks that the device headers give users' kernels no global name beyond the released ones, and lose none.
 
-usage: prelude_names.py RELEASED_NAMES KERNELS_FOLDER
+usage: prelude_names.py RELEASED_NAMES KERNELS_FOLDER TILE_NAMES
 """
 
 import re
@@ -17,9 +17,9 @@ def compiler(source, architecture, *options):
     return subprocess.run(command, input=source, capture_output=True, text=True, check=False)
 
 
-def declared(source, architecture, words):
-    """A word is a global name if a using-declaration finds it."""
-    probes = "".join(f"namespace probe_{i} {{ using ::{word}; }}\n" for i, word in enumerate(words))
+def declared(source, architecture, words, scope=""):
+    """A word is a name of the scope if a using-declaration finds it."""
+    probes = "".join(f"namespace probe_{i} {{ using {scope}::{word}; }}\n" for i, word in enumerate(words))
     log = compiler(f'{source}#line 1 "probes"\n{probes}', architecture, "-fsyntax-only").stderr
     refused = {int(line) - 1 for line in re.findall(r"^probes:(\d+):\d+: error: (?!.*namespace)", log, re.M)}
     return {word for i, word in enumerate(words) if i not in refused}
@@ -55,6 +55,9 @@ def main():
             f"{name} is a new global name: put it in namespace kiln" for name in sorted(found - wanted)
         ]
         problems += [f"the released name {name} is gone" for name in sorted(wanted - found)]
+    tiles = Path(sys.argv[3]).read_text().split()
+    kept = declared('#include "kiln/tiles.cuh"\n', 1200, tiles, "kiln")
+    problems += [f"the released name kiln::{name} is gone" for name in tiles if name not in kept]
     return "\n".join(problems) or print(f"prelude: {len(prelude)} released names, and no other")
 
 

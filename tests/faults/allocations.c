@@ -2,8 +2,6 @@
  * after. AddressSanitizer watches for leaks and for misuse. */
 #include "faults.h"
 
-typedef kiln_status (*task)(host *user, const void *detail, text *why);
-
 static void ensure_blames_memory(const host *user, kiln_status status, const text *why) {
     ENSURE(!user->warnings || strstr(user->warning, "memory"), user->warning);
     /* nvJitLink has no status for it. */
@@ -85,6 +83,7 @@ void failing_allocations(void) {
         ENSURE(fail_during(call_on_gpu, calls[i], true) > 0, "");
         ENSURE(fail_during(call_on_gpu, calls[i], false) > 0, "");
     }
+    ENSURE(fail_during(add_source_and_call, NULL, true) > 0, "");
     ENSURE(fail_during(administer, NULL, false) > 0, "");
     host_close(&first);
 }
@@ -147,12 +146,12 @@ void failing_allocations_in_libraries(void) {
 }
 
 /* These tries share a runtime, so what one of them makes is there for the next. */
-static int64_t fail_in_call(host *user, const instance *placed) {
+static int64_t fail_in_task(host *user, task work, const void *detail) {
     for (int64_t number = 1;; number++) {
         text why = TEXT_OF(4096);
         user->warnings = 0;
         fail_allocation(number);
-        const kiln_status status = instance_call(placed, NULL, &why);
+        const kiln_status status = work(user, detail, &why);
         fail_allocation(0);
         if (!has_allocation_failed()) {
             /* Some ops need a function of the host. */
@@ -170,7 +169,7 @@ static int64_t fail_in_case(host *user, const kiln_case *subject, kiln_device de
     instance placed;
     ENSURE(sample_of_case(&call, user->kiln, subject, &why) == KILN_OK, why.start);
     ENSURE(instance_open(&placed, &call, device, FOR_RESULTS, &why) == KILN_OK, why.start);
-    const int64_t failures = fail_in_call(user, &placed);
+    const int64_t failures = fail_in_task(user, call_instance, &placed);
     instance_close(&placed);
     sample_close(&call);
     return failures;
@@ -190,6 +189,8 @@ void failing_allocations_in_ops(void) {
         failures += fail_in_case(&user, each, CPU_DEVICE) + fail_in_case(&user, each, FAKE_GPU);
         done = each->op;
     }
+    ENSURE(fail_in_task(&user, simulate, &CPU_DEVICE) > 20, "");
+    ENSURE(fail_in_task(&user, simulate, &FAKE_GPU) > 20, "");
     host_close(&user);
     ENSURE(failures > 50 && !driver->objects, "");
 }

@@ -52,6 +52,13 @@ kiln_status run_text(engine kiln, kiln_device device, const char *call, text *wh
 kiln_status convolve(engine kiln, text *why);
 void ignore_row(void *user, const kiln_field *fields, int32_t count);
 
+/* Work that a scenario repeats, with a fault at each step in turn. */
+typedef kiln_status (*task)(host *user, const void *detail, text *why);
+/* Makes fields on a kiln_device, fills and copies them, and writes and reads a plotfile. */
+kiln_status simulate(host *user, const void *device, text *why);
+kiln_status add_source_and_call(host *user, const void *unused, text *why);
+kiln_status call_instance(host *user, const void *placed, text *why);
+
 int32_t count_files(const char *folder, const char *suffix);
 /* Launches all the variants in a new runtime, which must not warn, and tells how many were compiled. */
 int32_t compilations_with(const char *cache);
