@@ -476,11 +476,11 @@ double os_calendar_seconds(void) {
     return seconds_of(now);
 }
 
-/* _isatty also takes NUL for a terminal. */
 bool os_redirect_output(FILE *stream) {
     return fflush(stdout) == 0 && _dup2(_fileno(stream), _fileno(stdout)) == 0;
 }
 
+/* _isatty also takes NUL for a terminal. */
 bool os_is_terminal(FILE *stream) {
     DWORD mode;
     return _fileno(stream) >= 0 && GetConsoleMode((HANDLE)_get_osfhandle(_fileno(stream)), &mode);
