@@ -240,6 +240,30 @@ def test_a_closure(device, level):
     assert model.weight.item() == -2
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("fallback", ["error", "allow"])
+def test_o1_leaves_the_fused_norms_in_fp32(fallback, reopen):
+    """So a residual stream may pass the range of fp16."""
+    reopen({"kiln": {"fallback": fallback}})
+    layer, x = FusedLayerNorm(2).cuda(), torch.tensor([[1e5, 3e5]], device="cuda")
+    amp.initialize(layer, opt_level="O1", verbosity=0)
+    torch.testing.assert_close(layer(x), x.new_tensor([[-1, 1]]))
+    amp.initialize(layer, opt_level="O0", verbosity=0)
+    with torch.autocast("cuda"):
+        assert FusedLayerNorm(2).cuda()(x).dtype == torch.half
+
+
+def test_resuming_with_master_weights_that_the_program_saved():
+    model = nn.Linear(1, 1, bias=False)
+    _, optimizer = amp.initialize(model, torch.optim.SGD(model.parameters(), 0), opt_level="O2", verbosity=0)
+    model.load_state_dict({"weight": torch.tensor([[1.0001]])})
+    optimizer._lazy_init_maybe_master_weights()
+    (master,) = amp.master_params(optimizer)
+    master.data.fill_(1.0001)
+    optimizer.step()
+    assert master.item() == pytest.approx(1.0001) and model.weight.item() == 1
+
+
 def test_casting_functions(device):
     def dtypes(*tensors, named=None):
         return [tensor.dtype for tensor in (*tensors[0], named, named @ named)]

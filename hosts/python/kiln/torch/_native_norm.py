@@ -38,8 +38,10 @@ def by_pytorch(
     is_cpu, dtype = x.is_cpu, x.dtype
     if is_tracing_natively() or (rms and not (_HAS_FUSED_RMS_NORM and bias is None)):  # ONNX has no RMSNorm
         return None
-    if not is_cpu and (not x.is_cuda or x.numel() > HOST_BOUND_ELEMENTS or torch.is_autocast_enabled()):
-        return None
+    if not is_cpu:
+        would_widen = dtype is not torch.float32 and torch.is_autocast_enabled()
+        if would_widen or not x.is_cuda or x.numel() > HOST_BOUND_ELEMENTS:
+            return None
     for given in weight, bias:
         if given is not None:
             if type(given) not in PLAIN_TYPES or given.is_meta:

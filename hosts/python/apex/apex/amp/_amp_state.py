@@ -29,6 +29,7 @@ class AmpState:
     opt_properties: Properties = field(init=False, repr=False)
     loss_scalers: list[LossScaler] = field(init=False, repr=False)
     handle: Casts | None = None
+    is_casting: bool = False  # whether that handle has turned autocast on
     verbosity: int = 1
 
 

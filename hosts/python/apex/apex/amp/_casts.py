@@ -45,6 +45,8 @@ class Casts:
             self._undo.callback(torch.set_autocast_dtype, device_type, torch.get_autocast_dtype(device_type))
             torch.set_autocast_dtype(device_type, torch.float16)
         self._undo.enter_context(self.switched(True))
+        self._undo.callback(setattr, _amp_state, "is_casting", False)
+        _amp_state.is_casting = True
         # Autocast refuses this loss even in fp32, where Apex allows it.
         loss = torch.nn.functional, "binary_cross_entropy", float_function if allow_banned else _refusing_half
         for module, name, decorate in (loss, *_registered):

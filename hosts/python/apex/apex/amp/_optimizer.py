@@ -43,6 +43,7 @@ class Stash:
             optimizer.load_state_dict(optimizer.state_dict())
         for name in "step", "zero_grad", "state_dict", "load_state_dict":
             _override(optimizer, name, getattr(self, f"_{name}"))
+        optimizer._lazy_init_maybe_master_weights = self.masters.gather  # which BERT scripts call to resume
 
     @property
     def all_fp16_params(self) -> list[Tensor]:

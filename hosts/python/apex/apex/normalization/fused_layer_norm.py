@@ -11,6 +11,7 @@ from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
 import torch
+from apex.amp import _amp_state
 from apex.normalization._functions import (
     FusedLayerNormAffineFunction,
     FusedLayerNormAffineMixedDtypesFunction,
@@ -67,7 +68,8 @@ def _norm(
         return recorded
     dtype = weight.dtype if mixed and weight is not None else None
     # Apex lowers all three tensors, with a kernel for each. Ours rounds x as it reads, and takes any weights.
-    if torch.is_autocast_enabled() and x.is_cuda:
+    # The casts of apex.amp are autocast here, but Apex's leave its norms alone.
+    if torch.is_autocast_enabled() and x.is_cuda and not _amp_state.is_casting:
         own, low = x.dtype, torch.get_autocast_dtype("cuda")
         if dtype is not torch.float64 and own is not torch.float64:
             # A module's call needs no more checks, which would take a tenth of a small one's time.
