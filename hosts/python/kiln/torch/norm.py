@@ -13,6 +13,7 @@ import torch
 from kiln import InvalidError
 from kiln.torch import Op, _norm_ops, is_compiling, quick_apply
 from kiln.torch import _norm_autograd as autograd
+from kiln.torch._fallback import are_allowed
 from kiln.torch._native_norm import PLAIN_TYPES, by_pytorch
 from kiln.torch._norm_autograd import dense
 from torch import Tensor
@@ -133,6 +134,9 @@ def _add_and_normalize(
         if residual.dtype is torch.float64 and x.dtype is not torch.float64:
             total = _norm_ops.added(x, residual)
             return normalize(total, shape, weight, bias, eps, rms, x.dtype), total
+    elif not is_compiling() and type(x) is type(residual) is Tensor and x.is_cpu and are_allowed():
+        total = _norm_ops.added(x, residual)  # the CPU fuses nothing, and PyTorch's own norm is the quickest
+        return normalize(total, shape, weight, bias, eps, rms), total
     return _add_norm(dense(x, shape), weight, bias, shape, eps, rms, dense(residual, shape), True)
 
 
