@@ -135,7 +135,7 @@ def ssd_chunk_scan_combined_ref(
 
 def _sizes(
     zxbcdt: Tensor, conv_weight: Tensor, D: Tensor, headdim: int | None, groups: int
-) -> tuple[int, ...]:
+) -> tuple[int, int, int, int, int]:
     """heads, width, groups, states, and the width of the MLP."""
     op = "mamba_split_conv1d_scan_combined"
     check_rank(op, "zxbcdt", zxbcdt, 3)
@@ -190,12 +190,10 @@ def mamba_split_conv1d_scan_combined(
         return handle_torch_function(mamba_split_conv1d_scan_combined, (zxbcdt,), **locals())
     if outproj_weight is None and outproj_bias is not None:
         raise InvalidError("mamba_split_conv1d_scan_combined: outproj_bias needs outproj_weight")
-    options = _split.Options._make(
-        (
-            *_sizes(zxbcdt, conv1d_weight, D, headdim, ngroups),
-            *(activation, float(dt_limit[0]), float(dt_limit[1])),
-            *(rmsnorm_eps, bool(norm_before_gate), bool(return_final_states)),
-        )
+    options = _split.Options(
+        *_sizes(zxbcdt, conv1d_weight, D, headdim, ngroups),
+        *(activation, float(dt_limit[0]), float(dt_limit[1])),
+        *(rmsnorm_eps, bool(norm_before_gate), bool(return_final_states)),
     )
     inputs = zxbcdt, conv1d_weight, conv1d_bias, dt_bias, A, D, initial_states, seq_idx, rmsnorm_weight
     if (
@@ -232,6 +230,6 @@ def mamba_split_conv1d_scan_ref(
 ) -> Tensor:
     """mamba_split_conv1d_scan_combined in plain PyTorch, without states or seq_idx."""
     sizes = _sizes(zxbcdt, conv1d_weight, D, headdim, ngroups)
-    options = _split.Options._make((*sizes, activation, *dt_limit, rmsnorm_eps, norm_before_gate, False))
+    options = _split.Options(*sizes, activation, *dt_limit, rmsnorm_eps, norm_before_gate, False)
     inputs = zxbcdt, conv1d_weight, conv1d_bias, dt_bias, A, D, None, None, rmsnorm_weight
     return _by_batch(_split.unfused(_split.PLAIN, *inputs, outproj_weight, outproj_bias, options)[0], zxbcdt)
