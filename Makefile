@@ -90,4 +90,5 @@ include $(wildcard tools/*.mk)
 
 # What the tests would otherwise fetch one by one.
 .PHONY: downloads
-downloads: $(CUDA_HEADERS) $(DEPS)/nvjitlink-windows venv $(REAL_NVRTCS) $(DEPS)/pytest $(filter $(DEPS)/%,$(FOR_WHEEL_CHECKS)) $(DEPS)/actionlint/bin/actionlint
+downloads: $(CUDA_HEADERS) $(DEPS)/nvjitlink-windows venv $(REAL_NVRTCS) $(DEPS)/pytest $(filter $(DEPS)/%,$(FOR_WHEEL_CHECKS)) \
+    $(DEPS)/headers-windows $(PYTORCHES) $(DEPS)/actionlint/bin/actionlint

@@ -9,6 +9,7 @@ local for_msvc = _ACTION ~= nil and _ACTION:sub(1, 2) == "vs"
 newoption { trigger = "sanitize", value = "LIST", description = "Build with sanitizers, such as address,undefined" }
 newoption { trigger = "out", value = "NAME", description = "The folder under build/ for the result" }
 newoption { trigger = "deps", value = "FOLDER", description = "Where inih and CUnit are, in include/ and lib/" }
+newoption { trigger = "zig", description = "The compiler is zig cc, for a wheel" }
 
 local name = _OPTIONS["out"] or (for_windows and "windows" or "linux")
 local out, work = "build/" .. name, "build/work/" .. name
@@ -85,11 +86,15 @@ workspace "kiln"
         buildoptions { "/W3", "/utf-8" }
     else
         buildoptions { "-std=c11", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wvla" }
-        linkoptions { "-Wl,--exclude-libs,ALL" }
+        if _OPTIONS["zig"] then -- its linker lacks --exclude-libs, so tools/cross-deps hides inih's symbols
+            buildoptions { "-Wno-missing-field-initializers" }
+        else
+            linkoptions { "-Wl,--exclude-libs,ALL" }
+        end
         if for_windows then
             linkoptions { "-static", "-Wl,--no-insert-timestamp" }
         else
-            buildoptions { "-g", "-fPIC", "-fvisibility=hidden", "-pthread" }
+            buildoptions { _OPTIONS["zig"] and "-g0" or "-g", "-fPIC", "-fvisibility=hidden", "-pthread" }
             linkoptions { "-pthread" }
         end
     end

@@ -16,9 +16,11 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-OLDEST_MANYLINUX = (2, 17)
+OLDEST_MANYLINUX = (2, 28)  # as PyTorch's wheels
+ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 LINUX_FILES = ("kiln", "libkiln.so", "libkiln_shim.so")
 WINDOWS_FILES = ("kiln.exe", "kiln.dll", "kiln_shim.dll")
+# By the name of the build's folder. Any other has its dependencies in a folder of its own name.
 INIH_LICENCES = {
     "linux": "/usr/share/doc/libinih-dev/copyright",
     "windows": "build/deps/mingw/licenses/inih.txt",
@@ -61,8 +63,9 @@ def build(root: Path) -> Path:
 
 def linux_tag(binaries: list[Path]) -> str:
     """The binaries link only glibc, so the newest symbol version that they name decides."""
-    machine = sysconfig.get_platform().split("-", 1)[1].replace("-", "_")
     contents = b"".join(binary.read_bytes() for binary in binaries)
+    this_machine = sysconfig.get_platform().split("-", 1)[1].replace("-", "_")
+    machine = ELF_MACHINES.get(int.from_bytes(contents[18:20], "little"), this_machine)
     versions = [(2, int(minor)) for minor in re.findall(rb"\0GLIBC_2\.(\d+)", contents)]
     if b"\0GLIBC_ABI_DT_RELR\0" in contents:
         versions.append((2, 36))
@@ -88,7 +91,7 @@ class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
         files.update(
             {path: path.relative_to(root / "core").as_posix() for path in root.glob("core/include/**/*.h")}
         )
-        inih_licence = root / INIH_LICENCES["windows" if for_windows else "linux"]
+        inih_licence = root / INIH_LICENCES.get(folder.name, f"build/deps/{folder.name}/licenses/inih.txt")
         if inih_licence.is_file():
             files[inih_licence] = "licenses/inih.txt"
         build_data["force_include"].update({str(path): f"kiln/native/{name}" for path, name in files.items()})

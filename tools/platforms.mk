@@ -3,14 +3,18 @@
 MINGW ?= x86_64-w64-mingw32
 PREFIX ?= /usr/local
 KILN_VERSION := $(shell sed -n 's/^.define KILN_VERSION "\(.*\)"/\1/p' core/include/kiln/kiln.h)
+DEP_SOURCES := build/deps/sources
 MINGW_DEPS := build/deps/mingw
 ZIP_NAME := kiln-$(KILN_VERSION)-windows-x64
 
 .PHONY: windows dist install uninstall
 
-$(MINGW_DEPS)/lib/libcunit.a: tools/windows-deps
+$(DEP_SOURCES)/inih/ini.c:
+	@tools/fetch-sources $(DEP_SOURCES)
+
+$(MINGW_DEPS)/lib/libcunit.a: | $(DEP_SOURCES)/inih/ini.c
 	@tools/need $(MINGW)-gcc:gcc-mingw-w64-x86-64-win32
-	@MINGW=$(MINGW) tools/windows-deps $(MINGW_DEPS)
+	@CC=$(MINGW)-gcc AR=$(MINGW)-ar tools/cross-deps $(DEP_SOURCES) $(MINGW_DEPS)
 
 windows: $(MINGW_DEPS)/lib/libcunit.a
 	@$(call build,windows,--os=windows --deps=$(MINGW_DEPS),CC=$(MINGW)-gcc AR=$(MINGW)-ar)
@@ -52,7 +56,7 @@ uninstall:
 
 # ---- Tests ----
 
-.PHONY: test-platforms test-windows test-discovery test-linking test-install check-portability check-workflows
+.PHONY: test-platforms test-windows test-wheels test-discovery test-linking test-install check-portability check-workflows
 
 DEPS := build/deps
 # From 3.12 on, the `platform` module calls a function that Wine 8 lacks.
@@ -86,7 +90,7 @@ $(DEPS)/pytest:
 # pip would resolve dependencies as for Linux, so they are listed. NumPy 2 needs more than Wine 8 has.
 $(DEPS)/frameworks-windows:
 	@$(call pip_into,$@,$(for_windows) --no-deps numpy==1.26.4 torch==2.11.0 filelock fsspec jinja2 markupsafe \
-	    'mpmath<1.4' networkx sympy typing-extensions)
+	    'mpmath<1.4' networkx 'setuptools<82' sympy typing-extensions)
 
 # $(call conda_into,FOLDER,OPTIONS AND PACKAGES)
 conda_into = command -v micromamba >/dev/null || { echo "This check needs micromamba" >&2; exit 1; }; \
@@ -108,7 +112,8 @@ platform_checks = tools/need $(WINE_PACKAGES) cmake:cmake pkg-config:pkg-config 
     python3 -m pytest -q -p xdist.plugin -n $(JOBS) --dist loadfile $(1:%=tests/platforms/check_%.py) $(PYTEST_ARGS)
 
 FOR_CHECKS := all windows $(DEPS)/pytest
-FOR_WHEEL_CHECKS := wheel-windows $(DEPS)/headers-windows $(DEPS)/python-windows/python.exe $(DEPS)/frameworks-windows
+FOR_WHEEL_CHECKS := wheel-linux wheel-windows wheel-builder-for-checks $(addprefix $(DEPS)/,pip hatchling dulwich \
+    python-windows/python.exe frameworks-windows pytorch-newest/ready builder-linux builder-windows nvrtc-windows-12.8)
 FOR_LINK_CHECKS := $(addprefix $(DEPS)/,nvjitlink-windows nvrtc-windows-12.8 nvrtc-linux-12.1 python-windows/python.exe)
 
 test-linking: $(FOR_CHECKS) $(FOR_LINK_CHECKS)
@@ -117,14 +122,18 @@ test-linking: $(FOR_CHECKS) $(FOR_LINK_CHECKS)
 test-discovery: $(FOR_CHECKS) $(REAL_NVRTCS)
 	@$(call platform_checks,discovery compilers)
 
-test-windows: $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(filter $(DEPS)/nvrtc-windows-%,$(REAL_NVRTCS))
-	@$(call platform_checks,windows wheel)
+test-windows: $(FOR_CHECKS) $(DEPS)/headers-windows $(filter $(DEPS)/nvrtc-windows-%,$(REAL_NVRTCS))
+	@$(call platform_checks,windows)
+
+test-wheels: $(FOR_CHECKS) $(FOR_WHEEL_CHECKS)
+	@$(call platform_checks,extras wheels doctor)
 
 test-install: $(FOR_CHECKS) dist
 	@$(call platform_checks,install)
 
-test-platforms: check-portability check-workflows $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(FOR_LINK_CHECKS) $(REAL_NVRTCS) dist
-	@$(call platform_checks,compilers windows discovery wheel install linking)
+test-platforms: check-portability check-workflows $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(FOR_LINK_CHECKS) $(REAL_NVRTCS) \
+    $(DEPS)/headers-windows dist
+	@$(call platform_checks,compilers windows extras discovery wheels doctor install linking)
 
 check-portability: $(MINGW_DEPS)/lib/libcunit.a $(CUDA_HEADERS) mpi
 	@tools/need clang:clang /usr/include/wine/wine/windows/windows.h:libwine-dev

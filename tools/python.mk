@@ -1,4 +1,4 @@
-# The Python packages: their environment, tests, lint and wheels.
+# The Python packages: their environment, tests and lint.
 
 PYTHON ?= python3
 DROP_INS := $(patsubst %/pyproject.toml,%,$(wildcard hosts/python/*/pyproject.toml))
@@ -10,7 +10,7 @@ TOOLS := build/venv-tools
 # PyPI's PyTorch links the rest of its CUDA libraries, and does not import without them.
 ONLY_FOR_GPUS := triton nvidia-cusolver cuda-bindings
 
-.PHONY: venv test-python lint-python wheel wheel-binaries wheel-linux wheel-windows wheel-drop-ins
+.PHONY: venv test-python lint-python
 
 $(TOOLS)/ready:
 	@$(PYTHON) -m venv $(TOOLS)
@@ -46,23 +46,3 @@ lint-python: venv
 	@$(VENV)/bin/ruff check -q .
 	@$(VENV)/bin/ruff format -q --diff --exclude '*.md' .
 	@$(VENV)/bin/mypy $(PYTHON_SOURCES)
-
-make_wheel = "$(CURDIR)/$(TOOLS)/bin/hatchling" build -t wheel -d "$(CURDIR)/dist"
-
-wheel: wheel-linux wheel-windows wheel-builder
-
-# What a wheel holds. It leaves out the tests, so installing from source does not need CUnit.
-wheel-binaries:
-	@$(call build,linux,,core cli python-shim \
-	    $(addprefix plugin-,$(notdir $(patsubst %/plugin.c,%,$(shell find plugins -name plugin.c)))))
-
-wheel-linux: wheel-binaries wheel-drop-ins
-	@rm -f dist/kiln_kernels-*linux*.whl
-	@KILN_WHEEL_BUILD=build/linux $(make_wheel)
-
-wheel-windows: windows wheel-drop-ins
-	@rm -f dist/kiln_kernels-*win*.whl
-	@KILN_WHEEL_BUILD=build/windows $(make_wheel)
-
-wheel-drop-ins: $(TOOLS)/ready
-	@$(foreach folder,$(DROP_INS),(cd $(folder) && $(make_wheel)) &&) true
