@@ -7,7 +7,7 @@ static int run_part(const char *title, int (*run)(const options *given), const o
     fflush(stdout);
     const double started = os_seconds();
     const int status = run(given);
-    printf("\nIt %s, in %.0f s.\n\n", status ? "found problems" : "found no problem", os_seconds() - started);
+    printf("\nTook %.0f s.\n\n", os_seconds() - started);
     return status;
 }
 

@@ -8,6 +8,7 @@ from ctypes import POINTER, c_char_p, c_uint32, c_void_p, py_object
 from typing import Any
 
 from kiln import _abi, _errors, _paths
+from kiln._blocked import explaining_blocks
 
 
 class New:
@@ -34,12 +35,18 @@ def _find_in_python(name: bytes) -> int | None:
     return None if function is None else address_of(function)
 
 
+def _open(kind: type[ctypes.CDLL], name: str) -> ctypes.CDLL:
+    file = _paths.native_folder() / _paths.library_name(name)
+    with explaining_blocks(file):
+        return kind(str(file))
+
+
 def _load() -> tuple[_abi.Api, list[Any]]:
     folder = _paths.native_folder()
-    get_api = ctypes.CDLL(str(folder / _paths.library_name("kiln"))).kiln_get_api
+    get_api = _open(ctypes.CDLL, "kiln").kiln_get_api
     get_api.argtypes, get_api.restype = [c_uint32], POINTER(_abi.Api)
     table = get_api(_abi.ABI)
-    start = ctypes.PyDLL(str(folder / _paths.library_name("kiln_shim"))).kiln_shim_start
+    start = _open(ctypes.PyDLL, "kiln_shim").kiln_shim_start
     start.argtypes = [c_void_p, c_void_p, py_object, py_object, py_object, py_object, py_object]
     functions: list[Any] = []
     find = ctypes.PYFUNCTYPE(c_void_p, c_char_p)(_find_in_python)
