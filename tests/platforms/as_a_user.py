@@ -1,24 +1,19 @@
-"""Uses the installed wheels on the CPU. It needs no test tools, so it runs wherever they are installed."""
+"""Uses the installed wheels on the CPU. It needs no test tools, so it runs wherever they are installed.
+
+Usage: as_a_user.py EXTRA..., with the extras of kiln-kernels that were installed.
+"""
 
 import concurrent.futures
 import importlib.metadata
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from torch.nn import functional
 
 import kiln
-import selective_scan_cuda_oflex
 import torch
-from apex.normalization import FusedLayerNorm
-from apex.optimizers import FusedAdam
-from causal_conv1d import causal_conv1d_fn
-from fla.modules import FusedRMSNormGated
-from fla.ops.gated_delta_rule import chunk_gated_delta_rule
-from mamba_ssm import MambaLMHeadModel
-from mamba_ssm.models.config_mamba import MambaConfig
-from mamba_ssm.ops.selective_scan_interface import selective_scan_fn, selective_scan_ref
 
 
 def numpy_arrays():
@@ -55,6 +50,8 @@ def compare(ours, theirs, *shapes):
 
 
 def convolution():
+    from causal_conv1d import causal_conv1d_fn
+
     compare(
         lambda x, weight, bias: causal_conv1d_fn(x, weight, bias, activation="silu"),
         lambda x, weight, bias: functional.silu(
@@ -67,11 +64,16 @@ def convolution():
 
 
 def layer_norm():
+    from apex.normalization import FusedLayerNorm
+
     compare(FusedLayerNorm(37), torch.nn.LayerNorm(37).double(), (5, 37))
 
 
 def delta_rule():
     """With q = k = v = 1, and beta and the decay both a half."""
+    from fla.modules import FusedRMSNormGated
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
     ones = torch.ones(1, 3, 1, 1)
     out, _ = chunk_gated_delta_rule(ones, ones, ones, (ones[..., 0] / 2).log(), ones[..., 0] / 2)
     torch.testing.assert_close(out.flatten(), torch.tensor([0.5, 0.625, 0.65625]))
@@ -85,6 +87,8 @@ def delta_rule():
 
 def adam():
     """One step from zero moments moves each parameter by the learning rate, against its gradient."""
+    from apex.optimizers import FusedAdam
+
     parameters = [torch.nn.Parameter(torch.ones(size)) for size in (3, 1000)]
     for parameter in parameters:
         parameter.grad = torch.full_like(parameter, 0.5)
@@ -94,6 +98,9 @@ def adam():
 
 
 def selective_scan():
+    import selective_scan_cuda_oflex
+    from mamba_ssm.ops.selective_scan_interface import selective_scan_fn, selective_scan_ref
+
     def positive(scan):
         return lambda u, delta, A, B, C: scan(u, delta, -A.exp(), B, C, delta_softplus=True)
 
@@ -115,6 +122,9 @@ def selective_scan():
 
 def language_models():
     """Each trains, is saved and loaded, and generates the tokens that it predicts."""
+    from mamba_ssm import MambaLMHeadModel
+    from mamba_ssm.models.config_mamba import MambaConfig
+
     assert importlib.metadata.version("mamba_ssm") == "2.3.2.post1+kiln"
     assert not {"triton", "einops", "transformers"} & set(sys.modules)
     for mixer in {"layer": "Mamba1"}, {"layer": "Mamba2", "headdim": 8, "d_state": 8}:
@@ -131,17 +141,33 @@ def language_models():
         )
 
 
+def extension():
+    """Where the wheel lacks this system's C++ runtime, which takes minutes to make, nothing is linked."""
+    from kiln_build.toolchain import PACKAGE, this_system
+
+    if (PACKAGE / "libraries" / this_system().name).is_dir():
+        head = "torch::Tensor twice(torch::Tensor x)"
+        source = (
+            f"__global__ void nothing() {{}} {head} {{ if (x.is_cuda()) nothing<<<1, 1>>>(); return x + x; }}"
+        )
+        module = kiln.extension.load_inline("twice", f"{head};", source, functions="twice")
+        assert module.twice(torch.tensor(2)) == 4
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            assert this_system().compile_c("#include <stdio.h>\nFILE *file;", Path(folder)).is_file()
+
+
+CHECKS = {
+    "mamba": [convolution, selective_scan, language_models],
+    "qwen": [convolution, delta_rule],
+    "apex": [layer_norm, adam],
+    "build": [extension],
+}
+CHECKS["all"] = [check for checks in CHECKS.values() for check in checks]
+
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for check in (
-        numpy_arrays,
-        nvrtc_of_the_environment,
-        convolution,
-        layer_norm,
-        delta_rule,
-        adam,
-        selective_scan,
-        language_models,
-    ):
+    chosen = [check for extra in sys.argv[1:] for check in CHECKS[extra]]
+    for check in dict.fromkeys([numpy_arrays, nvrtc_of_the_environment, *chosen]):
         check()
     print("all is well")

@@ -50,7 +50,7 @@ def user(tmp_path):
     zipfile.ZipFile(*ROOT.glob("dist/kiln_kernels-*-win_amd64.whl")).extractall(windows.packages)
     windows.environment.update(
         KMP_AFFINITY="disabled", OMP_NUM_THREADS="1", PYTHONUTF8="1"
-    )  # see check_wheel.py
+    )  # see environments.py
     # Wine 8's own C++ runtime corrupts the heap when PyTorch throws.
     windows.environment["KILN_WINE_NATIVE"] = "vcruntime140,vcruntime140_1,msvcp140"
     windows.project = shutil.copytree(SOURCES, windows.folder / "project")
