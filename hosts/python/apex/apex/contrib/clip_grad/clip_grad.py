@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import torch
-from apex import _multi_tensor as ops
+from apex import _multi_tensor, _multi_tensor_formulas
 from kiln.torch import DISPATCHER, route
 from kiln.torch._fallback import are_allowed
 from torch import Tensor
@@ -12,15 +12,14 @@ _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _can_fuse(grads: list[Tensor]) -> bool:
-    first = grads[0].device
-    if first.type == "cpu" and are_allowed():
-        return False
     kinds = {(grad.device, grad.dtype, grad.layout) for grad in grads}
+    first = grads[0].device
     return route(*grads) != DISPATCHER and all(
         device == first and dtype in _DTYPES and layout == torch.strided for device, dtype, layout in kinds
     )
 
 
+@torch.no_grad()
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -29,7 +28,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scales the gradients by min(1, max_norm / (their norm + 1e-6)), and returns that norm.
 
-    The Euclidean norm of plain tensors on one GPU is Kiln's work, and any other is PyTorch's.
+    The Euclidean norm of plain tensors on one device is Kiln's work, and any other is PyTorch's.
     """
     parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     grads = [grad for parameter in parameters if (grad := parameter.grad) is not None]
@@ -37,6 +36,8 @@ def clip_grad_norm_(
         return torch.tensor(0.0)
     if float(norm_type) != 2 or not _can_fuse(grads):
         return torch.nn.utils.clip_grad_norm_(parameters, max_norm, norm_type, error_if_nonfinite)
+    # On the CPU, checking the gradients twice more would add a fifth to the time.
+    ops = _multi_tensor_formulas if grads[0].is_cpu and are_allowed() else _multi_tensor
     norm: Tensor = ops.l2norm(grads)[0].squeeze()
     if error_if_nonfinite and not norm.isfinite():
         raise RuntimeError(
