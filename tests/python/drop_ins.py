@@ -49,7 +49,7 @@ def module(make, shapes, formula):
 
 
 def ints(like, *values):
-    return torch.tensor(values, dtype=torch.int32, device=like.device)
+    return like.new_tensor(values, dtype=torch.int32)
 
 
 # ---- causal_conv1d ----
@@ -131,7 +131,7 @@ def gelu_layers(x, weight1, bias1, weight2, bias2):
 
 
 def later_keys(x):
-    return torch.arange(4, device=x.device) > torch.arange(4, device=x.device)[:, None]
+    return x.new_ones(4, 4).triu(1).bool()
 
 
 def hide(scores, mask):
@@ -147,7 +147,7 @@ def softmax_layer():
 
 
 def angles(like, *shape):
-    return torch.arange(math.prod(shape), device=like.device).view(shape) / 3
+    return like.new_ones(math.prod(shape), dtype=torch.float32).cumsum(0).view(shape) / 3
 
 
 def cos_sin(like, *shape):

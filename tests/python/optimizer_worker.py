@@ -5,8 +5,8 @@ import sys
 
 import pytest
 import torch.distributed as dist
+from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 
 import kiln
 import torch
@@ -32,6 +32,20 @@ def own_shard(tensor):
     return pieces[dist.get_rank()] if dist.get_rank() < len(pieces) else tensor[:0]
 
 
+def check_sharded(model, rows, expected, device):
+    kiln.configure("kiln", "fallback", "allow")  # so on the CPU, the formula steps the shards
+    mesh = init_device_mesh(device, (dist.get_world_size(),))
+    for capturable in (False, True):
+        sharded = train(
+            fsdp.fully_shard(copy.deepcopy(model), mesh=mesh), own_shard(rows), capturable=capturable
+        )
+        torch.testing.assert_close(
+            [p.to_local() for p in sharded.parameters()], list(map(own_shard, expected))
+        )
+    with pytest.raises(RuntimeError, match="does not support DTensors"):
+        FusedLAMB(sharded.parameters()).step()
+
+
 def main(device):
     if device == "cuda":
         torch.cuda.set_device(0)
@@ -46,16 +60,8 @@ def main(device):
     assert {row["provider"] for row in trace if row.get("chosen")} == {f"multi_tensor.{device}"}
     expected = list(train(copy.deepcopy(model), rows).parameters())
     torch.testing.assert_close(list(replicated.parameters()), expected)
-
-    kiln.configure("kiln", "fallback", "allow")  # so on the CPU, the formula steps the shards
-    mesh = init_device_mesh(device, (dist.get_world_size(),))
-    for capturable in (False, True):
-        sharded = train(fully_shard(copy.deepcopy(model), mesh=mesh), own_shard(rows), capturable=capturable)
-        torch.testing.assert_close(
-            [p.to_local() for p in sharded.parameters()], list(map(own_shard, expected))
-        )
-    with pytest.raises(RuntimeError, match="does not support DTensors"):
-        FusedLAMB(sharded.parameters()).step()
+    if hasattr(fsdp, "fully_shard"):  # from PyTorch 2.6
+        check_sharded(model, rows, expected, device)
     print(f"process {dist.get_rank()} agrees", flush=True)
 
 

@@ -163,9 +163,9 @@ def test_each_formula_gives_what_its_kernel_gives(device, case, no_kernels, prov
 def test_a_weight_that_was_offloaded_is_an_error_when_compiled(fallbacks):
     torch.compiler.reset()
     for function in causal_conv1d_fn, torch.compile(causal_conv1d_fn, backend="aot_eager"):
-        with pytest.raises(RuntimeError, match="weight is on meta"):
+        with pytest.raises(RuntimeError, match="is on meta"):
             function(torch.ones(1, 8, 5), torch.ones(8, 4, device="meta"))
-    with pytest.raises(kiln.InvalidError, match="weight is on meta"):
+    with pytest.raises(kiln.InvalidError, match="is on meta"):
         torch.compile(FusedRMSNorm(8).to("meta"), backend="eager")(torch.ones(1, 8))
 
 
@@ -200,7 +200,7 @@ MODULES = {
 def test_a_checkpoint_is_recomputed_outside_the_mode_that_watched_it(device, name):
     module, x = MODULES[name]().to(device), torch.randn(4, 8, device=device, requires_grad=True)
     with FlopCounterMode(display=False) as counter:
-        out = checkpoint(module, x, use_reentrant=False)
+        out = checkpoint(module, x.clone(), use_reentrant=False)  # the counter of PyTorch 2.4 fails on a leaf
     assert counter.get_total_flops() == sum(8 * p.numel() for p in module.parameters() if p.dim() == 2)
     inputs = [x, *module.parameters()]
     torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (out, module(x))))

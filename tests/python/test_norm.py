@@ -166,7 +166,7 @@ def test_wrong_shapes_are_refused(device):
 def test_an_eps_of_none_is_pytorchs_or_refused(dtype):
     x = torch.randn(2, 8, dtype=dtype) * (1e-8 if dtype == F64 else 1e-3)
     out, total = AddRMSNorm(8, eps=None, dtype=dtype)(x, x)
-    assert_near(out, torch.nn.RMSNorm(8, dtype=dtype)(total))
+    assert_near(out, norm(total.double(), [8], eps=torch.finfo(F64 if dtype == F64 else F32).eps, rms=True))
     for call in lambda: normalize(x, 8, eps=None), lambda: add_layer_norm(x, x, 8, eps=None):
         with pytest.raises(kiln.InvalidError, match="eps must be a number"):
             call()

@@ -20,7 +20,7 @@ _registered: list[tuple[Any, str, Callable[[Function], Function]]] = []
 def map_nested(convert: Function, value: Any) -> Any:
     """Converts the items of lists, tuples and mappings. Unlike a pytree, it also enters their subclasses."""
     if isinstance(value, MutableMapping):
-        value = copy.copy(value)
+        value = dict(value) if type(value) is dict else copy.copy(value)  # which older compilers cannot trace
         for key in list(value):
             value[key] = map_nested(convert, value[key])
         return value
