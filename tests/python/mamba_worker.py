@@ -6,8 +6,8 @@ import itertools
 import sys
 
 import torch.distributed as dist
+from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 
 import kiln
 import torch
@@ -30,11 +30,14 @@ def check_data_parallel(device, tolerance):
     x = torch.randn(4, 11, 16).to(device)
     expected = gradients(copy.deepcopy(model), x)
     replicated = gradients(torch.nn.parallel.DistributedDataParallel(copy.deepcopy(model)), own(x))
+    for whole, from_ddp in zip(expected, replicated):
+        assert_near(from_ddp, whole, tolerance)
+    if not hasattr(fsdp, "fully_shard"):  # PyTorch has it from 2.6
+        return
     mesh = init_device_mesh(device, (2,))
     for module in (*model, model):
-        fully_shard(module, mesh=mesh)
-    for whole, from_ddp, from_fsdp in zip(expected, replicated, gradients(model, own(x))):
-        assert_near(from_ddp, whole, tolerance)
+        fsdp.fully_shard(module, mesh=mesh)
+    for whole, from_fsdp in zip(expected, gradients(model, own(x))):
         assert_near(from_fsdp.to_local(), own(whole), tolerance)
 
 

@@ -33,8 +33,14 @@ def layer_norm_fn(
     is_rms_norm: bool = False,
     **later: Any,
 ) -> Any:
-    later.update(eps=eps, prenorm=prenorm, residual_in_fp32=residual_in_fp32, is_rms_norm=is_rms_norm)
-    return layer_norm.layer_norm_fn(x, weight, bias, residual, **later)
+    return layer_norm.layer_norm_fn(
+        *(x, weight, bias, residual),
+        eps=eps,
+        prenorm=prenorm,
+        residual_in_fp32=residual_in_fp32,
+        is_rms_norm=is_rms_norm,
+        **later,
+    )
 
 
 def rms_norm_fn(
@@ -47,8 +53,9 @@ def rms_norm_fn(
     eps: float = 1e-6,
     **later: Any,
 ) -> Any:
-    later.update(prenorm=prenorm, residual_in_fp32=residual_in_fp32, eps=eps)
-    return layer_norm.rms_norm_fn(x, weight, bias, residual, **later)
+    return layer_norm.rms_norm_fn(
+        x, weight, bias, residual, prenorm=prenorm, residual_in_fp32=residual_in_fp32, eps=eps, **later
+    )
 
 
 def layer_norm_ref(
@@ -61,8 +68,9 @@ def layer_norm_ref(
     upcast: bool = False,
     **later: Any,
 ) -> Any:
-    later.update(eps=eps, prenorm=prenorm, upcast=upcast)
-    return layer_norm.layer_norm_ref(x, weight, bias, residual, **later)
+    return layer_norm.layer_norm_ref(
+        x, weight, bias, residual, eps=eps, prenorm=prenorm, upcast=upcast, **later
+    )
 
 
 def rms_norm_ref(
@@ -75,5 +83,6 @@ def rms_norm_ref(
     upcast: bool = False,
     **later: Any,
 ) -> Any:
-    later.update(eps=eps, prenorm=prenorm, upcast=upcast)
-    return layer_norm.rms_norm_ref(x, weight, bias, residual, **later)
+    return layer_norm.rms_norm_ref(
+        x, weight, bias, residual, eps=eps, prenorm=prenorm, upcast=upcast, **later
+    )
