@@ -41,7 +41,7 @@ static void sized_structs_have_no_tail_padding(void) {
     CHECK_ENDS_WITH(kiln_kernel, names);
     CHECK_ENDS_WITH(kiln_launch, reserved);
     CHECK_ENDS_WITH(kiln_resource, destroy);
-    CHECK_ENDS_WITH(kiln_host, function);
+    CHECK_ENDS_WITH(kiln_host, compile);
 }
 
 static void unsized_structs_never_grow(void) {
