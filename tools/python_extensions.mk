@@ -7,7 +7,7 @@ BUILDER := hosts/python/builder
 # zig takes about 80 s of one processor for Linux's, and 210 s for Windows's.
 $(BUILDER)/kiln_build/libraries/%: | all venv
 	@rm -rf $@.partial && mkdir -p $@.partial && $(VENV)/bin/python -c \
-	    'import pathlib, kiln_build.toolchain as tools; tools.TARGETS["$*"].build_libraries(pathlib.Path("$@.partial"))' && \
+	    'import pathlib; from kiln_build import standard_libraries, toolchain; standard_libraries.build(toolchain.TARGETS["$*"], pathlib.Path("$@.partial"))' && \
 	    mv $@.partial $@
 
 test-extensions: all venv $(BUILDER)/kiln_build/libraries/linux

@@ -16,7 +16,7 @@ import pytest
 import kiln
 import torch
 from kiln.extension import load, load_inline
-from kiln_build import dialect, flags, toolchain
+from kiln_build import dialect, flags, ptx, toolchain
 
 pytest.importorskip("ziglang", reason="kiln-build's compiler is not installed")
 
@@ -107,6 +107,11 @@ def test_processes_that_start_together_build_once(tmp_path):
             "int elsewhere(); int f() { return elsewhere(); }",
             ":3: neither Kiln nor the extension defines elsewhere()",
         ),
+        (
+            "a.cu",
+            "#define BOTH __host__\nBOTH __device__ int f() { return 1; }",
+            ":4: reference to __device__ function 'kiln_body_is_for_the_device'",
+        ),
         ("a.cu", "__managed__ int f;", ": Kiln has no __managed__ variables"),
     ],
 )
@@ -122,6 +127,7 @@ def test_wrong_arguments(tmp_path):
         (("a", []), {}, "has no source file"),
         (("a", tmp_path / "absent.cu"), {}, "cannot read .*absent.cu"),
         (("a", "a.sycl"), {}, "builds C, C\\+\\+ and CUDA files"),
+        (("a", "a.cpp"), {"extra_cflags": ["-fshort-enums"]}, "flag -fshort-enums"),
         (("a", "a.cpp"), {"is_standalone": True}, "standalone"),
         (
             ("a", "a.cu"),
@@ -180,11 +186,37 @@ def test_clang_takes_a_kernel_that_nvrtc_cannot(caplog):
     source = """#include <bitset>
                 template <class T> cudaError_t twice();
                 template <class T> static cudaError_t twice() { return cudaSuccess; }
-                __global__ void k(int *out) { *out = std::bitset<8>().size(); }"""
+                template <class T> __global__ void k(T *out) { *out = T(1); }
+                template <int N> struct Bits { int n; __device__ Bits(int) : n(std::bitset<N>().size()) {} };
+                void launch() { k<<<1, 1>>>((int *)0), k<<<1, 1>>>((Bits<8> *)0); }"""
     load_inline("fallen_back", "int f() { return 1; }", source, functions="f", verbose=True)
     assert re.search(
-        r"clang compiles a kernel of cuda.cu that NVRTC cannot: cuda.cu\(7\).*bitset", caplog.text
+        r"clang compiles a kernel of cuda.cu that NVRTC cannot: cuda.cu\(8\).*bitset", caplog.text
     )
+
+
+def test_ptx_is_made_for_each_architecture_that_the_source_tells_apart():
+    for source, named, expected in [
+        (b"#if defined(__CUDA_ARCH__)\n#endif // __CUDA_ARCH__", [], [75]),
+        (b"#if __CUDA_ARCH__ < 600 || (__CUDA_ARCH__) >= (800)", [70], [75, 80]),
+        (b"#if __CUDA_ARCH__ == 860", [80, 90], [80, 86, 89]),
+        (b"#if __CUDA_ARCH__ >= NEWEST", [90], [80, 86, 89, 90, 100, 120]),
+        (b'asm("cp.async.wait_all;");', [], [75, 80, 90]),
+    ]:
+        assert ptx.architectures(source, named) == expected
+
+
+def test_clangs_kernels_have_their_parameters_checked():
+    text = ".entry k(\n.param .u64 .ptr .align 1 k_param_0,\n.param .align 8 .b8 k_param_1[24]\n)"
+    ptx.check(text, {"k": {"sizes": [8, 24]}}, "k.cu")
+    with pytest.raises(kiln.KilnError, match=r"k have \[8, 16\] bytes on the host, but \[8, 24\]"):
+        ptx.check(text, {"k": {"sizes": [8, 16]}}, "k.cu")
+
+
+def test_long_becomes_long_long_for_nvrtc():
+    kept = b'long long a = 1LL; long double b = 1.0L, c = 1e-5L; belong("long"); // long\n'
+    assert dialect.with_long_long(kept) == kept
+    assert dialect.with_long_long(b"f<unsigned long>(0x1FuL, 1lu)") == b"f<unsigned long long>(0x1FuLL, 1llu)"
 
 
 @pytest.fixture

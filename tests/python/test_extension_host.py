@@ -55,9 +55,20 @@ def module(request):
     return made
 
 
-def test_expressions_have_pytorchs_values(ours, real):
+class Overriding(torch.Tensor):
+    """C++ meets none of this."""
+
+    __getitem__ = None
+
+    @classmethod
+    def __torch_function__(cls, *_, **__):
+        raise NotImplementedError
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Overriding])
+def test_expressions_have_pytorchs_values(ours, real, kind):
     real.__spec__.loader.exec_module(real)
-    x = torch.tensor([[0.5, -1.25, 3.0], [2.0, 7.5, 1.0]])
+    x = torch.tensor([[0.5, -1.25, 3.0], [2.0, 7.5, 1.0]]).as_subclass(kind)
     arguments = (x, torch.tensor([[3, 1, 4], [1, 5, 9]]), torch.arange(48.0).view(2, 3, 2, 4))
     expected = real.expressions(*arguments)
     assert len(expected) > 150 and 10 < list(expected.values()).count("fails") < 30
@@ -173,7 +184,7 @@ def test_classes(module):
     made.name, made.total = "renamed", torch.ones(5)
     assert (made.name, made.count, made.height) == ("renamed", 5, 4)
     assert [module.area(each) for each in (made, module.Extent(2, 5), None)] == [12, 10, -1]
-    assert module.Accumulator(4).mode == module.inner.Mode.SUM
+    assert module.Accumulator(4).mode == module.inner.Mode.SUM and module.inner.SUM
     for misuse in (module.Named, lambda: module.area(3), lambda: module.Accumulator(torch.ones(1), 5)):
         with pytest.raises(TypeError):
             misuse()
@@ -193,4 +204,5 @@ def test_torch_library_and_autograd(module):
     assert str(ops.counted.default._schema).endswith("counted(Tensor[] _0, bool _1) -> (Tensor _0, int _1)")
     assert ops.counted([x, x], False)[1] == 2
     assert ops.double_(x) is None and x[1, 1] == 8.5
+    assert torch.Tag.pt2_compliant_tag in ops.double_.default.tags
     assert torch.autograd.gradcheck(ops.cube, x.double().requires_grad_())

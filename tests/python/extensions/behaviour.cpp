@@ -1,6 +1,7 @@
 /* Host code that is built twice: by Kiln, and by g++ against PyTorch's own headers. The same tests run on
  * both. */
 #include <ATen/AccumulateType.h>
+#include <ATen/Dispatch_v2.h>
 #include <ATen/OpMathType.h>
 #include <ATen/TensorUtils.h>
 #include <pybind11/functional.h>
@@ -79,6 +80,10 @@ static std::map<std::string, std::string> expressions(Tensor x, Tensor n, Tensor
     SHOW(at::empty_like(last, at::MemoryFormat::Contiguous).strides()) SHOW(at::empty(image.sizes(), x.options().memory_format(at::MemoryFormat::ChannelsLast)).strides())
     SHOW(at::arange(4)) SHOW(at::arange(0, 1, 0.25)) SHOW(x.new_zeros({2})) SHOW(at::eye(2)) SHOW(at::empty({2}, at::kMeta).device())
     SHOW(torch::tensor({1, 2})) SHOW(torch::tensor({{1.5, 2.0}, {3.0, 4.1}})) SHOW(torch::tensor(std::vector<int>{1, 2})) SHOW(torch::tensor(2.5f)) SHOW(torch::tensor({1, 2}, at::kDouble))
+    SHOW(torch::tensor(std::vector<uint8_t>{1, 2})) SHOW(torch::tensor(std::vector<int>{})) SHOW(torch::tensor({h, h})) SHOW(torch::tensor({true, false}))
+    SHOW(AT_DISPATCH_V2(n.scalar_type(), "f", AT_WRAP([&] { return std::pair<int, int>(sizeof(scalar_t), 0).first; }), AT_EXPAND(AT_ALL_TYPES), at::kHalf))
+    SHOW([&] { const c10::InferenceMode mode; return at::zeros({1}, at::kFloat).set_requires_grad(true) * 2; }())
+    SHOW([&] { const at::AutoDispatchBelowAutograd below; return py::cast(x.clone().add_(1)).attr("_version").cast<int>(); }())
     SHOW(at::from_blob(x.data_ptr(), {2, 2}, {1, 3}, x.options())) SHOW(torch::from_blob(n.data_ptr(), {3}, at::kLong))
     SHOW(x.size(-1)) SHOW(x.size(2)) SHOW(x.sum().size(0)) SHOW(x.stride(-2)) SHOW(x.nbytes()) SHOW(+x.get_device()) SHOW(x.device()) SHOW(x.dtype()) SHOW(n.dtype().itemsize())
     SHOW(x.sizes() == at::IntArrayRef({2, 3})) SHOW(x.sizes().slice(1)) SHOW(x.toString()) SHOW(x.options().dtype() == at::kFloat) SHOW(at::TensorOptions().dtype())
@@ -139,7 +144,8 @@ struct Accumulator : Extent, Named {
 /* ---- Ops ---- */
 
 struct Cube : torch::autograd::Function<Cube> {
-    static Tensor forward(torch::autograd::AutogradContext *context, double scale, const Tensor &x) {
+    static Tensor forward(torch::autograd::AutogradContext *context, const std::vector<Tensor> &,
+                          double scale, const Tensor &x) {
         context->save_for_backward({x});
         context->saved_data["scale"] = scale;
         return scale * x.pow(3);
@@ -147,8 +153,9 @@ struct Cube : torch::autograd::Function<Cube> {
     static torch::autograd::variable_list backward(torch::autograd::AutogradContext *context,
                                                    torch::autograd::variable_list gradients) {
         TORCH_CHECK(context->needs_input_grad(0));
-        return {Tensor(), gradients[0] * 3 * context->saved_data["scale"].toDouble() *
-                              context->get_saved_variables()[0].pow(2)};
+        return {Tensor(), Tensor(),
+                gradients[0] * 3 * context->saved_data["scale"].toDouble() *
+                    context->get_saved_variables()[0].pow(2)};
     }
 };
 
@@ -170,9 +177,9 @@ IMPLEMENTATION(TORCH_EXTENSION_NAME, CPU, m) {
 LIBRARY(TORCH_EXTENSION_NAME, m) {
     m.def("shifted(Tensor x, Tensor? bias=None, int[] axes=[0], *, float scale=2.0, ScalarType dtype=long) "
           "-> Tensor");
-    m.def("double_(Tensor(a!) x) -> ()");
+    m.def("double_(Tensor(a!) x) -> ()", {at::Tag::pt2_compliant_tag});
     m.def("counted", counted);
-    m.def("cube", [](const Tensor &x) { return Cube::apply(2.0, x); });
+    m.def("cube", [](const Tensor &x) { return Cube::apply(std::vector<Tensor>{x, x}, 2.0, x); });
 }
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {

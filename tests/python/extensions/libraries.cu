@@ -1,6 +1,7 @@
 /* NVIDIA's libraries, streams, and kernels that only clang can compile. Running them needs a GPU. */
 #include <ATen/cuda/Atomic.cuh>
 #include <ATen/cuda/CUDAContext.h>
+#include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraphsUtils.cuh>
 #include <ATen/cuda/detail/IndexUtils.cuh>
@@ -17,6 +18,14 @@
 #endif
 
 template <class Body> __global__ void for_each_thread(Body body) { body(threadIdx.x); }
+
+__device__ int is_ampere_or_later() {
+#if __CUDA_ARCH__ >= 800
+    return 1;
+#else
+    return 0;
+#endif
+}
 
 template <class T> __global__ void block_sum(const T *x, T *total) {
     using Reduce = cub::BlockReduce<float, 64>;
@@ -82,8 +91,11 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         const c10::cuda::CUDAStreamGuard guard(side);
         at::Half *data = x.data_ptr<at::Half>();
         for_each_thread<<<1, x.numel(), 0, at::cuda::getCurrentCUDAStream()>>>(
-            [=] __device__(int i) { data[i] = at::Half(0.5f) * i; });
-        side.synchronize();
+            [=] __device__(int i) { data[i] = at::Half(0.5f) * i + is_ampere_or_later(); });
+        at::cuda::CUDAEvent written;
+        written.record(side);
+        written.block(c10::cuda::getDefaultCUDAStream());
+        x.record_stream(side);
         return at::cuda::getCurrentCUDAStream() == side;
     });
     m.def("gram", [](at::Tensor x) {

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from kiln import InvalidError, UnsupportedError
 from kiln_build import flags, linking
+from kiln_build.clang import Clang
 from kiln_build.errors import BuildError
 from kiln_build.toolchain import JOBS, Target
-from kiln_build.units import Compilation
+from kiln_build.units import object_folder
 
 _HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 _CUDA_SUFFIXES = (".cu", ".cuh")
@@ -65,7 +66,7 @@ def build(extension: Extension, target: Target, is_verbose: bool = False, warns:
             if is_cuda
             else flags.for_host([*named, *extension.host_flags])
         )
-        return Compilation(path, given, target, is_cuda).object_folder()
+        return object_folder(Clang(path, given, target, is_cuda))
 
     pool = ThreadPoolExecutor(JOBS)
     try:

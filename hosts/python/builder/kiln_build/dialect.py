@@ -7,10 +7,19 @@ from collections.abc import Callable, Collection
 
 from kiln_build.errors import normal_name
 
+_SKIPPED = (
+    rb'//(?:\\\n|[^\n])*|/\*.*?\*/|R"(?P<mark>\w*)\(.*?\)(?P=mark)"'
+    rb"""|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+)
 _TOKEN = re.compile(
-    rb"""(?P<skipped>//(?:\\\n|[^\n])*|/\*.*?\*/|R"(?P<mark>\w*)\(.*?\)(?P=mark)"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
-    rb"|(?P<directive>^[ \t]*\#(?:\\\n|/\*.*?\*/|[^\n])*)|\d[\w']*|\w+|[{}();=:\]]",
+    rb"(?P<skipped>%s)|(?P<directive>^[ \t]*\#(?:\\\n|/\*.*?\*/|[^\n])*)|\d[\w']*|\w+|[{}();=:\]]" % _SKIPPED,
     re.DOTALL | re.MULTILINE,
+)
+_LONG = re.compile(
+    _SKIPPED
+    + rb"|long\s+(?:long|double)\b|(?P<long>long)\b"
+    + rb"|(?:0[xX][\da-fA-F']+|\d[\d']*)[uU]?(?P<l>[lL])(?=[uU]?\b)|\.?\d[\w'.]*(?:(?<=[eE])[-+]\w*)?|\w+",
+    re.DOTALL,
 )
 
 
@@ -22,13 +31,25 @@ def uses_word(source: bytes, word: bytes) -> bool:
     return word in source and any(token[0] == word for token in _tokens(source))
 
 
-def with_tight_launches(source: bytes) -> bytes:
-    """Some editors write <<< as << <, which nvcc takes."""
+def for_both_compilers(source: bytes) -> bytes:
+    """A project asks for __NVCC__ to learn whether a file is CUDA, but NVIDIA's headers must not see it.
+    Some editors write <<< as << <, which nvcc takes."""
+    source = re.sub(rb"\b__NVCC__\b", b"__CUDACC__", source)
     return re.sub(rb"(?<!operator)<\s*<\s*<([^;]+?)>\s*>\s*>(?=\s*(?:\\\s*)?\()", _tightened, source)
 
 
 def _tightened(launch: re.Match[bytes]) -> bytes:
     return b"<<<" + launch[1] + b">>>" + b"\n" * (launch[0].count(b"\n") - launch[1].count(b"\n"))
+
+
+def with_long_long(source: bytes) -> bytes:
+    """On Linux int64_t is `long`, but under NVRTC it is `long long`. So `long` must change with it, or an
+    overload or a specialization for `long` would be passed over in silence."""
+
+    def widened(found: re.Match[bytes]) -> bytes:
+        return found[0] + (b" long" if found["long"] else found["l"] or b"")
+
+    return _LONG.sub(widened, source)
 
 
 def mend(contents: dict[str, bytes], log: str) -> bool:
@@ -80,7 +101,7 @@ def _end_of_body(tokens: list[re.Match[bytes]], start: int) -> int | None:
 
 def without_device_bodies(source: bytes) -> bytes:
     """The host pass needs only their heads. That saves time, and hides what clang would refuse."""
-    return _without_bodies(source, _is_device_only)
+    return _without_bodies(source, _is_device_only, b"::kiln_body_is_for_the_device();")
 
 
 def without_kernel_bodies(source: bytes, names: Collection[str]) -> bytes:
@@ -92,25 +113,22 @@ def without_kernel_bodies(source: bytes, names: Collection[str]) -> bytes:
             b"__global__" in head and _is_device_only(head) and not openings.isdisjoint(zip(head, head[1:]))
         )
 
-    return _without_bodies(source, is_named)
+    return _without_bodies(source, is_named, b"")
 
 
-def _without_bodies(source: bytes, is_needless: Callable[[list[bytes]], bool]) -> bytes:
-    tokens, result, index = _tokens(source), bytearray(source), 0
+def _without_bodies(source: bytes, is_needless: Callable[[list[bytes]], bool], instead: bytes) -> bytes:
+    tokens, parts, copied, index = _tokens(source), [], 0, 0
     head: list[bytes] = []
     while index < len(tokens):
         word = tokens[index][0]
         end = _end_of_body(tokens, index) if word == b"{" and is_needless(head) else None
         if end:
-            kept = [
-                token
-                for token in tokens[index:end]
-                if re.match(rb"\s*#\s*(if|el|endif|define|undef)", token[0])
-            ]
-            first, last = tokens[index].end(), tokens[end].start()
-            result[first:last] = re.sub(rb"[^\n]", b" ", source[first:last])
-            for token in kept:
-                result[token.start() : token.end()] = token[0]
+            parts += [source[copied : tokens[index].end()], instead]
+            copied = tokens[index].end()
+            for token in tokens[index + 1 : end + 1]:
+                if token is tokens[end] or re.match(rb"\s*#\s*(if|el|endif|define|undef)", token[0]):
+                    parts += [b"\n" * source.count(b"\n", copied, token.start()), token[0]]
+                    copied = token.end()
         head = [] if word in (b"{", b"}", b";") else [*head, word]
         index = (end or index) + 1
-    return bytes(result)
+    return b"".join([*parts, source[copied:]])

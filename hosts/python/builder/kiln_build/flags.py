@@ -32,6 +32,10 @@ _NEEDLESS_FOR_NVCC = re.compile(
 _FOR_CLANG = re.compile(
     r"-(m(?!64|cmodel)\S+|f(fast-math|no-fast-math|unroll-loops|wrapv|(un)?signed-char|fp-contract=\w+|no-math-errno))"
 )
+# These change what the source means, or which files it includes.
+_REFUSED_FOR_HOST = re.compile(
+    r"(-include|-imacros|-iquote|-idirafter|-Wp,-[DUI](?!_FORTIFY)|/FI|/Zp|-fshort-|-fpack-struct|-fsingle-precision).*|/J"
+)
 
 
 @dataclass
@@ -56,8 +60,8 @@ class Flags:
     def add_host(self, flags: Iterable[str]) -> None:
         """The others are about warnings, debugging, optimization and OpenMP."""
         for flag in _joined(flags):
-            if flag.startswith(("-include", "/FI")):
-                raise UnsupportedError(f"Kiln does not take the flag {flag}. Write an #include line")
+            if _REFUSED_FOR_HOST.fullmatch(flag):
+                raise UnsupportedError(f"Kiln does not take the flag {flag}. Say the same in the source")
             if not self._add_common(flag) and _FOR_CLANG.fullmatch(flag):
                 self.clang.append(flag)
 

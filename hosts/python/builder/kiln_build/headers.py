@@ -105,6 +105,7 @@ def language_flags(target: Target, is_cuda: bool) -> list[str]:
             "-nocudainc",
             "-nocudalib",
             "-D_ALLOW_UNSUPPORTED_LIBCPP",
+            "-DCCCL_DISABLE_NVTX",
             f"-isystem{clang / 'cuda_wrappers'}",
         ]
         if is_cuda

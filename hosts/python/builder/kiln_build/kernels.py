@@ -8,7 +8,7 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from typing import Any
 import kiln
 from kiln.extension._kernels import Unit
 from kiln_build.cache import cached
+from kiln_build.dialect import with_long_long
+from kiln_build.linking import link_library
 from kiln_build.toolchain import JOBS, LINUX, Target, identity, processors, this_system
 
 Description = dict[str, Any]  # kiln/extension/_kernels.py has its form
@@ -33,7 +35,9 @@ def _demangler() -> Callable[..., bytes | None]:
                 char *demangle(const char *symbol) { return __cxa_demangle(symbol, 0, 0, 0); }"""
 
     def make(folder: Path) -> None:
-        target.link([target.compile_c(source, folder)], ["demangle"], folder / f"demangler{target.suffix}")
+        link_library(
+            target, [target.compile_c(source, folder)], ["demangle"], folder / f"demangler{target.suffix}"
+        )
 
     function = ctypes.CDLL(
         str(cached("demangler", (identity(), source), make) / f"demangler{target.suffix}")
@@ -48,11 +52,9 @@ def demangled(symbol: str) -> str:
 
 
 def _for_nvrtc(spelling: str, target: Target) -> str:
-    """Under NVRTC, int64_t is `long long` on every system."""
-    spelling = spelling.replace("std::__1::", "std::")
-    return (
-        re.sub(r"(?<!long )\blong\b(?! long| double)", "long long", spelling) if target is LINUX else spelling
-    )
+    """Inline namespaces have other names there."""
+    spelling = re.sub(r"(?<=std::)__1::|(?<=cub::)CUB_\w+::", "", spelling)
+    return with_long_long(spelling.encode()).decode() if target is LINUX else spelling
 
 
 def _name_and_parameters(signature: str) -> tuple[str, str]:
@@ -109,23 +111,39 @@ def _architecture() -> int:
     return next((row["architecture"] for row in kiln.report("devices") if row.get("architecture")), 120)
 
 
+def _samples(expressions: Mapping[str, str]) -> list[str]:
+    """The symbols of a few instances, among whose template arguments is every type that any instance has."""
+    seen: set[str] = set()
+    chosen = []
+    for symbol, expression in expressions.items():
+        types = set(re.findall(r"\b(?!true\b|false\b)[A-Za-z_][\w ]*", expression))
+        if not types <= seen:
+            seen |= types
+            chosen.append(symbol)
+    return chosen
+
+
 def try_nvrtc(description: Description) -> dict[str, str]:
-    """Compiles one instance of each kernel. If that fails, all of its instances get NVRTC's complaint.
+    """Tries each kernel with each of its types. If that fails, all of its instances get NVRTC's complaint.
 
     What is built must run without clang, so this cannot wait for the first launch. With no NVRTC on this
     machine, the kernels are taken on trust.
     """
-    families: dict[object, list[str]] = {}
+    families: dict[object, dict[str, str]] = {}
     for symbol, kernel in description["kernels"].items():
         if kernel["expression"]:
             family = re.sub(r"<.*>$", "", kernel["expression"])
-            families.setdefault((family, len(kernel["sizes"])), []).append(symbol)
+            families.setdefault((family, len(kernel["sizes"])), {})[symbol] = kernel["expression"]
     unit, architecture = Unit(description), _architecture()
 
-    def complaint(symbols: list[str]) -> str | None:
+    def complaint(family: dict[str, str]) -> str | None:
+        samples = _samples(family)
         try:
             with processors:
-                unit.prepare(symbols[0], architecture)
+                if len(samples) == 1:
+                    unit.prepare(samples[0], architecture)
+                else:
+                    unit.check(samples, architecture)
         except kiln.MissingError:
             return None
         except kiln.KilnError as error:

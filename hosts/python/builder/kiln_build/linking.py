@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kiln_build import headers
+from kiln_build import headers, standard_libraries
 from kiln_build.cache import cached
 from kiln_build.errors import MANUAL, BuildError
 from kiln_build.toolchain import LINUX, PACKAGE, Target, identity, zig
@@ -24,6 +24,28 @@ _FORWARDED = re.compile(
 _PROVIDED = re.compile(
     r"(c10|torch|cuda|cublas|cufft|curand|cusolver|cusparse|python)\w*|m|dl|rt|pthread|gomp|stdc\+\+"
 )
+_ELF_FLAGS = "-shared -s --gc-sections --eh-frame-hdr -znow --no-undefined --as-needed --error-limit=0"
+_DLL_FLAGS = """
+    -lldmingw -dll -nodefaultlib -machine:x64 -brepro -noimplib -opt:ref -errorlimit:0
+    -entry:DllMainCRTStartup -alternatename:__image_base__=__ImageBase
+"""
+
+
+def link_library(target: Target, inputs: Sequence[object], exports: Sequence[str], library: Path) -> None:
+    """Raises BuildError, whose log names every undefined symbol."""
+    if target is LINUX:
+        script = library.with_name("exports.txt")
+        script.write_text(f"{{ global: {'; '.join(exports)}; local: *; }};")
+        tool = ["ld.lld", "-m", "elf_x86_64"]
+        flags = [*_ELF_FLAGS.split(), f"--version-script={script}", f"--output={library}"]
+    else:
+        tool = ["lld-link"]
+        flags = [*_DLL_FLAGS.split(), *(f"-export:{name}" for name in exports), f"-out:{library}"]
+    # A file of arguments, since a large project's would not fit on Windows's command line.
+    listing = library.with_name("link.txt")
+    words = (str(word).replace("\\", "/") for word in (*flags, *inputs, *standard_libraries.files(target)))
+    listing.write_text("\n".join(f'"{word}"' for word in words), "utf-8")
+    zig(*tool, f"@{listing}")
 
 
 def runtime_object(target: Target) -> Path:
@@ -91,7 +113,8 @@ def link(name: str, objects: dict[Path, Path], flags: Sequence[str], target: Tar
         forwarded: list[str] = []
         while True:
             try:
-                return target.link(
+                return link_library(
+                    target,
                     [*inputs, _jumps(forwarded, target, folder), *libraries],
                     exports,
                     folder / (name + target.suffix),

@@ -203,7 +203,13 @@ def _dispatch_macros() -> Iterator[str]:
         "ALL_TYPES_AND_HALF": f"{integral} {floating} Half",
         "ALL_TYPES_AND_COMPLEX": f"{integral} {floating} {complex_}",
     }
+    for count in range(24):  # AT_DISPATCH_V2 takes a list of dtypes
+        rest = f"__VA_OPT__(KILN_CASES_{count + 1}(BODY, __VA_ARGS__))"
+        yield f"#define KILN_CASES_{count}(BODY, DTYPE, ...) AT_DISPATCH_CASE(DTYPE, AT_WRAP BODY) {rest}"
+    yield "#define AT_BAREBONES_UNSIGNED_TYPES ::at::kUInt16, ::at::kUInt32, ::at::kUInt64"
+    yield "#define AT_INTEGRAL_TYPES_V2 AT_INTEGRAL_TYPES, AT_BAREBONES_UNSIGNED_TYPES"
     for family, members in families.items():
+        yield f"#define AT_{family} {', '.join(f'::at::k{member}' for member in members.split())}"
         for count in range(7):
             more = [f"DTYPE{number}" for number in range(count)]
             name = family + {0: "", 1: "_AND1" if family == "FLOATING_AND_COMPLEX_TYPES" else "_AND"}.get(

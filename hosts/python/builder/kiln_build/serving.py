@@ -51,6 +51,8 @@ def _plugin_name(distribution: setuptools.Distribution) -> str:
 def _as_kiln_extension(extension: Any) -> Extension:
     given = extension.extra_compile_args
     host, nvcc = (given.get("cxx", []), given.get("nvcc", [])) if isinstance(given, dict) else (given, given)
+    if WHEEL_TARGET in os.environ:  # a wheel is for other processors too
+        host = [flag for flag in host if flag != "-march=native"]
     common = [f"-I{folder}" for folder in extension.include_dirs]
     common += [f"-D{name}={1 if value is None else value}" for name, value in extension.define_macros]
     common += [f"-U{name}" for name in extension.undef_macros]

@@ -6,16 +6,13 @@ import functools
 import importlib.metadata
 import os
 import platform
-import shutil
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kiln import MissingError, UnsupportedError
-from kiln_build.cache import cached
 from kiln_build.errors import BuildError
 
 PACKAGE = Path(__file__).resolve().parent
@@ -58,6 +55,13 @@ def zig(*arguments: object, cwd: Path | None = None, env: dict[str, str] | None 
     return done.stdout
 
 
+def compile_ir(ir: str, output: Path, *flags: object) -> None:
+    source = output.with_name("unit.ll")
+    source.write_text(ir, "utf-8")
+    zig("clang", "--no-default-config", *flags, "-w", source, "-o", output)
+    source.unlink()
+
+
 @functools.cache
 def cuda_folders() -> list[Path]:
     """Clang's own headers for CUDA, which zig leaves out, then NVIDIA's."""
@@ -74,7 +78,7 @@ def identity() -> str:
     return repr([zig_folder(), cuda_folders(), *map(importlib.metadata.version, wheels)])
 
 
-# As `ZIG_VERBOSE_CC=1 zig c++` shows them. They must match those with which zig builds libc++.
+# As `ZIG_VERBOSE_CC=1 zig c++` shows them.
 _LIBCXX = """
     _LIBCPP_ABI_VERSION=1 _LIBCPP_ABI_NAMESPACE=__1 _LIBCPP_HAS_THREADS=1 _LIBCPP_HAS_MONOTONIC_CLOCK
     _LIBCPP_HAS_TERMINAL _LIBCPP_HAS_MUSL_LIBC=0 _LIBCXXABI_DISABLE_VISIBILITY_ANNOTATIONS
@@ -111,57 +115,6 @@ class Target:
         (folder / "source.c").write_text(source)
         zig("clang", *self.flags(), "-w", "-O1", "-c", "source.c", "-o", "source.o", cwd=folder)
         return folder / "source.o"
-
-    def libraries(self) -> list[Path]:
-        """The C and C++ runtimes, in the order of linking. The wheel has them, and a checkout builds them."""
-        folder = PACKAGE / "libraries" / self.name
-        if not folder.is_dir():
-            folder = cached("libraries", (self, importlib.metadata.version("ziglang")), self.build_libraries)
-        return sorted(folder.glob("[0-9]*"))
-
-    def build_libraries(self, folder: Path) -> None:
-        """zig builds them for its first link, whose command names them."""
-        source = folder / "empty.cpp"
-        source.write_text(f"// {os.urandom(8).hex()}: zig shows no link that it has made before\n")
-        arguments = ("c++", "-target", self.zig_triple, "-O2", "-s", "-shared", source.name, "-o", "empty")
-        log = zig(*arguments, cwd=folder, env={**os.environ, "ZIG_VERBOSE_LINK": "1"})
-        command = [line for line in log.splitlines() if line.startswith(("ld.lld", "lld-link"))][-1]
-        inputs = [Path(word) for word in command.split() if os.path.isabs(word) and os.path.isfile(word)]
-        for number, library in enumerate(each for each in inputs if each.stem != "empty"):
-            shutil.copyfile(library, folder / f"{number:02}-{library.name}")
-        for leftover in folder.glob("empty*"):
-            leftover.unlink()
-
-    def link(self, inputs: Sequence[object], exports: Sequence[str], library: Path) -> None:
-        """Raises BuildError, whose log names every undefined symbol."""
-        if self is LINUX:
-            script = library.with_name("exports.txt")
-            script.write_text(f"{{ global: {'; '.join(exports)}; local: *; }};")
-            tool = ["ld.lld", "-m", "elf_x86_64"]
-            flags = [
-                "-shared",
-                "-s",
-                "--gc-sections",
-                "--eh-frame-hdr",
-                "-znow",
-                "--no-undefined",
-                "--as-needed",
-            ]
-            flags += ["--error-limit=0", f"--version-script={script}", f"--output={library}"]
-        else:
-            tool = ["lld-link"]
-            flags = ["-lldmingw", "-dll", "-nodefaultlib", "-machine:x64", "-brepro", "-noimplib", "-opt:ref"]
-            flags += [
-                "-entry:DllMainCRTStartup",
-                "-alternatename:__image_base__=__ImageBase",
-                "-errorlimit:0",
-            ]
-            flags += [*(f"-export:{name}" for name in exports), f"-out:{library}"]
-        # A file of arguments, since a large project's would not fit on Windows's command line.
-        listing = library.with_name("link.txt")
-        words = (str(word).replace("\\", "/") for word in (*flags, *inputs, *self.libraries()))
-        listing.write_text("\n".join(f'"{word}"' for word in words), "utf-8")
-        zig(*tool, f"@{listing}")
 
 
 LINUX = Target(

@@ -6,6 +6,7 @@ import json
 import re
 from pathlib import Path
 
+from kiln_build import standard_libraries
 from kiln_build.cache import cached
 from kiln_build.toolchain import LINUX, WINDOWS, installed, this_system, zig
 
@@ -42,7 +43,7 @@ def _write_programs(folder: Path, answer: str) -> None:
         (folder / "nvcc").chmod(0o755)
         return
     program = WINDOWS.compile_c(_PROGRAM % (json.dumps(answer + "\n"), json.dumps(_REFUSAL + "\n")), folder)
-    kernel32 = next(each for each in WINDOWS.libraries() if "kernel32" in each.name)
+    kernel32 = next(each for each in standard_libraries.files(WINDOWS) if "kernel32" in each.name)
     for name in ("nvcc", "cl"):  # several projects refuse to go on unless `where cl.exe` succeeds
         zig(
             "lld-link",

@@ -6,6 +6,7 @@ Built wheels look these names up, so each keeps its meaning for good. A new one 
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 from kiln._errors import UnsupportedError
+from kiln.extension import _dispatcher
 from kiln.extension._classes import as_method as as_method
 from kiln.extension._classes import blank_instance as blank_instance
 from kiln.extension._classes import keep_alive as keep_alive
@@ -21,7 +23,6 @@ from kiln.extension._classes import new_class as new_class
 from kiln.extension._classes import new_enum as new_enum
 from kiln.extension._dispatcher import Library as Library
 from kiln.extension._dispatcher import apply_function as apply_function
-from kiln.extension._dispatcher import find_operator as find_operator
 from kiln.extension._kernels import Unit as Unit
 from kiln.extension._libraries import library_function as library_function
 from kiln.torch._framework import PYTORCH, internals
@@ -67,8 +68,16 @@ def warn(message: str) -> None:
 
 EXCHANGE = PYTORCH.exchange
 count_dispatch_modes = internals._len_torch_dispatch_stack
+TensorBase = internals.TensorBase
+without_torch_function = internals.DisableTorchFunction
 zero = internals.TensorBase.zero_
 increment_version = torch.autograd.graph.increment_version
+
+
+def _call_plainly(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    """As in C++, which never meets a subclass's __torch_function__."""
+    with without_torch_function():
+        return function(*args, **kwargs)
 
 
 def describe(tensor: torch.Tensor) -> tuple[object, ...]:
@@ -93,8 +102,8 @@ def allocator(gpu: int) -> Callable[..., object]:
     return PYTORCH.allocator(gpu)
 
 
-def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
-    return torch._prims_common.suggest_memory_format(tensor)
+def suggest_memory_format(tensor: torch.Tensor) -> object:
+    return _call_plainly(torch._prims_common.suggest_memory_format, tensor)
 
 
 def from_blob(
@@ -125,10 +134,14 @@ def from_blob(
 # ---- Ops and settings ----
 
 
+def find_operator(name: str, overload: str) -> Callable[..., object]:
+    return functools.partial(_call_plainly, _dispatcher.find_operator(name, overload))
+
+
 def aten_operator(name: str) -> Callable[..., object]:
     packet, _, overload = name.partition(".")
     try:
-        return find_operator(f"aten::{packet}", overload)
+        return _dispatcher.find_operator(f"aten::{packet}", overload)
     except AttributeError:
         raise UnsupportedError(
             f"the extension calls aten::{name}, which PyTorch {torch.__version__} lacks"
@@ -136,10 +149,11 @@ def aten_operator(name: str) -> Callable[..., object]:
 
 
 def call_functional(name: str, inputs: Sequence[torch.Tensor], keywords: dict[str, object]) -> object:
-    return getattr(torch.nn.functional, name)(*inputs, **keywords)
+    return _call_plainly(getattr(torch.nn.functional, name), *inputs, **keywords)
 
 
 below_autograd = internals._AutoDispatchBelowADInplaceOrView
+below_autograd_alone = internals._AutoDispatchBelowAutograd
 is_deterministic = internals._get_deterministic_algorithms
 
 

@@ -38,6 +38,10 @@ class Enum(int):
     def value(self) -> int:
         return int(self)
 
+    def __bool__(self) -> bool:
+        """As in pybind11, where a member is no number."""
+        return True
+
     def __str__(self) -> str:
         return f"{type(self).__name__}.{self.name}"
 

@@ -26,8 +26,9 @@ class Library:
         self.library = torch.library.Library(namespace, "FRAGMENT")
         _libraries.append(self.library)
 
-    def define(self, schema: str) -> None:
-        self.library.define(schema.strip().removeprefix(f"{self.namespace}::"))
+    def define(self, schema: str, tags: Sequence[str] = ()) -> None:
+        schema = schema.strip().removeprefix(f"{self.namespace}::")
+        self.library.define(schema, tags=tuple(getattr(torch.Tag, each) for each in tags))
 
     def implement(self, name: str, key: str, kernel: Callable[..., object], count: int) -> None:
         name = name.strip().removeprefix(f"{self.namespace}::")

@@ -9,6 +9,7 @@ The builder describes the file in compressed JSON, which stays readable by every
                A kernel with no expression is in `ptx`
     variables  maps mangled names to {"name", "expression", "on_host"}: whether host code uses it
     ptx        what clang compiled, or null
+    later_ptx  if present, maps architectures such as "80" to what serves from them on
 """
 
 from __future__ import annotations
@@ -31,9 +32,9 @@ Memory = tuple[int, int]  # an address on the GPU, and a size
 # The parameters' sizes come back in the mangled name of kiln_sizes. Among overloads, their count chooses.
 _MAIN = """\
 #include <cuda_runtime.h>
-{driver}#include <{file}>
-#line 1 "kiln"
 __global__ void kiln_home() {{}}
+{first}#include <{file}>
+#line 1 "kiln"
 template <int...> __device__ char kiln_sizes = 0;
 template <{types}> struct kiln_choice {{ void (*kiln_chosen)({parameters}); char *kiln_described; }};
 template <{types}>
@@ -43,6 +44,34 @@ __device__ constexpr kiln_choice<{parameters}> kiln_choose(void (*kiln_given)({p
 constexpr auto kiln_kernel = kiln_choose({expression}).kiln_chosen;
 constexpr char *kiln_description = kiln_choose({expression}).kiln_described;
 """
+
+# As functions that nothing calls, kernels are instantiated and then dropped, which takes little time.
+_AS_FUNCTIONS = "".join(
+    f"#undef {name.partition('(')[0]}\n#define {name} {meaning}\n"
+    for name, meaning in {
+        "__global__": "__device__",
+        "__launch_bounds__(...)": "",
+        "__cluster_dims__(...)": "",
+        "__maxnreg__(...)": "",
+        "__grid_constant__": "",
+    }.items()
+)
+_SIZES_OF = """\
+template <int...> struct kiln_list {{}};
+template <{types}> __device__ kiln_list<{sizes}> kiln_sizes_of(void (*)({parameters})) {{ return {{}}; }}
+"""
+_USE = "__device__ kiln_list<{host}> kiln_host_sizes{number}() {{ return kiln_sizes_of({expression}); }}\n"
+_HOME = {"name": "variable", "expression": "kiln_home", "sizes": []}
+
+
+def _signature(count: int) -> dict[str, str]:
+    """What the templates above need for a kernel with so many parameters."""
+    types = [f"kiln_T{index}" for index in range(count)]
+    return {
+        "types": ", ".join(f"class {each}" for each in types) or "int = 0",
+        "parameters": ", ".join(types),
+        "sizes": ", ".join(f"sizeof({each})" for each in types),
+    }
 
 
 def _packed(strings: Iterable[str]) -> bytes:
@@ -75,6 +104,13 @@ def _driver(name: str, *arguments: object) -> None:
         raise FailedError(f"{name} failed with CUDA error {result} on a kernel that clang compiled")
 
 
+def _architecture(gpu: int) -> int:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    for value, attribute in ((major, 75), (minor, 76)):  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+        _driver("cuDeviceGetAttribute", ctypes.byref(value), attribute, gpu)
+    return 10 * major.value + minor.value
+
+
 class Unit:
     def __init__(self, description: bytes | dict[str, Any]) -> None:
         self.about = (
@@ -105,25 +141,30 @@ class Unit:
         return {row["file"]: row["text"] for row in rows if "file" in row}, shared
 
     def _compile(
-        self, kernel: dict[str, Any], files: dict[str, str], variables: Iterable[str], frame: _abi.Frame
+        self,
+        kernel: dict[str, Any],
+        files: dict[str, str],
+        variables: Iterable[str],
+        frame: _abi.Frame,
+        first: str = "",
+        last: str = "",
     ) -> list[Memory]:
         """The kernel's CUfunction, then its own copy of each variable."""
-        types = [f"kiln_T{index}" for index in range(len(kernel["sizes"]))]
         main = _MAIN.format(
             # PyTorch's headers bring this one with them, and a condition on its macro would fail in silence.
-            driver="#include <cuda.h>\n" * any("CUDA_VERSION" in text for text in files.values()),
+            first="#include <cuda.h>\n" * any("CUDA_VERSION" in text for text in files.values()) + first,
             file=next(iter(files)),
             expression=kernel["expression"],
-            types=", ".join(f"class {each}" for each in types) or "int = 0",
-            parameters=", ".join(types),
-            sizes=", ".join(f"sizeof({each})" for each in types),
+            **_signature(len(kernel["sizes"])),
         )
         try:
             function, description, *copies = _call(
                 "extension.compile",
                 frame,
                 kernel["name"],
-                _packed(["kiln-files/main.cu", main, *(part for pair in files.items() for part in pair)]),
+                _packed(
+                    ["kiln-files/main.cu", main + last, *(part for pair in files.items() for part in pair)]
+                ),
                 _packed([*self.about["options"], "--device-as-default-execution-space"]),
                 _packed(["kiln_kernel", "kiln_description", *(f"&{each}" for each in variables)]),
             )
@@ -142,16 +183,20 @@ class Unit:
         """A module with an empty kernel holds a variable's true value, from its initial one on."""
         with self._lock:
             if (expression, gpu) not in self._homes:
-                empty = {"name": "variable", "expression": "kiln_home", "sizes": []}
-                made = self._compile(empty, self._slice(expression)[0], [expression], _frame(_abi.CUDA, gpu))
+                made = self._compile(_HOME, self._slice(expression)[0], [expression], _frame(_abi.CUDA, gpu))
                 self._homes[expression, gpu] = made[1]
             return self._homes[expression, gpu]
+
+    def _ptx(self, gpu: int) -> str:
+        texts = {int(number): text for number, text in self.about.get("later_ptx", {}).items()}
+        own = _architecture(gpu)
+        return str(texts.get(max((each for each in texts if each <= own), default=0), self.about["ptx"]))
 
     def _module(self, gpu: int) -> ctypes.c_void_p:
         with self._lock:
             if gpu not in self._modules:
                 module = ctypes.c_void_p()
-                _driver("cuModuleLoadData", ctypes.byref(module), self.about["ptx"].encode())
+                _driver("cuModuleLoadData", ctypes.byref(module), self._ptx(gpu).encode())
                 self._modules[gpu] = module
             return self._modules[gpu]
 
@@ -159,6 +204,18 @@ class Unit:
         """Compiles a kernel into the cache, with no GPU."""
         kernel = self.about["kernels"][symbol]
         self._compile(kernel, *self._slice(kernel["expression"]), _frame(_abi.CUDA, 0, architecture))
+
+    def check(self, symbols: Sequence[str], architecture: int) -> None:
+        """Raises unless NVRTC takes these instances of one kernel, with parameters of the host's sizes."""
+        instances = [self.about["kernels"][symbol] for symbol in symbols]
+        count = len(instances[0]["sizes"])
+        uses = "".join(
+            _USE.format(number=number, expression=each["expression"], host=", ".join(map(str, each["sizes"])))
+            for number, each in enumerate(instances)
+        )
+        files, _ = self._slice(" ".join(each["expression"] for each in instances))
+        home, frame = {**_HOME, "name": instances[0]["name"]}, _frame(_abi.CUDA, 0, architecture)
+        self._compile(home, files, [], frame, _AS_FUNCTIONS, _SIZES_OF.format(**_signature(count)) + uses)
 
     def kernel(self, symbol: str, gpu: int) -> tuple[int, Sequence[tuple[int, int, int, bool]]]:
         """The CUfunction, and each variable's home, copy and size, and whether it is writable."""

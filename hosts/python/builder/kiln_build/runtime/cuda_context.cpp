@@ -51,6 +51,10 @@ void CUDACachingAllocator::emptyCache() { BRIDGE(cuda).attr("empty_cache")(); }
 
 }
 
+void at::Tensor::record_stream(const c10::cuda::CUDAStream &stream) const {
+    BRIDGE(Tensor).attr("record_stream")(*this, c10::cuda::python_stream(stream));
+}
+
 namespace at::cuda {
 
 cudaDeviceProp *getDeviceProperties(DeviceIndex device) {
@@ -94,6 +98,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *into, int device) {
     for (int axis = 0; axis < 3; axis++) {
         read(into->maxThreadsDim[axis], cudaDeviceAttr(cudaDevAttrMaxBlockDimX + axis));
         read(into->maxGridSize[axis], cudaDeviceAttr(cudaDevAttrMaxGridDimX + axis));
+        read(into->maxTexture3D[axis], cudaDeviceAttr(cudaDevAttrMaxTexture3DWidth + axis));
+        read(into->maxTexture2DLayered[axis], cudaDeviceAttr(cudaDevAttrMaxTexture2DLayeredWidth + axis));
+        read(into->maxTexture2DLinear[axis], cudaDeviceAttr(cudaDevAttrMaxTexture2DLinearWidth + axis));
+        read(into->maxSurface3D[axis], cudaDeviceAttr(cudaDevAttrMaxSurface3DWidth + axis));
     }
     /* clang-format off */
 #define READ(member, attribute) read(into->member, cudaDevAttr##attribute);
@@ -110,6 +118,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *into, int device) {
     READ(unifiedAddressing, UnifiedAddressing) READ(managedMemory, ManagedMemory) READ(cooperativeLaunch, CooperativeLaunch)
     READ(clusterLaunch, ClusterLaunch) READ(memoryPoolsSupported, MemoryPoolsSupported) READ(ECCEnabled, EccEnabled)
     READ(tccDriver, TccDriver) READ(pciBusID, PciBusId) READ(pciDeviceID, PciDeviceId) READ(pciDomainID, PciDomainId)
+    READ(maxTexture1D, MaxTexture1DWidth) READ(maxTexture2D[0], MaxTexture2DWidth) READ(maxTexture2D[1], MaxTexture2DHeight)
+    READ(maxSurface1D, MaxSurface1DWidth) READ(maxSurface2D[0], MaxSurface2DWidth) READ(maxSurface2D[1], MaxSurface2DHeight)
+    READ(concurrentManagedAccess, ConcurrentManagedAccess) READ(pageableMemoryAccess, PageableMemoryAccess)
+    READ(streamPrioritiesSupported, StreamPrioritiesSupported) READ(surfaceAlignment, SurfaceAlignment)
 #undef READ
         /* clang-format on */
         if (error) return error;

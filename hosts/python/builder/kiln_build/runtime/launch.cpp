@@ -77,11 +77,10 @@ static Symbol &symbol_at(const void *address) {
 static const Loaded &load(const void *kernel) {
     Symbol &symbol = symbol_at(kernel);
     CUcontext context = nullptr;
-    cuCtxGetCurrent(&context);
+    const int gpu = current_gpu(context);
     for (const Loaded &each : symbol.loaded)
         if (each.context == context)
             return each;
-    const int gpu = current_gpu(context);
     const Value found = ask(symbol.unit->open().attr("kernel").get(), symbol.name, gpu);
     Loaded made = {context, address_in<CUfunc_st>(found.item(0))};
     for (const auto &[home, copy, bytes, is_written] :

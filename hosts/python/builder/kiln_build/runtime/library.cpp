@@ -11,7 +11,12 @@ namespace torch {
 
 Library::Library(const char *space, DispatchKey key) : python_(ask(BRIDGE(Library), space)), key_(key) {}
 
-Library &Library::def(const std::string &schema) { return python_.attr("define")(schema), *this; }
+Library &Library::def(const std::string &schema, std::initializer_list<Tag> tags) {
+    const py::list names;
+    for (const Tag &each : tags)
+        names.append(each.name);
+    return python_.attr("define")(schema, names), *this;
+}
 
 Library &Library::def(const std::string &name_or_schema, const CppFunction &kernel) {
     const size_t open = name_or_schema.find('(');
@@ -53,12 +58,12 @@ bool AutogradContext::needs_input_grad(size_t tensor_index) const {
     return python.attr("needs_input_grad")[tensor_positions.at(tensor_index)].cast<bool>();
 }
 
-variable_list apply_function(const std::type_info &type, const variable_list &inputs,
+variable_list apply_function(const std::type_info &type, const input_list &inputs,
                              const std::function<variable_list(AutogradContext *)> &forward,
                              variable_list (*backward)(AutogradContext *, variable_list)) {
     const auto context = std::make_shared<AutogradContext>();
     for (size_t i = 0; i < inputs.size(); i++)
-        if (inputs[i].defined())
+        if (inputs[i])
             context->tensor_positions.push_back(i + 2); /* after the two callbacks */
     const py::cpp_function run_forward(
         [&](py::handle python) { return context->python = python, forward(context.get()); });

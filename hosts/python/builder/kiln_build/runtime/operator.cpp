@@ -82,6 +82,7 @@ Value Operator::operator()(std::initializer_list<Value> arguments) {
             python.PyObject_SetItem(named.ptr(), python.PyTuple_GetItem(keyword_tuple, i - first_keyword),
                                     arguments.begin()[i].ptr());
     }
+    const auto plainly = without_torch_function();
     PyObject *result = python.PyObject_Call(function, positional.ptr(), named.ptr());
     epoch += writes;
     return Value(owned(result));

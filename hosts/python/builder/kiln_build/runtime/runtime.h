@@ -106,6 +106,13 @@ template <class... Arguments> Value ask(py::handle function, const Arguments &..
         function.ptr(), py::detail::to_python(arguments).ptr()..., nullptr)));
 }
 
+/* C++ never meets a subclass's __torch_function__. Turning that off costs time, so it starts with the first
+ * one. */
+inline bool has_seen_subclass;
+inline std::optional<With> without_torch_function() {
+    return has_seen_subclass ? std::optional<With>(ask(BRIDGE(without_torch_function))) : std::nullopt;
+}
+
 template <class T> T *address_in(const py::object &number) {
     return reinterpret_cast<T *>(number.cast<uintptr_t>());
 }

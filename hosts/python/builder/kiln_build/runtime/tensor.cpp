@@ -49,7 +49,9 @@ static void set_axes(TensorState &state, int64_t dim, const int64_t *sizes, cons
 static bool read_quickly(TensorState &state) {
     enum { ON_CPU = 1, ON_CUDA = 2 };
     PyObject *const type = type_of(state.object), *const capsule = BRIDGE(EXCHANGE).ptr();
-    if (capsule == python.none || (type != BRIDGE(Tensor).ptr() && type != BRIDGE(Parameter).ptr()))
+    const bool is_subclass = type != BRIDGE(Tensor).ptr() && type != BRIDGE(Parameter).ptr();
+    has_seen_subclass |= is_subclass;
+    if (capsule == python.none || is_subclass)
         return false;
     static const auto *exchange =
         static_cast<DLPackExchange *>(python.PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
@@ -69,6 +71,7 @@ static bool read_quickly(TensorState &state) {
 }
 
 static void read_through_python(TensorState &state) {
+    const auto plainly = without_torch_function();
     const Value facts = ask(BRIDGE(describe), py::handle(state.object));
     const auto sizes = facts.item(4).cast<std::vector<int64_t>>(),
                strides = facts.item(5).cast<std::vector<int64_t>>();
@@ -88,10 +91,14 @@ static bool is_dense_in_order(const at::Tensor &tensor, at::IntArrayRef innermos
     return true;
 }
 
-static py::object attribute_of(const at::Tensor &tensor, const char *name) {
+/* A method or a property as PyTorch defines it, whatever a subclass does. */
+template <class... Arguments>
+static Value member_of(const at::Tensor &tensor, const char *name, const Arguments &...arguments) {
     TORCH_CHECK(tensor.defined(), "cannot call ", name, "() on undefined tensor");
     require_pythons_thread();
-    return py::handle(tensor.python()).attr(name);
+    const auto plainly = without_torch_function();
+    const py::object member = BRIDGE(Tensor).attr(name);
+    return ask(py::function::check(member) ? member : member.attr("__get__").get(), tensor, arguments...);
 }
 
 static Value as_subscript(at::ArrayRef<at::indexing::TensorIndex> indices) {
@@ -110,13 +117,14 @@ TensorData::TensorData(std::initializer_list<TensorData> rows) : sizes{int64_t(r
     }
     if (rows.size())
         sizes.insert(sizes.end(), rows.begin()->sizes.begin(), rows.begin()->sizes.end());
+    dtype = rows.size() ? rows.begin()->dtype : std::nullopt;
 }
 
 }
 
 namespace at {
 
-using kiln::ask, kiln::attribute_of, kiln::Value;
+using kiln::ask, kiln::member_of, kiln::Value;
 
 Tensor Tensor::from_python(PyObject *tensor) {
     Tensor made;
@@ -204,17 +212,19 @@ Tensor Tensor::contiguous(MemoryFormat format) const {
     return is_contiguous(format) ? *this : copy({*this, format}).tensor();
 }
 
-int64_t Tensor::storage_offset() const { return ask(attribute_of(*this, "storage_offset")).integer(); }
-bool Tensor::requires_grad() const { return defined() && attribute_of(*this, "requires_grad").cast<bool>(); }
+int64_t Tensor::storage_offset() const { return member_of(*this, "storage_offset").integer(); }
+bool Tensor::requires_grad() const { return defined() && member_of(*this, "requires_grad").cast<bool>(); }
 const Tensor &Tensor::set_requires_grad(bool value) const {
-    return ask(attribute_of(*this, "requires_grad_"), value), *this;
+    return member_of(*this, "requires_grad_", value), *this;
 }
 void Tensor::backward() const { backward(nullopt); }
-void Tensor::backward(const optional<Tensor> &gradient) const { attribute_of(*this, "backward")(gradient); }
-Tensor Tensor::conj() const { return ask(attribute_of(*this, "conj")).tensor(); }
-bool Tensor::is_leaf() const { return attribute_of(*this, "is_leaf").cast<bool>(); }
-Tensor Tensor::grad() const { return Value(attribute_of(*this, "grad")).tensor(); }
-Tensor Tensor::data() const { return Value(attribute_of(*this, "data")).tensor(); }
+void Tensor::backward(const optional<Tensor> &gradient) const {
+    member_of(*this, "backward", gradient), kiln::epoch++;
+}
+Tensor Tensor::conj() const { return member_of(*this, "conj").tensor(); }
+bool Tensor::is_leaf() const { return member_of(*this, "is_leaf").cast<bool>(); }
+Tensor Tensor::grad() const { return member_of(*this, "grad").tensor(); }
+Tensor Tensor::data() const { return member_of(*this, "data").tensor(); }
 
 Tensor Tensor::operator[](const Tensor &index) const {
     TORCH_CHECK_INDEX(index.defined() && !index.dim() && isIntegralType(index.scalar_type()),
@@ -229,13 +239,13 @@ indexing::TensorIndex::TensorIndex(const Slice &slice)
     : value(ask(py::detail::builtin("slice"), slice.start, slice.stop, slice.step)) {}
 
 Tensor Tensor::index(Indices indices) const {
-    return ask(attribute_of(*this, "__getitem__"), kiln::as_subscript(indices)).tensor();
+    return member_of(*this, "__getitem__", kiln::as_subscript(indices)).tensor();
 }
 Tensor &Tensor::index_put_(Indices indices, const Tensor &values) {
-    return ask(attribute_of(*this, "__setitem__"), kiln::as_subscript(indices), values), *this;
+    return member_of(*this, "__setitem__", kiln::as_subscript(indices), values), *this;
 }
 Tensor &Tensor::index_put_(Indices indices, const Scalar &value) {
-    return ask(attribute_of(*this, "__setitem__"), kiln::as_subscript(indices), value), *this;
+    return member_of(*this, "__setitem__", kiln::as_subscript(indices), value), *this;
 }
 Tensor Tensor::index(IndexList indices) const { return index(Indices(indices)); }
 Tensor &Tensor::index_put_(IndexList indices, const Tensor &values) {
@@ -261,12 +271,13 @@ Tensor from_blob(void *data, IntArrayRef sizes, optional<IntArrayRef> strides,
 
 }
 
-/* Whatever their C++ type, integers become int64, and reals the default dtype. */
 at::Tensor torch::tensor(const kiln::TensorData &data, const TensorOptions &options) {
-    const Tensor flat = BRIDGE(torch)
-                            .attr("tensor")(data.values, py::arg("dtype") = options.scalar_type_opt(),
-                                            py::arg("device") = "cpu")
-                            .cast<Tensor>();
+    const Tensor flat =
+        BRIDGE(torch)
+            .attr("tensor")(data.values,
+                            py::arg("dtype") = options.has_dtype() ? options.scalar_type_opt() : data.dtype,
+                            py::arg("device") = "cpu")
+            .cast<Tensor>();
     return kiln::with_grad(flat.view(data.sizes).to(options.device(), flat.scalar_type(), false, true),
                            options);
 }

@@ -91,6 +91,7 @@ Context &globalContext() {
 }
 
 AutoDispatchBelowADInplaceOrView::AutoDispatchBelowADInplaceOrView() : With(ask(BRIDGE(below_autograd))) {}
+AutoDispatchBelowAutograd::AutoDispatchBelowAutograd() : With(ask(BRIDGE(below_autograd_alone))) {}
 
 }
 
@@ -106,12 +107,13 @@ int64_t maybe_wrap_dim(int64_t axis, int64_t dim, bool wraps_scalar) {
 
 bool GradMode::is_enabled() { return BRIDGE(torch).attr("is_grad_enabled")().cast<bool>(); }
 AutoGradMode::AutoGradMode(bool is_enabled) : With(BRIDGE(torch).attr("set_grad_enabled")(is_enabled)) {}
+InferenceMode::InferenceMode(bool is_enabled) : With(BRIDGE(torch).attr("inference_mode")(is_enabled)) {}
 
 void OptionalDeviceGuard::reset_device(Device device) {
     if (!device.is_cuda() || !device.has_index())
         return;
     const int replaced = ask(BRIDGE(exchange_gpu), device.index()).integer();
-    if (earlier_ < 0 && replaced != device.index())
+    if (earlier_ < 0)
         earlier_ = replaced;
 }
 

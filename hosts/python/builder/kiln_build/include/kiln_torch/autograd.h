@@ -48,15 +48,16 @@ struct AutogradContext {
     bool needs_input_grad(size_t tensor_index) const;
 };
 
-/* An undefined input stands for an argument that is no tensor. */
-variable_list apply_function(const std::type_info &type, const variable_list &inputs,
+/* An absent input stands for an argument that is no tensor. */
+using input_list = std::vector<optional<Tensor>>;
+variable_list apply_function(const std::type_info &type, const input_list &inputs,
                              const std::function<variable_list(AutogradContext *)> &forward,
                              variable_list (*backward)(AutogradContext *, variable_list));
 
 template <class T> struct Function {
     template <class... Arguments> static auto apply(Arguments &&...arguments) {
         using Result = decltype(T::forward(nullptr, std::forward<Arguments>(arguments)...));
-        variable_list inputs;
+        input_list inputs;
         (add_input(inputs, arguments), ...);
         const variable_list outputs = apply_function(
             typeid(T), inputs,
@@ -73,10 +74,13 @@ template <class T> struct Function {
     }
 
   private:
-    template <class Argument> static void add_input(variable_list &inputs, const Argument &argument) {
-        if constexpr (pybind11::detail::is_among<Argument, Tensor, optional<Tensor>>)
-            inputs.push_back(optional<Tensor>(argument).value_or(Tensor()));
-        else if constexpr (pybind11::detail::is_among<Argument, TensorList, variable_list>)
+    /* As in PyTorch, a vector of tensors is no tensor, but a TensorList is several. */
+    template <class Argument> static void add_input(input_list &inputs, const Argument &argument) {
+        if constexpr (std::is_same_v<Argument, Tensor>)
+            inputs.push_back(argument);
+        else if constexpr (std::is_same_v<Argument, optional<Tensor>>)
+            inputs.push_back(argument && argument->defined() ? argument : nullopt);
+        else if constexpr (std::is_same_v<Argument, TensorList>)
             inputs.insert(inputs.end(), argument.begin(), argument.end());
         else
             inputs.emplace_back();

@@ -89,6 +89,31 @@ inline cudaDeviceProp *getCurrentDeviceProperties() { return getDeviceProperties
 cublasHandle_t getCurrentCUDABlasHandle();
 bool check_device(ArrayRef<Tensor> tensors);
 
+/* It is made as it is first recorded. */
+class CUDAEvent {
+    std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)> event_{nullptr, cudaEventDestroy};
+    unsigned flags_;
+
+  public:
+    CUDAEvent(unsigned flags = cudaEventDisableTiming) : flags_(flags) {}
+    cudaEvent_t event() const { return event_.get(); }
+    operator cudaEvent_t() const { return event(); }
+    void record(CUDAStream stream = getCurrentCUDAStream()) {
+        const CUDAGuard guard(stream.device());
+        if (cudaEvent_t made; !event_)
+            check(cudaEventCreateWithFlags(&made, flags_)), event_.reset(made);
+        check(cudaEventRecord(event(), stream));
+    }
+    void block(CUDAStream stream) const {
+        check(event_ ? cudaStreamWaitEvent(stream, event()) : cudaSuccess);
+    }
+    void synchronize() const { check(event_ ? cudaEventSynchronize(event()) : cudaSuccess); }
+    float elapsed_time(const CUDAEvent &later) const {
+        float milliseconds;
+        return check(cudaEventElapsedTime(&milliseconds, event(), later)), milliseconds;
+    }
+};
+
 /* As in thrust::cuda::par(allocator). */
 struct ThrustAllocator {
     using value_type = char;

@@ -12,7 +12,13 @@ extern "C" void *aligned_alloc(__SIZE_TYPE__, __SIZE_TYPE__);
 
 #include <__clang_cuda_runtime_wrapper.h>
 
+#undef __CUDACC__
+#define __CUDACC__ 1
+
 #include "standard.h"
+
+/* The host pass puts a call of this where it has blanked a body, so that a use by the host is an error. */
+__device__ void kiln_body_is_for_the_device();
 
 #ifdef _WIN32
 __device__ inline void _assert(const char *text, const char *file, unsigned line) {

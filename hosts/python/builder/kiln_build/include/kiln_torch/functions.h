@@ -92,13 +92,24 @@ namespace kiln {
 struct TensorData {
     std::vector<at::Scalar> values;
     std::vector<int64_t> sizes;
+    std::optional<at::ScalarType> dtype; /* none for the default one */
     TensorData() : sizes{0} {}
     template <class T, std::enable_if_t<std::is_convertible_v<T, at::Scalar>, int> = 0>
-    TensorData(T value) : values{at::Scalar(value)} {}
+    TensorData(T value) : values{at::Scalar(value)}, dtype(dtype_for<T>()) {}
     template <class T>
-    TensorData(at::ArrayRef<T> items) : values(items.begin(), items.end()), sizes{int64_t(items.size())} {}
+    TensorData(at::ArrayRef<T> items)
+        : values(items.begin(), items.end()), sizes{int64_t(items.size())}, dtype(dtype_for<T>()) {}
     template <class T> TensorData(const std::vector<T> &items) : TensorData(at::ArrayRef<T>(items)) {}
     TensorData(std::initializer_list<TensorData> rows);
+
+    template <class T> static std::optional<at::ScalarType> dtype_for() {
+        if constexpr (std::is_floating_point_v<T>)
+            return std::nullopt;
+        else if constexpr (std::is_integral_v<T> && sizeof(T) >= sizeof(int))
+            return at::kLong;
+        else
+            return c10::CppTypeToScalarType<T>::value;
+    }
 };
 
 }

@@ -45,6 +45,17 @@ struct Dispatcher {
 
 }
 
+namespace at {
+/* Tags tell PyTorch's tools about an op. */
+struct Tag {
+    const char *name;
+    static const Tag pt2_compliant_tag, needs_fixed_stride_order, nondeterministic_seeded;
+};
+inline constexpr Tag Tag::pt2_compliant_tag{"pt2_compliant_tag"},
+    Tag::needs_fixed_stride_order{"needs_fixed_stride_order"},
+    Tag::nondeterministic_seeded{"nondeterministic_seeded"};
+}
+
 namespace kiln {
 
 /* Runs once the library has loaded. Definitions come before the kernels that implement them. */
@@ -108,7 +119,7 @@ class Library {
 
   public:
     Library(const char *space, DispatchKey key = DispatchKey::CatchAll);
-    Library &def(const std::string &schema);
+    Library &def(const std::string &schema, std::initializer_list<Tag> tags = {});
     Library &def(const std::string &name_or_schema, const CppFunction &kernel);
     Library &impl(const std::string &name, const CppFunction &kernel);
     template <class F> Library &impl(const std::string &name, DispatchKey key, F callable) {

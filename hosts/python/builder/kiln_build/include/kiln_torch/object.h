@@ -134,6 +134,10 @@ object convert(const char *type, handle value);
 
 size_t len(const object &value);
 bool hasattr(const object &owner, const char *name);
+inline object getattr(handle owner, const char *name) { return owner.attr(name); }
+inline object getattr(handle owner, const char *name, handle otherwise) {
+    return hasattr(owner, name) ? getattr(owner, name) : object(otherwise);
+}
 template <class T> T reinterpret_borrow(handle value) { return T(object(value)); }
 template <class T> T reinterpret_steal(handle value) { return T(object(value, object::stolen())); }
 

@@ -27,6 +27,10 @@ struct TensorState {
 
 }
 
+namespace c10::cuda {
+class CUDAStream;
+}
+
 namespace at {
 
 class Tensor;
@@ -112,6 +116,7 @@ class Tensor {
     }
     int64_t stride(int64_t axis) const { return strides()[wrap(axis)]; }
     int64_t sym_size(int64_t axis) const { return size(axis); }
+    int64_t sym_stride(int64_t axis) const { return stride(axis); }
     int64_t sym_numel() const { return numel(); }
     IntArrayRef sym_sizes() const { return sizes(); }
     int64_t storage_offset() const;
@@ -184,6 +189,7 @@ class Tensor {
     Tensor data() const;
 
     bool has_storage() const { return state().has_data; }
+    void record_stream(const c10::cuda::CUDAStream &stream) const;
     Tensor conj() const;
     Tensor cpu() const { return to(options().device(kCPU)); }
     Tensor cuda() const { return to(options().device(kCUDA)); }

@@ -45,6 +45,10 @@ template <class Body> void parallel_for(int64_t begin, int64_t end, int64_t, con
     if (begin < end)
         body(begin, end);
 }
+template <class T, class Body, class Join>
+T parallel_reduce(int64_t begin, int64_t end, int64_t, T identity, const Body &body, const Join &) {
+    return begin < end ? body(begin, end, identity) : identity;
+}
 namespace internal {
 constexpr int64_t GRAIN_SIZE = 32768;
 }
@@ -52,7 +56,9 @@ constexpr int64_t GRAIN_SIZE = 32768;
 struct AutoDispatchBelowADInplaceOrView : kiln::With {
     AutoDispatchBelowADInplaceOrView();
 };
-using AutoDispatchBelowAutograd = AutoDispatchBelowADInplaceOrView;
+struct AutoDispatchBelowAutograd : kiln::With {
+    AutoDispatchBelowAutograd();
+};
 
 }
 
@@ -68,6 +74,9 @@ struct AutoGradMode : kiln::With {
 };
 struct NoGradGuard : AutoGradMode {
     NoGradGuard() : AutoGradMode(false) {}
+};
+struct InferenceMode : kiln::With {
+    explicit InferenceMode(bool is_enabled = true);
 };
 
 /* Makes a GPU the current one, and restores the earlier one at its end. Other devices need nothing. */
