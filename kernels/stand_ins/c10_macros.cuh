@@ -27,8 +27,13 @@
     (__CUDA_ARCH__ == 750                                                    ? 1024                          \
      : (__CUDA_ARCH__ > 800 && __CUDA_ARCH__ < 900) || __CUDA_ARCH__ >= 1200 ? 1536                          \
                                                                              : 2048)
-#define CUDA_KERNEL_ASSERT(condition) assert(condition)
-#define CUDA_KERNEL_ASSERT_MSG(condition, message) assert((condition) && message)
+/* As in PyTorch, NDEBUG does not turn these off. */
+#define CUDA_KERNEL_ASSERT(condition) CUDA_KERNEL_ASSERT_MSG(condition, #condition)
+#define CUDA_KERNEL_ASSERT_MSG(condition, message)                                                           \
+    if (!(condition)) {                                                                                      \
+        assert(!message);                                                                                    \
+        __trap();                                                                                            \
+    }
 
 /* clang-format off */
 namespace c10 { namespace cuda {} }

@@ -40,12 +40,16 @@ def test_load_inline_with_flags_and_a_c_file(tmp_path):
     (tmp_path / "it's 窑" / "base.h").write_text("#define BASE 40")
     made = load_inline(
         "inline_sum",
-        ["#include <base.h>", "at::Tensor f(at::Tensor x) { return x + BASE + MORE + sizeof TEXT; }"],
+        [
+            "#include <base.h>",
+            "at::Tensor f(at::Tensor x) { int n = 0; assert(++n); CUDA_KERNEL_ASSERT(n += 10)",
+            "return x + BASE + MORE + sizeof TEXT + n; }",
+        ],
         functions={"f": 'Says "more"\n'},
-        extra_cflags=["-O3 -DMORE=2", "-fopenmp", r"-DTEXT=\"ab\""],
+        extra_cflags=["-O3 -DMORE=2 -DNDEBUG", "-fopenmp", r"-DTEXT=\"ab\""],
         extra_include_paths=[tmp_path / "it's 窑"],
     )
-    assert made.f(torch.zeros(())) == 45 and 'Says "more"' in made.f.__doc__
+    assert made.f(torch.zeros(())) == 55 and 'Says "more"' in made.f.__doc__
     assert sys.modules["inline_sum"] is made
 
     (tmp_path / "plain.c").write_text("int f(void) { return sizeof 'c'; }")

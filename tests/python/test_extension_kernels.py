@@ -68,16 +68,30 @@ def test_only_kernels_with_no_name_go_to_clang(caplog):
     assert "NVRTC cannot" not in caplog.text
 
 
+def prepare(source, sizes, *options):
+    kernels = {"k": {"name": "k", "expression": "k", "sizes": sizes}}
+    about = {
+        "files": {"k.cu": source},
+        "folders": [],
+        "options": options,
+        "kernels": kernels,
+        "variables": {},
+    }
+    Unit(about).prepare("k", 120)
+
+
 def test_a_parameter_of_another_size_is_refused():
-    source = "struct pair { char a; double b; }; __global__ void k(int, pair) {}"
-    kernels = {"k": {"name": "k", "expression": "k", "sizes": [4, 12]}}
-    unit = Unit(
-        {"files": {"k.cu": source}, "folders": [], "options": [], "kernels": kernels, "variables": {}}
-    )
     with pytest.raises(
         kiln.UnsupportedError, match=r"k\.cu: parameter 2 of k has 12 bytes on the host, but 16"
     ):
-        unit.prepare("k", 120)
+        prepare("struct pair { char a; double b; }; __global__ void k(int, pair) {}", [4, 12])
+
+
+def test_ndebug_leaves_a_kernels_assertion_in():
+    source = "#include <c10/macros/Macros.h>\n__global__ void k(int n) { assert(a); CUDA_KERNEL_ASSERT(%s) }"
+    prepare(source % "n", [4], "-DNDEBUG")
+    with pytest.raises(kiln.KilnError, match='"absent" is undefined'):
+        prepare(source % "absent", [4], "-DNDEBUG")
 
 
 @pytest.mark.gpu

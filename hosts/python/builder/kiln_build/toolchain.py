@@ -26,7 +26,7 @@ def installed(distribution: str, file: str) -> Path:
         return Path(str(importlib.metadata.distribution(distribution).locate_file(file)))
     except importlib.metadata.PackageNotFoundError:
         raise MissingError(
-            f"kiln-build needs {distribution}: pip install --force-reinstall kiln-build"
+            f"kiln-build needs {distribution}. Install it again, as docs/installing.md says"
         ) from None
 
 

@@ -18,7 +18,7 @@ def _builder(module: str) -> ModuleType:
     try:
         importlib.import_module("kiln_build")
     except ModuleNotFoundError as error:
-        raise MissingError("building an extension needs kiln-build: pip install kiln-build") from error
+        raise MissingError("building an extension needs kiln-build: see docs/installing.md") from error
     return importlib.import_module(f"kiln_build.{module}")
 
 

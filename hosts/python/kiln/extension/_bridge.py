@@ -33,7 +33,7 @@ VERSION = 1
 
 def require_version(version: int) -> None:
     if version > VERSION:
-        raise UnsupportedError("this extension was built by a later kiln-build: pip install -U kiln-kernels")
+        raise UnsupportedError("this extension was built by a later kiln-build: upgrade kiln-kernels")
 
 
 # ---- Values. The lists are in the order of the C++ enums. ----

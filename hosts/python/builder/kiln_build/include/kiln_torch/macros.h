@@ -30,8 +30,13 @@
 #define C10_LAUNCH_BOUNDS_0 __launch_bounds__(256, 4)
 #define C10_LAUNCH_BOUNDS_1(threads) __launch_bounds__((threads) <= 1024 ? (threads) : 256)
 #define C10_LAUNCH_BOUNDS_2(threads, blocks) C10_LAUNCH_BOUNDS_1(threads)
-#define CUDA_KERNEL_ASSERT(condition) assert(condition)
-#define CUDA_KERNEL_ASSERT_MSG(condition, message) assert((condition) && message)
+/* As in PyTorch, NDEBUG does not turn these off. */
+#define CUDA_KERNEL_ASSERT(condition) CUDA_KERNEL_ASSERT_MSG(condition, #condition)
+#define CUDA_KERNEL_ASSERT_MSG(condition, message)                                                           \
+    if (!(condition)) {                                                                                      \
+        assert(!message);                                                                                    \
+        __builtin_trap();                                                                                    \
+    }
 
 /* clang-format off */
 namespace c10 { namespace cuda {} }
