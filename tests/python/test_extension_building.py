@@ -9,6 +9,7 @@ import subprocess
 import sys
 import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -294,6 +295,12 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     py::class_<Square, Shape>(m, "Square").def_readonly("side", &Square::side);
     m.def("square", []() -> std::unique_ptr<Shape> { return std::make_unique<Square>(); });
     m.def("box", [](std::map<std::string, std::array<int, 2>> sizes) { return Box{sizes["a"][1]}; });
+    m.def("company", [](at::Tensor x) {
+        static int inside;
+        inside++, x.sort(), torch::tensor(1);
+        return --inside;
+    });
+    m.def("call", [](py::function callback) { return callback(); });
     m.def("negate", [](at::Tensor x) {
         const torch::NoGradGuard guard;
         const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("rarer::negate", "");
@@ -308,3 +315,10 @@ def test_rarer_bindings():
     assert module.square().side == 4
     negated = module.negate(torch.ones((), requires_grad=True))
     assert negated == -1 and not negated.requires_grad and torch.is_grad_enabled()
+
+
+def test_threads_take_turns_except_during_a_callback():
+    module, x = load_inline("rarer", RARER), torch.rand(20_000)
+    with ThreadPoolExecutor(3) as pool:
+        assert not any(pool.map(module.company, [x] * 30))
+        assert module.call(lambda: pool.submit(module.company, x).result(timeout=60)) == 0

@@ -27,6 +27,19 @@ void require_pythons_thread() {
     TORCH_CHECK(is_pythons_thread(), "Kiln cannot call PyTorch from a thread that the extension started");
 }
 
+bool Turn::exchange(bool is_wanted) {
+    static auto &lock = *new std::mutex;
+    static thread_local bool is_held;
+    if (is_held && !is_wanted)
+        lock.unlock();
+    if (is_wanted && !is_held && !lock.try_lock()) {
+        void *const thread = python.PyEval_SaveThread();
+        lock.lock();
+        python.PyEval_RestoreThread(thread);
+    }
+    return std::exchange(is_held, is_wanted);
+}
+
 std::string demangled(const char *symbol) {
     const std::unique_ptr<char, void (*)(void *)> text(abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr),
                                                        free);
@@ -187,6 +200,15 @@ object convert(const char *type, handle value) {
     return is_instance(value, wanted) ? object(value) : wanted(value);
 }
 
+/* Such a function may wait for a thread that calls the extension, as a backward pass on a GPU does. */
+static bool is_callback(handle function) {
+    std::string module;
+    if (!load_value(getattr(function, "__module__", python.none), EXACT, module))
+        return false;
+    const std::string package = module.substr(0, module.find('.'));
+    return package != "kiln" && package != "torch" && package != "builtins";
+}
+
 object call(handle function, std::initializer_list<arg_v> arguments) {
     kiln::require_pythons_thread();
     const auto is_positional = [](const arg_v &each) { return !each.name; };
@@ -200,6 +222,7 @@ object call(handle function, std::initializer_list<arg_v> arguments) {
         else
             positional.fill(index++, each.value);
     }
+    const kiln::Turn turn(!is_callback(function));
     PyObject *result = python.PyObject_Call(function.ptr(), positional.ptr(), keywords.ptr());
     kiln::epoch++;
     return owned(result);

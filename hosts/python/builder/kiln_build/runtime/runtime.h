@@ -24,6 +24,8 @@ namespace kiln {
     F(void, PyErr_NormalizeException, (PyObject **, PyObject **, PyObject **))                               \
     F(PyObject *, PyErr_Occurred, ())                                                                        \
     F(void, PyErr_SetObject, (PyObject *, PyObject *))                                                       \
+    F(void, PyEval_RestoreThread, (void *))                                                                  \
+    F(void *, PyEval_SaveThread, ())                                                                         \
     F(int, PyException_SetTraceback, (PyObject *, PyObject *))                                               \
     F(double, PyFloat_AsDouble, (PyObject *))                                                                \
     F(PyObject *, PyFloat_FromDouble, (double))                                                              \
@@ -130,8 +132,21 @@ std::string demangled(const char *symbol);
 void raise_in_python();
 void throw_unchecked_launch_error();
 
+/* Under pybind11 the GIL keeps other threads out of an extension. Here ATen runs through Python, which hands
+ * the GIL on: a second thread would see half-made state, or wait for the first one's lock while it holds the
+ * GIL. So threads take turns. */
+class Turn {
+    const bool was_held_;
+    static bool exchange(bool is_wanted);
+
+  public:
+    explicit Turn(bool is_wanted) : was_held_(exchange(is_wanted)) {}
+    ~Turn() { exchange(was_held_); }
+};
+
 /* Runs C++ for Python. */
 template <class Body> PyObject *enter(Body body) noexcept {
+    const Turn turn(true);
     try {
         epoch++;
         py::object result = body();

@@ -219,6 +219,8 @@ const Tensor &Tensor::set_requires_grad(bool value) const {
 }
 void Tensor::backward() const { backward(nullopt); }
 void Tensor::backward(const optional<Tensor> &gradient) const {
+    kiln::require_pythons_thread();
+    const kiln::Turn left_to_autograds_threads(false);
     member_of(*this, "backward", gradient), kiln::epoch++;
 }
 Tensor Tensor::conj() const { return member_of(*this, "conj").tensor(); }
