@@ -107,7 +107,7 @@ def cold_cache(reopen, tmp_path):
 @pytest.fixture
 def old_torch(reopen, monkeypatch):
     """Reads tensors and streams as under PyTorch before 2.10, which has no exchange API."""
-    from kiln.torch._framework import PYTORCH
+    from kiln._pytorch import PYTORCH
 
     monkeypatch.setattr(PYTORCH, "exchange", None)
     reopen()

@@ -273,6 +273,7 @@ def test_kiln_build_makes_a_wheel_that_needs_no_builder(project, tmp_path):
         import sys
         sys.modules["kiln_build"] = None
         import sample._ops, torch
+        assert "torch._dynamo" not in sys.modules, "it takes a second to import"
         print(torch.ops.sample.scaled(torch.tensor(2)))"""
     assert python("-c", script, env=environment) == "tensor(6)\n"
     report = subprocess.run(

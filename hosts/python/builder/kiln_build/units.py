@@ -26,8 +26,12 @@ def object_folder(unit: Clang) -> Path:
     """It holds `object.o`, and in `notes.json` what the user should know."""
 
     def make(folder: Path) -> None:
-        notes = _make_from_cuda(unit, folder) if unit.is_cuda else unit.make_object(folder / "object.o")
-        (folder / "notes.json").write_text(json.dumps(notes or []))
+        notes = []
+        if unit.is_cuda:
+            notes = _make_from_cuda(unit, folder)
+        else:
+            unit.make_object(folder / "object.o")
+        (folder / "notes.json").write_text(json.dumps(notes))
 
     given = (unit.macros, unit.flags.standard, unit.flags.clang, unit.flags.nvrtc, unit.architectures)
     tools = (identity(), _builder_identity(), headers.include_folder(), unit.target, unit.is_cuda)

@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 from kiln._errors import UnsupportedError
+from kiln._pytorch import PYTORCH, internals
+from kiln._pytorch import allows_tf32 as allows_tf32
 from kiln.extension import _dispatcher
 from kiln.extension._classes import as_method as as_method
 from kiln.extension._classes import blank_instance as blank_instance
@@ -25,8 +27,6 @@ from kiln.extension._dispatcher import Library as Library
 from kiln.extension._dispatcher import apply_function as apply_function
 from kiln.extension._kernels import Unit as Unit
 from kiln.extension._libraries import library_function as library_function
-from kiln.torch._framework import PYTORCH, internals
-from kiln.torch._framework import allows_tf32 as allows_tf32
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling as is_compiling
 import torch
 from kiln import _binding, _native
 from kiln._errors import InvalidError
-from kiln.torch._framework import PYTORCH, allows_tf32, internals
+from kiln._pytorch import PYTORCH, allows_tf32, internals
 from kiln.torch._torchscript import is_tracing_natively
 
 # What `route(*tensors)` returns. Only DIRECT is false.

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from kiln import InvalidError, Schema
+from kiln._pytorch import internals
 from kiln.torch._fallback import fall_back
-from kiln.torch._framework import internals
 from kiln.torch._signature import REQUIRED, Args, Signature, is_output
 from torch import Tensor
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 import torch
+from kiln._pytorch import internals
 from kiln.torch._fallback import are_allowed
-from kiln.torch._framework import internals
 from kiln.torch._torchscript import is_tracing_natively
 from torch import Tensor
 

@@ -16,10 +16,10 @@ from torch.fx import Proxy
 
 import torch
 from kiln import InvalidError, KilnError, UnsupportedError, _binding, _native, _schemas
+from kiln._pytorch import PYTORCH, allows_tf32, internals
 from kiln.torch import _gradients
 from kiln.torch._eager import AUTOGRAD, DISPATCHER, is_symbolic, quick_apply, route
 from kiln.torch._fallback import are_allowed, fall_back, is_lack
-from kiln.torch._framework import PYTORCH, allows_tf32, internals
 from kiln.torch._library import define_op, has_tangent, unused_name
 from kiln.torch._shapes import Allocators, Match
 from kiln.torch._signature import Args, Signature, signature_of

@@ -1,4 +1,7 @@
-"""PyTorch's tensors, streams and memory, by the cheapest entry point that each version has."""
+"""PyTorch's tensors, streams and memory, by the cheapest entry point that each version has.
+
+It lies outside kiln.torch, whose import takes a second, because built extensions need it too.
+"""
 
 from __future__ import annotations
 
