@@ -49,7 +49,7 @@ def module(make, shapes, formula):
 
 
 def ints(like, *values):
-    return like.new_tensor(values, dtype=torch.int32)
+    return torch.tensor(values, dtype=torch.int32).to(like.device)
 
 
 # ---- causal_conv1d ----
