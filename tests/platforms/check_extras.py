@@ -98,11 +98,9 @@ def main():
 """
 
 
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree, as one commit."""
-    folder = tmp_path_factory.mktemp("repository")
-    for name in run("git", "-C", ROOT, "ls-files", "-z").split("\0"):
+def commit_copy(folder, *parts):
+    """A repository with the working tree, or those parts of it."""
+    for name in run("git", "-C", ROOT, "ls-files", "-z", *parts).split("\0"):
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
@@ -115,14 +113,22 @@ def install_from_git(user, *urls, **options):
     return user.pip("install", "--no-build-isolation", *urls, **options)
 
 
-def test_linux_builds_everything_from_a_git_url(linux, repository):
+def test_linux_builds_everything_from_a_git_url(linux, tmp_path):
+    repository = commit_copy(tmp_path / "repository")
     user, url = Environment(linux, "hatchling").add_pytorch(), f"git+{repository.as_uri()}"
     linux.environment["PATH"] = os.environ["PATH"]
     install_from_git(user, f"kiln-kernels[apex] @ {url}", f"{url}#subdirectory=hosts/python/apex")
     assert_works(user, "apex")
 
 
-def test_windows_takes_a_drop_in_from_a_git_url_and_is_sent_to_the_wheel_for_the_rest(windows, repository):
+def test_windows_takes_a_drop_in_from_a_git_url_and_is_sent_to_the_wheel_for_the_rest(windows, tmp_path):
+    parts = (
+        "pyproject.toml",
+        "packaging",
+        "hosts/python/kiln/__init__.py",
+        "hosts/python/apex",
+    )  # Dulwich is slow
+    repository = commit_copy(tmp_path / "repository", *parts)
     user, url = Environment(windows, "hatchling", "dulwich").add_pytorch(), f"git+file:///Z:{repository}"
     git = stand_in_wheel(windows.folder, "git", "1", {"git.py": GIT}, "[console_scripts]\ngit = git:main")
     user.pip("install", git, "--find-links", WHEELS, f"kiln-kernels=={VERSION}")
