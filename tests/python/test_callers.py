@@ -24,8 +24,10 @@ print(hasattr(apex, "fp16_utils"), "torch" in sys.modules)
 import torch
 from apex import amp
 print("kiln" in sys.modules, torch.is_autocast_enabled(), hasattr(amp._amp_state, "loss_scalers"))
+import apex.normalization, causal_conv1d
+print("torch._dynamo" in sys.modules)  # which takes a second to import
 """
-    assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == ["False"] * 5
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == ["False"] * 6
 
 
 @pytest.mark.parametrize("memory_efficient", [False, True])

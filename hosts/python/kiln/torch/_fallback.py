@@ -14,8 +14,6 @@ def are_allowed() -> bool:
     return _runtime.setting("kiln", "fallback") != "error"
 
 
-# torch.compile calls it while tracing, and records nothing.
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _announce(op: str, cause: str, kind: str, is_on_gpu: bool) -> str | None:
     """The reason why the fallback is an error, if it is."""
     if not are_allowed():
@@ -31,6 +29,11 @@ def _announce(op: str, cause: str, kind: str, is_on_gpu: bool) -> str | None:
         )
         logging.getLogger("kiln").warning("%s. Plain PyTorch stands in, and is slower. %s", cause, remedy)
     return None
+
+
+# torch.compile calls it while tracing, and records nothing. This is torch.compiler.assume_constant_result,
+# without the second that importing the compiler would add to every program.
+_announce._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def fall_back(op: str, cause: str | KilnError, device: torch.device) -> None:
