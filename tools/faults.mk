@@ -9,7 +9,7 @@ FUZZERS := config manifest source npy cache plotfile
 FUZZ_RUNS ?= 10000
 FUZZ_SEED ?= 1
 
-.PHONY: test-faults fault-builds $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi op-reference check-pages
+.PHONY: test-faults fault-builds $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi op-reference speed-page check-pages
 
 test-faults: fault-builds
 	@$(MAKE) --no-print-directory -j$(JOBS) $(SCENARIOS) fault-threads $(FUZZERS:%=fuzz-%) test-abi check-pages
@@ -113,6 +113,10 @@ test-abi: mpi
 op-reference: all
 	@python3 tools/op_reference.py build/linux/kiln >build/ops.md && mv build/ops.md docs/ops.md
 
+speed-page:
+	@python3 -B -m tools.speed_page
+
 check-pages:
+	@python3 -B -m tools.speed_page --check
 	@python3 tools/op_reference.py build/linux/kiln | diff -u docs/ops.md - || \
 	    { echo "docs/ops.md is out of date. Run: make op-reference" >&2; exit 1; }

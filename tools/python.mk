@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 DROP_INS := $(patsubst %/pyproject.toml,%,$(wildcard hosts/python/*/pyproject.toml))
-PYTHON_SOURCES := hosts/python/kiln packaging/wheel_hook.py \
+PYTHON_SOURCES := hosts/python/kiln packaging/wheel_hook.py tools/speed_page \
     $(foreach folder,$(DROP_INS),$(wildcard $(folder)/*.py) $(dir $(wildcard $(folder)/*/__init__.py)))
 VENV := build/venv
 # Making wheels needs only this small environment, not PyTorch.
