@@ -126,7 +126,7 @@ template <pass PASS> DEVICE void advance(state &S, stage &from, fragment<T> *sav
     for (int n = 0; n < TOKEN_TILES; n++)
         store_transposed(strip, 16 * n, column, to_fragment<T>(PASS == OUTPUTS ? out[n] : solved[n]));
 
-    const float decay = record.decay;
+    const float decay = record.decay[0];
     UNROLL
     for (int n = 0; n < KEY_TILES * 8; n++)
         S[n / 8][n % 8] *= decay;

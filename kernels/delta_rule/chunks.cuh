@@ -57,7 +57,7 @@ struct chunk_record {
     /* For each token, the factors of K S, of Q S or dO, and of E or D. */
     float read[WARP], query[WARP], write[WARP];
     f16 q_powers[WARP], k_powers[WARP]; /* in f16, what the factors of dO, E and D leave to Q and K */
-    float decay, padding[7];            /* exp(c_last) */
+    float decay[8];                     /* exp(c_last), repeated to fill a sector */
     triangle inverse[TERMS];            /* (I + L B)^-1, or in reverse (I + B L)^-1 */
     triangle mix;                       /* M B (I + L B)^-1, or in reverse M (I + B L)^-1 */
 };

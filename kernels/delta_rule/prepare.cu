@@ -40,16 +40,16 @@ template <typename Blocks> DEVICE float own_diagonal(Blocks block) {
     return own;
 }
 
+/* The sweep copies a record whole, so even the bytes that it does not use are written. */
 DEVICE void store_factors(chunk_record &to, float read, float query, float write, float decay,
                           const token_factors &own) {
-    if constexpr (IS_F16) {
-        to.q_powers[lane_id()] = narrow<f16>(split_factor(own.q).power);
-        to.k_powers[lane_id()] = narrow<f16>(split_factor(own.k).power);
-    }
+    to.q_powers[lane_id()] = narrow<f16>(split_factor(own.q).power);
+    to.k_powers[lane_id()] = narrow<f16>(split_factor(own.k).power);
     to.read[lane_id()] = read;
     to.query[lane_id()] = query;
     to.write[lane_id()] = write;
-    to.decay = decay;
+    if (lane_id() < 8)
+        to.decay[lane_id()] = decay;
 }
 
 /* Whether most tokens have the key of the token before, within 7% and with next to no decay between them.
