@@ -69,8 +69,9 @@ struct sweep_buffers {
     float d[K_CONSUMERS * TILE_WIDTH]; /* in column_order */
 };
 
+/* Producers and consumers come from different instructions, which __syncthreads() does not allow. */
 DEVICE void sync_block() {
-    sync_group<THREADS>(0);
+    __barrier_sync(0);
 }
 
 /* What a block works on. */

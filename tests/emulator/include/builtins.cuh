@@ -83,6 +83,9 @@ inline void *__cvta_global_to_generic(size_t address) {
 inline void __syncthreads() {
     emulator_barrier(0, 0);
 }
+inline void __barrier_sync(unsigned barrier) {
+    emulator_barrier(barrier, 0);
+}
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 inline void __nanosleep(unsigned) {
