@@ -86,7 +86,7 @@ DEVICE void differentiate(const dt_gradient_arguments &a, const head_span &at, s
 
     run arriving, leaving, near_pairs, far_pairs, ddelta;
     uint32_t starts = 0, ends = 0;
-    float dd = 0;
+    double dd = 0; /* in fp32 this sum would round as much as all the dots in it */
     UNROLL
     for (int i = 0; i < RUN; i++) {
         const bool exists = at.first + i < end;
@@ -129,7 +129,7 @@ DEVICE void differentiate(const dt_gradient_arguments &a, const head_span &at, s
     if (lane_id() == 0) {
         a.da[part] = da;
         a.dbias[part] = dbias;
-        a.dd[part] = dd;
+        a.dd[part] = (float)dd;
     }
 }
 

@@ -142,7 +142,7 @@ def test_the_batch_and_the_length_choose_among_at_most_four_variants(providers):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", UPSTREAM_ERRORS)
+@pytest.mark.parametrize("case", ssd_errors.CASES)
 def test_errors_are_at_most_one_and_a_half_times_upstreams(case):
     needs_memory(6)
     upstream = UPSTREAM_ERRORS[case]
