@@ -31,5 +31,6 @@ test-pytorch-briefly: PYTORCH_TESTS = tests/python/test_drop_ins.py -k 'not comp
 test-pytorch-briefly: test-pytorch
 
 test-pytorch-oldest test-pytorch-newest: test-pytorch-%: all $(DEPS)/pytorch-%/ready
-	@TORCHINDUCTOR_CACHE_DIR="$(CURDIR)/build/caches/inductor-$*" $(DEPS)/pytorch-$*/bin/python -m pytest -q \
+	@TORCHINDUCTOR_CACHE_DIR="$(CURDIR)/build/caches/inductor-$*" TORCHINDUCTOR_COMPILE_THREADS=1 \
+	    $(DEPS)/pytorch-$*/bin/python -m pytest -q -o faulthandler_timeout=240 \
 	    -m 'not gpu' $(PYTORCH_TESTS) $(PYTEST_ARGS)
