@@ -54,6 +54,18 @@ static inline int64_t round_up(int64_t count, int64_t group) {
     return divide_up(count, group) * group;
 }
 
+/* For a schema's `describe`. Strides are multiplied unsigned, since nothing limits an empty tensor's axes. */
+static inline kiln_status lay_out_row_major(kiln_layout *layout, const int64_t *shape, int32_t ndim) {
+    uint64_t stride = 1;
+    layout->ndim = ndim;
+    for (int32_t axis = ndim - 1; axis >= 0; axis--) {
+        layout->shape[axis] = shape[axis];
+        layout->strides[axis] = (int64_t)stride;
+        stride *= (uint64_t)max64(shape[axis], 1);
+    }
+    return KILN_OK;
+}
+
 /* Given numbers ORed together, the largest power of two that divides them all. */
 static inline int64_t lowest_bit(uint64_t bits) {
     return (int64_t)(bits & (0 - bits));

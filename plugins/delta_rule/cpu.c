@@ -20,24 +20,14 @@ typedef struct token {
     double q[MAX_KEY_DIM], k[MAX_KEY_DIM], g;
 } token;
 
-static int64_t bound_at(const rule_args *rule, int64_t index) {
-    return (int64_t)fmax(0, fmin(get_element(rule->cu_seqlens, index), (double)rule->q->shape[LENGTH]));
-}
-
-static kiln_status check_bounds(const kiln_call *call, const rule_args *rule) {
-    for (int64_t i = 0; rule->cu_seqlens && i < count_sequences(rule); i++)
-        if (bound_at(rule, i + 1) < bound_at(rule, i))
-            return kiln_fail(call, KILN_INVALID, "cu_seqlens falls after entry %" PRId64, i);
-    return KILN_OK;
-}
-
 static head_job job_of(const rule_args *rule, int64_t sequence, int64_t head) {
     const bool is_packed = rule->cu_seqlens != NULL;
+    const int64_t length = rule->q->shape[LENGTH];
     return (head_job){.rule = rule,
                       .sequence = sequence,
                       .batch = is_packed ? 0 : sequence,
-                      .start = is_packed ? bound_at(rule, sequence) : 0,
-                      .end = is_packed ? bound_at(rule, sequence + 1) : rule->q->shape[LENGTH],
+                      .start = is_packed ? sequence_bound(rule->cu_seqlens, sequence, length) : 0,
+                      .end = is_packed ? sequence_bound(rule->cu_seqlens, sequence + 1, length) : length,
                       .head = head,
                       .key_head = head / (rule->v->shape[HEADS] / rule->q->shape[HEADS]),
                       .rows = rule->q->shape[CHANNELS],
@@ -136,25 +126,16 @@ static void advance(const head_job *job, int64_t t, double *S, const kiln_tensor
     }
 }
 
-/* For the tokens that are in no sequence. */
-static void clear_if_packed(const rule_args *rule, const kiln_tensor *tensor) {
-    for (int64_t i = 0; rule->cu_seqlens && tensor && i < kiln_elements(tensor); i++)
-        set_element(tensor, i, 0);
-}
-
-static kiln_status take_doubles(const kiln_call *call, int64_t count, double **memory) {
-    return call->host->scratch(call, (uint64_t)count * sizeof(double), (void **)memory);
-}
-
 static kiln_status run_forward(const kiln_call *call, const kiln_tensor *gk, const kiln_tensor *gv) {
     const rule_args rule = rule_args_of(call);
     const forward_args args = forward_args_of(call);
     double *S;
-    KILN_TRY(check_bounds(call, &rule));
+    KILN_TRY(check_cu_seqlens(call, rule.cu_seqlens, rule.q->shape[LENGTH]));
     if (!kiln_elements(args.out) && !args.final_state)
         return KILN_OK;
-    KILN_TRY(take_doubles(call, rule.q->shape[CHANNELS] * rule.v->shape[CHANNELS], &S));
-    clear_if_packed(&rule, args.out);
+    KILN_TRY(acquire_zeros(call, rule.q->shape[CHANNELS] * rule.v->shape[CHANNELS], &S));
+    if (rule.cu_seqlens) /* for the tokens in no sequence */
+        clear_elements(args.out);
     for (int64_t sequence = 0; sequence < count_sequences(&rule); sequence++)
         for (int64_t head = 0; head < rule.v->shape[HEADS]; head++) {
             head_job job = job_of(&rule, sequence, head);
@@ -276,19 +257,18 @@ kiln_status cpu_backward(const kiln_call *call) {
                   group = heads / args.q->shape[HEADS], rows = args.q->shape[CHANNELS],
                   size = rows * args.v->shape[CHANNELS], sums = 2 * (length * rows + heads);
     workspace work;
-    KILN_TRY(check_bounds(call, &rule));
-    KILN_TRY(take_doubles(call, (length / SEGMENT + 1) * size, &work.checkpoints));
-    KILN_TRY(take_doubles(call, clamped(length, 1, SEGMENT) * size, &work.states));
-    KILN_TRY(take_doubles(call, size, &work.dS));
-    KILN_TRY(take_doubles(call, sums, &work.dq));
-    memset(work.dq, 0, (size_t)sums * sizeof(double));
+    KILN_TRY(check_cu_seqlens(call, rule.cu_seqlens, rule.q->shape[LENGTH]));
+    KILN_TRY(acquire_zeros(call, (length / SEGMENT + 1) * size, &work.checkpoints));
+    KILN_TRY(acquire_zeros(call, clamped(length, 1, SEGMENT) * size, &work.states));
+    KILN_TRY(acquire_zeros(call, size, &work.dS));
+    KILN_TRY(acquire_zeros(call, sums, &work.dq));
     work.dk = work.dq + length * rows;
     work.da_log = work.dk + length * rows;
     work.ddt_bias = work.da_log + heads;
 
     const kiln_tensor *for_tokens[] = {args.dq, args.dk, args.dv, args.dg, args.dbeta};
-    for (int32_t i = 0; i < 5; i++)
-        clear_if_packed(&rule, for_tokens[i]);
+    for (int32_t i = 0; rule.cu_seqlens && i < 5; i++)
+        clear_elements(for_tokens[i]);
     for (int64_t sequence = 0; (length || args.dinitial_state) && sequence < count_sequences(&rule);
          sequence++)
         for (int64_t head = 0; head < heads; head++) {

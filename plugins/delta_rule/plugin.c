@@ -88,12 +88,8 @@ static kiln_status check_backward(const kiln_call *call) {
 
 static kiln_status describe_state(const kiln_call *call, kiln_layout *layout) {
     const rule_args rule = rule_args_of(call);
-    layout->ndim = 4;
     state_shape(&rule, layout->shape);
-    layout->strides[3] = 1;
-    for (int32_t axis = 2; axis >= 0; axis--)
-        layout->strides[axis] = layout->strides[axis + 1] * layout->shape[axis + 1];
-    return KILN_OK;
+    return lay_out_row_major(layout, layout->shape, 4);
 }
 
 static kiln_status describe_forward(const kiln_call *call, int32_t param, uint32_t item,

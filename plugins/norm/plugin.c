@@ -137,22 +137,11 @@ static kiln_status check_gated_backward(const kiln_call *call) {
 }
 
 /* Outputs are row-major whatever x is: whole rows are then fast to write, and callers can reshape them. */
-static kiln_status lay_out(kiln_layout *layout, const int64_t *shape, int32_t ndim) {
-    int64_t stride = 1;
-    layout->ndim = ndim;
-    for (int32_t axis = ndim - 1; axis >= 0; axis--) {
-        layout->shape[axis] = shape[axis];
-        layout->strides[axis] = stride;
-        stride *= max64(shape[axis], 1);
-    }
-    return KILN_OK;
-}
-
 static kiln_status describe_result(const norm_inputs *in, bool is_statistic, kiln_layout *layout) {
     if (!is_statistic)
-        return lay_out(layout, in->x->shape, in->x->ndim);
+        return lay_out_row_major(layout, in->x->shape, in->x->ndim);
     layout->dtype = statistics_dtype(in->x);
-    return lay_out(layout, &in->size.rows, 1);
+    return lay_out_row_major(layout, &in->size.rows, 1);
 }
 
 static kiln_status describe_forward(const kiln_call *call, int32_t param, uint32_t item,
@@ -180,7 +169,7 @@ static kiln_status describe_backward(const kiln_call *call, int32_t param, uint3
         param == POSITION_OF(backward_args, dweight) || param == POSITION_OF(backward_args, dbias);
     const int32_t axes = is_parameter ? in.size.axes : in.x->ndim;
     (void)item;
-    return lay_out(layout, in.x->shape + in.x->ndim - axes, axes);
+    return lay_out_row_major(layout, in.x->shape + in.x->ndim - axes, axes);
 }
 
 static kiln_status describe_gated_backward(const kiln_call *call, int32_t param, uint32_t item,
@@ -188,7 +177,7 @@ static kiln_status describe_gated_backward(const kiln_call *call, int32_t param,
     (void)item;
     if (param == POSITION_OF(gated_backward_args, dz) && !gated_backward_args_of(call).z)
         return kiln_fail(call, KILN_INVALID, "dz needs z");
-    return lay_out(layout, layout->shape, layout->ndim);
+    return lay_out_row_major(layout, layout->shape, layout->ndim);
 }
 
 #define GATED .user = (void *)"gated"

@@ -4,7 +4,6 @@
 #include "common/cpu.h"
 
 #include <math.h>
-#include <string.h>
 
 /* One row of the batch, and the group, head and channel in turn. The arrays have an entry, or a vector of
  * states, for each step. */
@@ -83,11 +82,8 @@ static kiln_status start_scan(const kiln_call *call, const kiln_tensor *states, 
                  {&s->da, heads},
                  {&s->dbias, heads},
                  {&s->dd, s->in.d ? max64(kiln_elements(s->in.d), heads) : heads}};
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
-        const uint64_t bytes = (uint64_t)(parts[i].count + 1) * sizeof(double);
-        KILN_TRY(call->host->scratch(call, bytes, (void **)parts[i].array));
-        memset(*parts[i].array, 0, bytes);
-    }
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        KILN_TRY(acquire_zeros(call, parts[i].count, parts[i].array));
     return KILN_OK;
 }
 
@@ -147,23 +143,13 @@ static void run_sequence(scan *s, int64_t begin, int64_t end, line initial, line
         set_along(final, k, begin < end ? s->after[(end - 1) * s->n.states + k] : get_along(initial, k));
 }
 
-static int64_t bound_at(const forward_args *args, int64_t index) {
-    return (int64_t)fmax(0, fmin(get_element(args->cu_seqlens, index), (double)args->x->shape[1]));
-}
-
-static kiln_status check_bounds(const kiln_call *call, const forward_args *args) {
-    for (int64_t i = 0; args->cu_seqlens && i + 1 < args->cu_seqlens->shape[0]; i++)
-        if (bound_at(args, i + 1) < bound_at(args, i))
-            return kiln_fail(call, KILN_INVALID, "cu_seqlens falls after entry %" PRId64, i);
-    return KILN_OK;
-}
-
 static void forward_channel(scan *s, const forward_args *args) {
     if (args->cu_seqlens) {
         const int64_t sequences = args->cu_seqlens->shape[0] - 1;
         int64_t begin = 0;
         for (int64_t i = -1; i <= sequences; i++) {
-            const int64_t end = i < sequences ? bound_at(args, i + 1) : s->n.length;
+            const int64_t end =
+                i < sequences ? sequence_bound(args->cu_seqlens, i + 1, s->n.length) : s->n.length;
             const bool is_listed = i >= 0 && i < sequences;
             run_sequence(s, begin, end, states_of(s, is_listed ? args->initial_states : NULL, i),
                          states_of(s, is_listed ? args->final_states : NULL, i));
@@ -185,7 +171,7 @@ static void forward_channel(scan *s, const forward_args *args) {
 kiln_status cpu_forward(const kiln_call *call) {
     const forward_args args = forward_args_of(call);
     scan s = {0};
-    KILN_TRY(check_bounds(call, &args));
+    KILN_TRY(check_cu_seqlens(call, args.cu_seqlens, args.x->shape[1]));
     KILN_TRY(start_scan(call, args.final_states, &s));
     for (s.row = 0; s.row < s.n.batch; s.row++) {
         for (s.group = s.head = 0; s.group < s.n.groups; s.group++) {

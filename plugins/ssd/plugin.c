@@ -73,17 +73,6 @@ static kiln_status check_backward(const kiln_call *call) {
     return check_checkpoints(call, args.checkpoints);
 }
 
-static kiln_status lay_out_rows(kiln_layout *layout, const int64_t *shape, int32_t ndim) {
-    uint64_t stride = 1;
-    layout->ndim = ndim;
-    for (int32_t axis = ndim - 1; axis >= 0; axis--) {
-        layout->shape[axis] = shape[axis];
-        layout->strides[axis] = (int64_t)stride;
-        stride *= (uint64_t)max64(shape[axis], 1);
-    }
-    return KILN_OK;
-}
-
 static kiln_status describe_forward(const kiln_call *call, int32_t param, uint32_t item,
                                     kiln_layout *layout) {
     const scan_inputs in = scan_inputs_of(call);
@@ -91,11 +80,11 @@ static kiln_status describe_forward(const kiln_call *call, int32_t param, uint32
     const kiln_tensor *cu_seqlens = forward_args_of(call).cu_seqlens;
     (void)item;
     if (param == POSITION_OF(forward_args, final_states))
-        return lay_out_rows(
+        return lay_out_row_major(
             layout, (int64_t[]){cu_seqlens ? cu_seqlens->shape[0] - 1 : n.batch, n.heads, n.width, n.states},
             4);
     if (param == POSITION_OF(forward_args, checkpoints))
-        return lay_out_rows(layout, (int64_t[]){n.batch, n.spans, n.heads, n.width, n.padded_states}, 5);
+        return lay_out_row_major(layout, (int64_t[]){n.batch, n.spans, n.heads, n.width, n.padded_states}, 5);
     return KILN_OK;
 }
 
@@ -105,7 +94,7 @@ static kiln_status describe_backward(const kiln_call *call, int32_t param, uint3
     (void)item;
     if (param != POSITION_OF(backward_args, dd))
         return KILN_OK;
-    return d ? lay_out_rows(layout, d->shape, d->ndim) : kiln_fail(call, KILN_INVALID, "dd needs d");
+    return d ? lay_out_row_major(layout, d->shape, d->ndim) : kiln_fail(call, KILN_INVALID, "dd needs d");
 }
 
 static const kiln_schema ops[] = {KILN_SCHEMA("ssd.forward", "Mamba-2's chunked scan",

@@ -18,11 +18,6 @@ static line line_of(const kiln_tensor *tensor, int64_t row, int64_t begin) {
     return (line){tensor, kiln_offset(tensor, row * tensor->shape[last]) + begin * stride, stride};
 }
 
-static void clear(const kiln_tensor *tensor) {
-    for (int64_t i = 0; tensor && i < kiln_elements(tensor); i++)
-        set_element(tensor, i, 0);
-}
-
 /* One channel of one sequence. Rows count as line_of does: `row` in u, and `first_state_row` in B and C. */
 typedef struct channel {
     int64_t index, row, delta_row, first_state_row, begin, length, first_chunk;
@@ -36,10 +31,8 @@ static channel channel_of(const scan_inputs *in, int64_t which) {
     const int64_t sequence = which / size.dim, batch = in->cu_seqlens ? 0 : sequence;
     channel c = {.index = which % size.dim, .length = size.length};
     if (in->cu_seqlens) {
-        c.begin = (int64_t)fmin(fmax(get_element(in->cu_seqlens, sequence), 0), (double)size.length);
-        c.length = (int64_t)fmin(fmax(get_element(in->cu_seqlens, sequence + 1), (double)c.begin),
-                                 (double)size.length) -
-                   c.begin;
+        c.begin = sequence_bound(in->cu_seqlens, sequence, size.length);
+        c.length = sequence_bound(in->cu_seqlens, sequence + 1, size.length) - c.begin;
         c.first_chunk = FIRST_PACKED_CHUNK(sequence, c.begin);
     }
     c.row = batch * size.dim + c.index;
@@ -66,15 +59,9 @@ typedef struct steps {
     double *dt, *y, *a, *s;
 } steps;
 
-static kiln_status zeros(const kiln_call *call, int64_t count, double **values) {
-    const uint64_t bytes = (uint64_t)(count + 1) * sizeof(double);
-    KILN_TRY(call->host->scratch(call, bytes, (void **)values));
-    return call->host->zero(call, *values, bytes);
-}
-
 static kiln_status make_steps(const kiln_call *call, int64_t length, steps *at) {
     double *all;
-    KILN_TRY(zeros(call, 4 * length + 1, &all));
+    KILN_TRY(acquire_zeros(call, 4 * length + 1, &all));
     *at = (steps){all, all + length, all + 2 * length, all + 3 * length + 1};
     return KILN_OK;
 }
@@ -104,9 +91,10 @@ kiln_status cpu_forward(const kiln_call *call) {
     const scan_sizes size = sizes_of(&in);
     const int64_t channels = channels_to_visit(size, args.last_state);
     steps at;
+    KILN_TRY(check_cu_seqlens(call, in.cu_seqlens, size.length));
     KILN_TRY(make_steps(call, channels ? size.length : 0, &at));
     if (in.cu_seqlens)
-        clear(args.out), clear(args.y), clear(args.checkpoints);
+        clear_elements(args.out), clear_elements(args.y), clear_elements(args.checkpoints);
     for (int64_t which = 0; which < channels; which++) {
         const channel c = channel_of(&in, which);
         start_channel(&in, &c, at);
@@ -205,11 +193,12 @@ kiln_status cpu_backward(const kiln_call *call) {
                   {&sums.du, length, NULL},
                   {&sums.ddt, length, NULL}};
     const size_t count = sizeof arrays / sizeof *arrays;
+    KILN_TRY(check_cu_seqlens(call, in.cu_seqlens, size.length));
     KILN_TRY(make_steps(call, length, &at));
     for (size_t i = 0; i < count; i++)
-        KILN_TRY(zeros(call, arrays[i].count, arrays[i].sums));
+        KILN_TRY(acquire_zeros(call, arrays[i].count, arrays[i].sums));
     if (in.cu_seqlens)
-        clear(args.du), clear(args.dz), clear(args.out);
+        clear_elements(args.du), clear_elements(args.dz), clear_elements(args.out);
     for (int64_t which = 0; which < channels; which++)
         reverse_channel(call, which, at, &sums);
     for (size_t i = 0; i < count; i++)

@@ -67,8 +67,7 @@ static kiln_status check_backward(const kiln_call *call) {
 static void lay_out_state(const kiln_call *call, kiln_layout *layout) {
     const scan_inputs in = scan_inputs_of(call);
     const scan_sizes size = sizes_of(&in);
-    *layout = (kiln_layout){
-        layout->dtype, 3, {size.sequences, size.dim, size.states}, {size.dim * size.states, size.states, 1}};
+    lay_out_row_major(layout, (int64_t[]){size.sequences, size.dim, size.states}, 3);
 }
 
 /* The channels of one chunk lie together, as a block writes them. */

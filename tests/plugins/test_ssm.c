@@ -294,6 +294,7 @@ static void reads_the_state_before_it_is_rounded(void) {
 /* ---- Bad input ---- */
 
 #define STEP "ssm.update x=f32[2,4] dt=@x c=f32[2,8] b=@c "
+#define FALLING " cu_seqlens=i32[4]:values(0,2,1,3)"
 
 static void refuses_what_it_cannot_serve(void) {
     CHECK_REFUSED(KILN_INVALID, "b has 2 groups",
@@ -304,6 +305,8 @@ static void refuses_what_it_cannot_serve(void) {
                   "ssm.forward u=f32[1,3,4] delta=f32[1,2,4] a=f32[3,1] b=f32[1,1,1,4] c=@b");
     CHECK_REFUSED(KILN_INVALID, "a batch of 2",
                   "ssm.forward u=f32[2,1,4] delta=@u a=f32[1,1] b=f32[2,1,1,4] c=@b cu_seqlens=i32[3]");
+    CHECK_REFUSED(KILN_INVALID, "cu_seqlens falls after entry 1", "ssm.forward" HALVES(3) FALLING);
+    CHECK_REFUSED(KILN_INVALID, "cu_seqlens falls after entry 1", "ssm.backward" HALVES(3) DOUT(3) FALLING);
     CHECK_REFUSED(KILN_INVALID, "initial_state has 2 sequences",
                   "ssm.forward" HALVES(3) " initial_state=f32[2,1,1]");
     CHECK_REFUSED(KILN_INVALID, "last_state", "ssm.forward" HALVES(3) " last_state=f32[2,1,1]");
