@@ -111,6 +111,22 @@ def test_a_shape_that_would_broadcast_is_refused(device, fallbacks, function, na
 
 
 @pytest.mark.parametrize("function", [selective_scan_fn, selective_scan_ref])
+@pytest.mark.parametrize("form", ["constant", "complex", "fp64"])
+def test_an_imaginary_part_is_never_dropped(device, fallbacks, function, form):
+    inputs = unusual_inputs(device, form)
+    for name in "delta", "B", "C", "D", "z", "delta_bias":
+        if not inputs[name].is_complex():
+            with pytest.raises(kiln.InvalidError):
+                function(**inputs | {name: inputs[name].to(torch.complex64)})
+
+
+def test_the_extension_takes_no_steps_with_constant_weights(device, fallbacks):
+    u, A = torch.ones(2, 6, 0, device=device), -torch.ones(6, 3, device=device)
+    y, x = selective_scan_cuda.fwd(u, u, A, A, A, None, None, None, False)
+    assert y.shape == u.shape and torch.equal(x[:, :, -1, 1::2], u.new_zeros(2, 6, 3))
+
+
+@pytest.mark.parametrize("function", [selective_scan_fn, selective_scan_ref])
 @pytest.mark.parametrize("empty", ["batch", "length"])
 def test_empty_inputs(device, function, empty):
     inputs = scan_inputs(device, **{empty: 0})

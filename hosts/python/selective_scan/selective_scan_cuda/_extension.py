@@ -34,7 +34,8 @@ def forward(inputs: Inputs, out: Tensor, y: Tensor | None = None) -> Tensor:
     trains = not is_plain and any(tensor is not None and tensor.requires_grad for tensor in inputs[:8])
     rows = 1 + (_ops.count_chunks(length) + 1) // 2 if trains and dtype is torch.float32 else 1
     x: Tensor = u.new_empty(batch, rows, dim, 2 * A.shape[1], dtype=dtype).transpose(1, 2)
-    outputs = {"out": out, "y": y, "last_state": x[:, :, -1, 1::2], "checkpoints": _checkpoints_in(x, length)}
+    checkpoints = _checkpoints_in(x, length) if rows > 1 else None
+    outputs = {"out": out, "y": y, "last_state": x[:, :, -1, 1::2], "checkpoints": checkpoints}
     if not is_plain:
         _ops.forward.run(*inputs, False, False, False, out.dtype, **outputs)
         return x

@@ -63,6 +63,11 @@ def _check(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, *optional:
     check_shape(op, "D", D, (dim,))
     check_shape(op, "z", z, (batch, dim, length))
     check_shape(op, "delta_bias", delta_bias, (rows,))
+    for name, given in ("delta", delta), ("B", B), ("C", C), ("D", D), ("z", z), ("delta_bias", delta_bias):
+        is_constant_weight = name in ("B", "C") and given is not None and given.dim() == 2
+        # A cast would drop the imaginary part.
+        if given is not None and given.is_complex() and not (is_constant_weight and A.is_complex()):
+            raise InvalidError(f"{op}: {name} is complex, but only A may be, and with it a constant B or C")
 
 
 def _by_step(weights: Tensor, length: int, dtype: torch.dtype, is_complex: bool) -> Tensor:
