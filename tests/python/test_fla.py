@@ -263,6 +263,14 @@ def test_short_convolution_continues_from_its_cache(device):
     assert (cache.flatten().tolist(), later.flatten().tolist(), nothing) == ([0, 1, 2], [3, 4, 5], None)
 
 
+@pytest.mark.parametrize(("bounds", "expected"), [([0, 1, 2], [0, 0, 1, 0, 0, 2]), ([0, 0, 2], [0] * 6)])
+@torch.no_grad()
+def test_short_convolution_writes_to_its_cache_only_for_one_token_each(device, bounds, expected):
+    (module, x), cache = summing_convolution(device), torch.zeros(2, 1, 3, device=device)
+    module(x[:, :2], cache=cache, cu_seqlens=torch.tensor(bounds, device=device))
+    assert cache.flatten().tolist() == expected
+
+
 def test_short_convolutions_options(device):
     module, x = summing_convolution(device)
     bounds = torch.tensor([0, 2, 2, 5], device=device)

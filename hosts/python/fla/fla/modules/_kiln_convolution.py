@@ -66,7 +66,12 @@ class ShortConvolution(torch.nn.Conv1d):
             out, after = self._convolve(before, steps)
         else:
             out, after = by_sequence(self._convolve, before, [steps], cu_seqlens, steps)
-        if cache is not None and not torch.is_grad_enabled() and x.shape[0] * x.shape[1] == sequences:
+        if (
+            cache is not None
+            and not torch.is_grad_enabled()
+            and x.shape[0] * x.shape[1] == sequences
+            and (cu_seqlens is None or (cu_seqlens.diff() == 1).all())
+        ):
             cache.copy_(after)
         out = (functional.silu(out) if self.activation else out).transpose(1, 2).contiguous()
         return out if residual is None else out + residual, after.clone() if output_final_state else None
