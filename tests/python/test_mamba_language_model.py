@@ -145,6 +145,12 @@ def test_sampling(options, weights):
 def test_the_penalty_lowers_logits_of_either_sign():
     logits = modify_logit_for_repetition_penalty(torch.tensor([[4.0, -4, 4]]), torch.tensor([[0, 1, 0]]), 2)
     assert logits.tolist() == [[2, -8, 4]]
+    with pytest.raises(kiln.InvalidError, match="must be positive"):
+        modify_logit_for_repetition_penalty(logits, torch.tensor([[0]]), 0)
+
+
+def test_attention_takes_an_empty_batch():
+    assert MHA(16, **ATTENTION)(torch.ones(0, 1, 16)).shape == (0, 1, 16)
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 from kiln import InvalidError
+from kiln.torch import widened
 from mamba_ssm.utils.generation import InferenceParams
 from torch import Tensor, nn
 
@@ -30,10 +31,6 @@ def draw_a_log(heads: int, bounds: tuple[float, float], device: Any, dtype: torc
     if not 0 < bounds[0] <= bounds[1]:
         raise InvalidError(f"A_init_range must be positive and in rising order, but is {bounds}")
     return torch.empty(heads, dtype=torch.float32, device=device).uniform_(*bounds).log().to(dtype=dtype)
-
-
-def widened(parameter: Tensor) -> Tensor:
-    return parameter if parameter.dtype is torch.float64 else parameter.float()
 
 
 def decay_rates(a_log: Tensor) -> Tensor:

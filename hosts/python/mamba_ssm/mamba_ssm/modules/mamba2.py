@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from causal_conv1d.causal_conv1d_varlen import causal_conv1d_varlen_states
 from kiln import InvalidError
+from kiln.torch import widened
 from mamba_ssm.distributed.distributed_utils import all_reduce, reduce_scatter
 from mamba_ssm.distributed.tensor_parallel import ColumnParallelLinear, RowParallelLinear
 from mamba_ssm.modules import _mixer
@@ -232,7 +233,7 @@ class Mamba2(_mixer.CachingMixer, _HubMethods):
         channels = self.nheads, self.headdim
         is_limited = tuple(self.dt_limit) != (0.0, math.inf)
         if is_limited:  # the update has no clamp, and must agree with the scan
-            dt = nn.functional.softplus(_mixer.widened(dt) + self.dt_bias).clamp(*self.dt_limit)
+            dt = nn.functional.softplus(widened(dt) + self.dt_bias).clamp(*self.dt_limit)
         A = _mixer.decay_rates(self.A_log).view(-1, 1, 1).expand(*channels, self.d_state)
         y = selective_state_update(
             *(ssm_state, x, dt.unsqueeze(2).expand(x.shape), A, B, C),

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from kiln import InvalidError
+from kiln.torch import widened
 from mamba_ssm.modules import _mixer
 from mamba_ssm.utils.generation import InferenceParams
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 def _rotate(x: Tensor, positions: Tensor, rotary: int, base: float, interleaved: bool) -> Tensor:
     """Rotary embedding of the first channels of x, (batch, length, heads, width)."""
-    turned = _mixer.widened(x[..., :rotary])
+    turned = widened(x[..., :rotary])
     frequencies = base ** -(torch.arange(0, rotary, 2, device=x.device, dtype=turned.dtype) / rotary)
     angles = positions[:, :, None, None] * frequencies
     cos, sin, pair_axis = angles.cos(), angles.sin(), -1 if interleaved else -2
@@ -110,7 +111,7 @@ class MHA(_mixer.CachingMixer):
         batch, length, heads, width = q.shape
         sharing = heads // self.num_heads_kv
         if length == 1:  # the heads that share keys become rows of one query, and nothing is copied
-            q, causal = q.reshape(batch, -1, sharing, width).transpose(1, 2), False
+            q, causal = q.reshape(batch, self.num_heads_kv, sharing, width).transpose(1, 2), False
         elif sharing > 1:
             k, v = k.repeat_interleave(sharing, 2), v.repeat_interleave(sharing, 2)
         out = nn.functional.scaled_dot_product_attention(

@@ -34,6 +34,8 @@ def modify_logit_for_repetition_penalty(
     """Makes the tokens seen so far less likely, whatever the sign of their logits."""
     if repetition_penalty == 1:
         return logits
+    if not repetition_penalty > 0:
+        raise InvalidError(f"repetition_penalty must be positive, but is {repetition_penalty}")
     tokens = prev_output_tokens.long()
     seen = logits.gather(1, tokens)
     return logits.scatter_(
