@@ -47,6 +47,13 @@ def test_the_fast_layer_norm_at_a_width_that_apex_lacks(device, memory_efficient
         assert_near(ours, theirs)
 
 
+def test_the_fast_layer_norm_recovers_its_input_through_a_tiny_weight(device):
+    x, weight = torch.tensor([[[3.0, 1]], [[1e-7, 0]]], device=device)
+    out, mu, rsigma = fast_layer_norm.ln_fwd(x, weight[0], 0 * weight[0], 1e-12)
+    dweight = fast_layer_norm.ln_bwd(torch.ones_like(x), out, mu, rsigma, weight[0], None, True)[1]
+    assert dweight.tolist() == pytest.approx([1, 0])
+
+
 def test_the_norm_backward_of_older_releases(device):
     """Copies of Apex's autograd functions that predate memory_efficient."""
     x, weight, bias = leaf(3, 8, device=device), leaf(8, device=device), leaf(8, device=device)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import fused_layer_norm_cuda
 from torch import Tensor
 
-# The backward pass needs epsilon only as the least divisor when it works from the result.
-_SMALLEST_WEIGHT = 1e-5
+# Working from the result, the backward pass takes epsilon as its least divisor. Apex's has none here.
+_SMALLEST_WEIGHT = 0.0
 
 
 def ln_fwd(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> list[Tensor]:
