@@ -8,7 +8,6 @@ from gpu_memory import needs_memory
 from kiln.torch.norm import (
     AddLayerNorm,
     AddRMSNorm,
-    _small_rounding_norm,
     add_layer_norm,
     add_rms_norm,
     normalize,
@@ -237,21 +236,19 @@ def test_cuda_graph():
     assert all(map(torch.equal, captured, (*run(), normalize(x, (128,)))))
 
 
-def small_rounding(x, shape, weight, bias, eps, rms, dtype, _=False, *, round_x):
-    return _small_rounding_norm(x, weight, bias, [shape], eps, rms, dtype, round_x)
+small_and_large = pytest.mark.parametrize("rows", [5, 2**18 // 24 + 1])
 
 
-@pytest.mark.parametrize(
-    ("call", "memory_efficient"), [(normalize, False), (normalize, True), (small_rounding, False)]
-)
+@small_and_large
+@pytest.mark.parametrize("memory_efficient", [False, True])
 @both_norms
-def test_rounding_x_first_is_as_a_cast(device, rms, call, memory_efficient):
-    x, weight = leaf(5, 24, device=device), (torch.rand(24, device=device) + 1).requires_grad_()
+def test_rounding_x_first_is_as_a_cast(device, rms, memory_efficient, rows):
+    x, weight = leaf(rows, 24, device=device), (torch.rand(24, device=device) + 1).requires_grad_()
     options, saved = (24, weight, None, 1e-5, rms, torch.bfloat16, memory_efficient), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        out = call(x, *options, round_x=True)
+        out = normalize(x, *options, round_x=True)
     (kept,) = (t for t in saved if t.shape == x.shape)
-    assert kept is x if call is small_rounding else kept.dtype == torch.bfloat16
+    assert kept is x if rows == 5 and not memory_efficient else kept.dtype == torch.bfloat16
     expected = normalize(x.bfloat16(), *options)
     assert_near(out, expected)
     with torch.no_grad():
@@ -263,11 +260,11 @@ def test_rounding_x_first_is_as_a_cast(device, rms, call, memory_efficient):
     assert not normalize(far, 2, dtype=torch.bfloat16, round_x=True).any()
 
 
-@pytest.mark.parametrize("call", [normalize, small_rounding])
+@small_and_large
 @both_norms
-def test_a_second_derivative_passes_through_the_rounding(device, rms, call, request):
+def test_a_second_derivative_passes_through_the_rounding(device, rms, rows, request):
     """As a gradient penalty does under autocast. The input is rounded already, so fp64 has the same one."""
-    x = leaf(5, 24, device=device).detach().half().float().requires_grad_()
+    x = leaf(rows, 24, device=device).detach().half().float().requires_grad_()
     weight, dout = leaf(24, device=device), torch.randn_like(x).half()
 
     def penalized(out, x, weight):
@@ -275,7 +272,7 @@ def test_a_second_derivative_passes_through_the_rounding(device, rms, call, requ
         request.getfixturevalue("fallbacks")
         return torch.autograd.grad(dx.square().sum() + (out * dout).sum(), [x, weight])
 
-    out, exact = call(x, 24, weight, None, 1e-5, rms, torch.half, round_x=True), in_fp64(x, weight)
+    out, exact = normalize(x, 24, weight, None, 1e-5, rms, torch.half, round_x=True), in_fp64(x, weight)
     got = penalized(out, x, weight)
     for ours, wanted in zip(got, penalized(norm(exact[0], [24], exact[1], rms=rms), *exact)):
         assert_near(ours, wanted, 5e-3)

@@ -5,6 +5,9 @@ import inspect
 import pickle
 
 import pytest
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import fused_layer_norm_cuda as native
 import torch
@@ -178,6 +181,24 @@ def test_autocast_lowers_the_input_and_the_result(kind, dtype, rows):
     ):
         assert got.dtype == torch.float
         assert_near(got, wanted, 1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", MODULES[:2])
+def test_a_small_call_under_autocast_is_the_same_by_every_route(kind, fallbacks):
+    module, x = trained(kind, "cuda"), leaf(5, *SHAPE, device="cuda")
+    dout = torch.randn_like(x).half()
+    with torch.autocast("cuda"):
+        out = module(x)
+        with FlopCounterMode(display=False):
+            watched = checkpoint(module, x, use_reentrant=False)
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(module(forward_ad.make_dual(x, x.detach()))).tangent
+    (batched,) = torch.autograd.grad(out, x, dout[None], retain_graph=True, is_grads_batched=True)
+    (dx,) = gradients([out], [x], [dout])
+    assert_near(gradients([watched], [x], [dout])[0], dx, 1e-4)
+    assert_near(batched[0], dx, 1e-4)
+    assert tangent.abs().max() < 0.01  # since scaling x changes no norm
 
 
 def test_t5_generates_the_same_tokens(providers):

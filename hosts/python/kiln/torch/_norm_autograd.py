@@ -11,13 +11,14 @@ from functools import partial
 from typing import Any, Optional
 
 import torch
-from kiln import UnsupportedError
-from kiln.torch import _norm_ops, is_compiling
+from kiln import KilnError, UnsupportedError
+from kiln.torch import _norm_ops, is_compiling, route
 from torch import Tensor
 
 Gradients = tuple[Optional[Tensor], ...]
 
 _bare, _routed = _norm_ops.forward_to_save._kernel, _norm_ops.forward_to_save.run
+_bare_backward = _norm_ops.backward._kernel
 _FOR_OPTIONS = (None,) * 5
 
 
@@ -96,20 +97,33 @@ class KeepsRoundedInput(torch.autograd.Function):
 
 
 class RoundsInputAgain(torch.autograd.Function):
-    """For a small call, whose time is all the host's: the forward pass makes no tensor but the result."""
+    """For a small call, whose time is all the host's: the forward pass makes no tensor but the result.
+
+    Each argument of `apply` and each Python call adds about 1% to that time, so the options come as one.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, *options: Any, run: Any = _bare) -> Any:
-        ctx.save_for_backward(x, weight, bias)
-        ctx.call = options, False, x.dtype
-        return run(x, weight, bias, *options, False, False, False)[0]
+    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, options: Any, run: Any = _bare) -> Any:
+        ctx.to_save = x, weight, bias  # which is all that save_for_backward does
+        shape, eps, rms, dtype = ctx.options = options
+        return run(x, weight, bias, shape, eps, rms, dtype, True, False, False, False)[0]
 
     @staticmethod
-    def backward(ctx: Any, dout: Tensor) -> Gradients:
-        (x, weight, bias), options = ctx.saved_tensors, ctx.call[0]
-        _, mean, rstd, rounded = _routed(x, weight, bias, *options, not options[2], True, True)
-        rounded = x.to(rounded.dtype) if torch.is_grad_enabled() else rounded  # for second derivatives
-        return _differentiate(ctx, (rounded, weight, bias, mean, rstd), dout)[:3] + _FOR_OPTIONS
+    def backward(ctx: Any, dout: Tensor) -> Any:
+        x, weight, bias = ctx.saved_tensors
+        shape, eps, rms, dtype = ctx.options
+        _, wants_dweight, wants_dbias, _ = ctx.needs_input_grad
+        given = weight, bias, shape, eps, rms
+        wanted = False, None, x.dtype, wants_dweight, wants_dbias, False
+        dout = dense(dout, shape)
+        if not (is_compiling() or route(dout, x, weight, bias)):
+            try:
+                _, mean, rstd, rounded = _bare(x, *given, dtype, True, not rms, True, True)
+                return _bare_backward(rounded, *given, dout, mean, rstd, *wanted)
+            except KilnError:
+                pass
+        _, mean, rstd, _ = _routed(x, *given, dtype, True, not rms, True, False)
+        return _norm_ops.backward(x.to(dtype), *given, dout, mean, rstd, *wanted)
 
 
 class KeepsSum(torch.autograd.Function):

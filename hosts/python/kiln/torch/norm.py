@@ -14,7 +14,7 @@ from kiln import InvalidError
 from kiln.torch import Op, _norm_ops, is_compiling, quick_apply
 from kiln.torch import _norm_autograd as autograd
 from kiln.torch._fallback import are_allowed
-from kiln.torch._native_norm import PLAIN_TYPES, by_pytorch
+from kiln.torch._native_norm import HOST_BOUND_ELEMENTS, PLAIN_TYPES, by_pytorch
 from kiln.torch._norm_autograd import dense
 from torch import Tensor
 
@@ -54,14 +54,11 @@ class NormFunction(autograd.KeepsInput):
         return out
 
 
-def _op(function: Any, has_second_result: bool = False) -> Op[Tensor]:
+def _op(function: Any, adapter: Callable[..., Any] | None = None) -> Op[Tensor]:
+    """The adapter calls an autograd function whose arguments or results are not the formula's."""
     applies = [quick_apply(autograd.routed(function)), quick_apply(function)]
-    routed, bare = [partial(_first_result, each) for each in applies] if has_second_result else applies
+    routed, bare = [partial(adapter, each) for each in applies] if adapter else applies
     return Op("norm.forward", _norm_ops.normalize, differentiable=routed, _apply_to_kernel=bare, **_INLINE)
-
-
-def _first_result(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)[0]
 
 
 def _add_with_autograd(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
@@ -72,8 +69,8 @@ def _add_with_autograd(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
 _INLINE: dict[str, Any] = {"inline": True, "cpu_formula": True}
 _norm = _op(autograd.KeepsInput)
 _memory_efficient_norm = _op(autograd.KeepsOutput)
-_rounding_norm = _op(autograd.KeepsRoundedInput, has_second_result=True)
-_small_rounding_norm = _op(autograd.RoundsInputAgain).eager  # for Apex's modules under autocast
+_rounding_norm = _op(autograd.KeepsRoundedInput, lambda apply, *args: apply(*args)[0])
+_small_rounding_norm = _op(autograd.RoundsInputAgain, lambda apply, *args: apply(*args[:3], args[3:7]))
 _keeping_sum = quick_apply(autograd.KeepsSum)
 _add_norm = Op("norm.forward", _norm_ops.add_and_normalize, differentiable=_add_with_autograd, **_INLINE)
 
@@ -104,6 +101,8 @@ def normalize(
             out = by_pytorch(x, shape, weight, bias, eps, rms)
             if out is not None:
                 return out
+        if op is _rounding_norm and x.numel() <= HOST_BOUND_ELEMENTS:
+            op = _small_rounding_norm
     elif isinstance(x, Proxy):  # torch.fx records the whole call
         recorded: Tensor = handle_torch_function(
             normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient, round_x

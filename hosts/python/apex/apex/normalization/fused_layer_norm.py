@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Optional
 
+from torch.autograd import forward_ad
 from torch.fx import Proxy
 from torch.overrides import handle_torch_function
 
@@ -20,11 +21,13 @@ from apex.normalization._functions import (
     FusedRMSNormAffineMixedDtypesFunction,
     FusedRMSNormFunction,
 )
-from kiln.torch import is_compiling
+from kiln import KilnError
+from kiln.torch import AUTOGRAD, is_compiling, quick_apply, route
 from kiln.torch._native_norm import HOST_BOUND_ELEMENTS
+from kiln.torch._norm_autograd import RoundsInputAgain
 from kiln.torch._torchscript import is_scripting
-from kiln.torch.norm import _small_rounding_norm, normalize
-from torch import Tensor
+from kiln.torch.norm import normalize
+from torch import Tensor, float64, get_autocast_dtype, is_autocast_enabled
 
 __all__ = [
     "FusedLayerNorm",
@@ -49,6 +52,8 @@ __all__ = [
 # Weights are only stored in these, so a result does not follow them there.
 _FP8 = frozenset((torch.float8_e4m3fn, torch.float8_e5m2))
 
+_apply_small = quick_apply(RoundsInputAgain)
+
 
 def _norm(
     x: Tensor,
@@ -69,13 +74,21 @@ def _norm(
     dtype = weight.dtype if mixed and weight is not None else None
     # Apex lowers all three tensors, with a kernel for each. Ours rounds x as it reads, and takes any weights.
     # The casts of apex.amp are autocast here, but Apex's leave its norms alone.
-    if torch.is_autocast_enabled() and x.is_cuda and not _amp_state.is_casting:
-        own, low = x.dtype, torch.get_autocast_dtype("cuda")
-        if dtype is not torch.float64 and own is not torch.float64:
-            # A module's call needs no more checks, which would take a tenth of a small one's time.
-            is_usual = not (is_compiling() or memory_efficient or eps is None) and type(shape) is torch.Size
-            if is_usual and own is not low and x.numel() <= HOST_BOUND_ELEMENTS and x.is_contiguous():
-                return _small_rounding_norm(x, weight, bias, shape, eps, rms, low, True)
+    if is_autocast_enabled() and x.is_cuda and not _amp_state.is_casting:
+        own, low = x.dtype, get_autocast_dtype("cuda")
+        if dtype is not float64 and own is not float64:
+            # What `normalize` would come to for a small call with gradients, in five sixths of the time.
+            if (
+                not (own is low or memory_efficient or eps is None or is_compiling())
+                and route(x, weight, bias) == AUTOGRAD
+                and forward_ad._current_level < 0
+                and x.numel() <= HOST_BOUND_ELEMENTS
+                and x.is_contiguous()
+            ):
+                try:
+                    return _apply_small(x, weight, bias, (shape, eps, rms, low))  # type: ignore[no-any-return]
+                except KilnError:
+                    pass
             return normalize(x, shape, weight, bias, eps, rms, low, memory_efficient, own is not low)
     return normalize(x, shape, weight, bias, eps, rms, None if dtype in _FP8 else dtype, memory_efficient)
 
@@ -174,10 +187,6 @@ class _FusedNorm(torch.nn.Module):
     def _initial_values(self) -> dict[str, float]:
         return {"weight": 1}
 
-    def _parameter(self, name: str) -> Any:
-        """getattr, which would first search everywhere else, and take a twentieth of a small call."""
-        return self._parameters[name] if name in self._parameters else getattr(self, name)
-
     def reset_parameters(self) -> None:
         if self.elementwise_affine:
             for name, value in self._initial_values().items():
@@ -197,7 +206,9 @@ class FusedLayerNorm(_FusedNorm):
         shape = self.normalized_shape
         if is_scripting():
             return torch.nn.functional.layer_norm(input, shape, self.weight, self.bias, self.eps)
-        weight, bias = self._parameter("weight"), self._parameter("bias")
+        own: Any = self._parameters  # getattr searches everywhere else first, for a twentieth of a small call
+        weight = own["weight"] if "weight" in own else self.weight  # noqa: SIM401
+        bias = own["bias"] if "bias" in own else self.bias  # noqa: SIM401
         return _norm(input, weight, bias, shape, self.eps, self.memory_efficient, False, False)
 
 
@@ -208,9 +219,9 @@ class FusedRMSNorm(_FusedNorm):
         shape = self.normalized_shape
         if is_scripting():
             return manual_rms_norm(input, list(shape), self.weight, self.eps)
-        return _norm(
-            input, self._parameter("weight"), None, shape, self.eps, self.memory_efficient, True, True
-        )
+        own: Any = self._parameters
+        weight = own["weight"] if "weight" in own else self.weight  # noqa: SIM401
+        return _norm(input, weight, None, shape, self.eps, self.memory_efficient, True, True)
 
 
 class _AlwaysAffine(_FusedNorm):
