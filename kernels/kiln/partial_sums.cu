@@ -26,7 +26,7 @@ template <int DTYPE> DEVICE void store_if(const sum_job &job, int64_t offset, T 
 }
 
 KERNEL(SUM_MAX_THREADS) add_partial_sums(const __grid_constant__ sum_arguments a) {
-    __shared__ T by_split[SUM_MAX_THREADS];
+    DYNAMIC_SHARED(T, by_split);
     int index = a.job_count - 1;
     while (blockIdx.x < a.jobs[index].first_block)
         index--;

@@ -70,7 +70,8 @@ static inline kiln_status add_partial_sums(const kiln_call *call, kiln_dtype dty
 
     const int64_t splits = splits_for(call->gpu, &a);
     const int64_t block_columns = divide_up(4, splits) * WARP; /* so that a block has at least four warps */
-    kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {0}, {(int32_t)block_columns, (int32_t)splits});
+    kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {0}, {(int32_t)block_columns, (int32_t)splits},
+                                    (int32_t)(block_columns * splits * kiln_dtype_bytes(dtype)));
     for (int32_t i = 0; i < a.job_count; i++) {
         a.jobs[i].first_block = (uint32_t)shape.grid[0];
         shape.grid[0] += divide_up(a.jobs[i].columns, block_columns);
