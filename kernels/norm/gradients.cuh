@@ -32,37 +32,56 @@ DEVICE number divided(number a, number b) {
     return a / b;
 }
 
-/* One vector of each tensor that the row's sums need. */
-struct operands {
-    vector_of<K_X> x;
-    vector_of<K_DOUT> dout;
-    vector_of<K_Z> z;
+/* N elements of each tensor that the row's sums need. */
+template <int N> struct operands {
+    vector_of<K_X, N> x;
+    vector_of<K_DOUT, N> dout;
+    vector_of<K_Z, N> z;
 
     DEVICE void read(const backward_arguments &a, uint32_t row, int64_t column) {
-        x = load<K_VECTOR>(at<K_X>(a.shape, a.x, row, column));
-        dout = load<K_VECTOR>(at<K_DOUT>(a.shape, a.dout, row, column));
+        x = load<N>(at<K_X>(a.shape, a.x, row, column));
+        dout = load<N>(at<K_DOUT>(a.shape, a.dout, row, column));
         if constexpr (K_Z != 0)
-            z = load<K_VECTOR>(at<K_Z>(a.shape, a.z, row, column));
+            z = load<N>(at<K_Z>(a.shape, a.z, row, column));
     }
 };
 
-/* The formula's terms for one vector. The deviation is u - mean, or with K_FROM_OUTPUT x_hat itself. */
-struct terms {
-    number weight[K_VECTOR], bias[K_VECTOR], deviation[K_VECTOR], dy[K_VECTOR], g[K_VECTOR];
-    gate_value<number> gate[K_VECTOR];
+/* As `load`, in accesses of at most WIDEST elements. */
+template <int N, int WIDEST, typename T> DEVICE packed<T, N> load_in_pieces(const T *from) {
+    constexpr int PIECE = WIDEST < N ? WIDEST : N;
+    union {
+        packed<T, PIECE> apart[N / PIECE];
+        packed<T, N> together;
+    } both;
+    UNROLL
+    for (int i = 0; i < N / PIECE; i++)
+        both.apart[i] = load<PIECE>(from + i * PIECE);
+    return both.together;
+}
 
-    DEVICE terms(const backward_arguments &a, const operands &in, number mean, uint32_t group,
-                 int64_t column) {
-        vector_of<K_WEIGHT> weights;
-        vector_of<K_BIAS> biases;
+template <int N> struct parameters {
+    vector_of<K_WEIGHT, N> weight;
+    vector_of<K_BIAS, N> bias;
+
+    template <int WIDEST = N> DEVICE void read(const backward_arguments &a, uint32_t group, int64_t column) {
         if constexpr (K_WEIGHT != 0)
-            weights = load<K_VECTOR>(parameter_at<K_WEIGHT>(a.shape, a.weight, group, column));
+            weight = load_in_pieces<N, WIDEST>(parameter_at<K_WEIGHT>(a.shape, a.weight, group, column));
         if constexpr (K_BIAS != 0)
-            biases = load<K_VECTOR>(parameter_at<K_BIAS>(a.shape, a.bias, group, column));
+            bias = load_in_pieces<N, WIDEST>(parameter_at<K_BIAS>(a.shape, a.bias, group, column));
+    }
+};
+
+/* The formula's terms for N elements. The deviation is u - mean, or with K_FROM_OUTPUT x_hat itself. */
+template <int N> struct terms {
+    number weight[N], bias[N], deviation[N], dy[N], g[N];
+    gate_value<number> gate[N];
+
+    DEVICE terms(const backward_arguments &a, const operands<N> &in, const parameters<N> &affine,
+                 number mean) {
         UNROLL
-        for (int i = 0; i < K_VECTOR; i++) {
-            weight[i] = K_WEIGHT ? item(weights, i) : 1;
-            bias[i] = K_BIAS ? item(biases, i) : 0;
+        for (int i = 0; i < N; i++) {
+            weight[i] = K_WEIGHT ? item(affine.weight, i) : 1;
+            bias[i] = K_BIAS ? item(affine.bias, i) : 0;
             if constexpr (K_Z != 0)
                 gate[i] = gate_of<number>(item(in.z, i));
             const number u = GATES_INPUT ? (number)item(in.x, i) * gate[i].value : (number)item(in.x, i);
@@ -77,7 +96,7 @@ struct terms {
 
     DEVICE void add_to(number (&sums)[ROW_SUMS]) const {
         UNROLL
-        for (int i = 0; i < K_VECTOR; i++) {
+        for (int i = 0; i < N; i++) {
             sums[0] += g[i] * deviation[i];
             sums[1] += g[i];
             sums[2] += deviation[i];

@@ -13,7 +13,7 @@ constexpr int THREADS = K_THREADS_PER_ROW * K_ROWS_PER_BLOCK;
 /* The columns of one step: in a block, and in the whole cluster. */
 constexpr int BLOCK_WIDTH = K_THREADS_PER_ROW * K_VECTOR, STEP_WIDTH = BLOCK_WIDTH * K_BLOCKS_PER_ROW;
 
-template <int DTYPE> using vector_of = packed<element_or_float<DTYPE>, K_VECTOR>;
+template <int DTYPE, int N = K_VECTOR> using vector_of = packed<element_or_float<DTYPE>, N>;
 
 template <typename Number, int MAX_COUNT>
 using row_reducer =

@@ -9,9 +9,11 @@ KERNEL(THREADS) norm_row_sums(const __grid_constant__ backward_arguments a) {
     const number mean = READS_MEAN ? statistic_at(a.mean, row) : 0;
     number sums[ROW_SUMS] = {};
     for_my_vectors<0>(0, a.shape.width, [&](int, int64_t column) {
-        operands in;
+        operands<K_VECTOR> in;
+        parameters<K_VECTOR> affine;
         in.read(a, row, column);
-        terms(a, in, mean, group, column).add_to(sums);
+        affine.read(a, group, column);
+        terms(a, in, affine, mean).add_to(sums);
     });
     row_reducer<number, SUMS>().reduce(sums);
     if (threadIdx.x == 0) {

@@ -38,7 +38,7 @@ const kiln_case norm_cases[] = {
     LAYER("narrow", 0, bf16, 1100, 128),
     LAYER("no_rows", 0, bf16, 0, 128),
     LAYER("widest_in_a_block", 0, bf16, 9, 16384),
-    LAYER("odd", 0, f16, 37, 333),
+    LAYER("odd", 0, f16, 601, 255),
     LAYER("several_teams", 0, bf16, 50, 1152),
     LAYER("wide", 0, bf16, 3, 40008),
     ROOT_MEAN("many_wide_rows", 0, f64, 140, 6200),
@@ -54,6 +54,8 @@ const kiln_case norm_cases[] = {
     FORWARD("in_place",
             "x=bf16[5,3,64]:strides(576,64,1) residual=f32[5,3,64] out=@x sum=@residual" AFFINE(f32, 64)),
     FORWARD("autocast", "x=f32[9,200] out=f16[9,200] round_x=true rounded_x=auto rstd=auto" AFFINE(f32, 200)),
+    BACKWARD("wide_and_odd", "x=bf16[11,13001]:offset(3) dout=bf16[11,13001]:offset(3) dx=@dout "
+                             "weight=f32[13001] dweight=auto dbias=auto" STATISTICS(11)),
     BACKWARD("from_output", "x=f16[40,96] dout=f16[40,96] dsum=f32[40,96] from_output=true "
                             "weight=f16[96]:uniform(0.5,2) bias=f16[96] dweight=auto dbias=auto "
                             "dresidual=f32[40,96]" RSTD_OF(40)),
@@ -68,6 +70,7 @@ const kiln_case norm_cases[] = {
     LAYER("layer_128", KILN_BENCHMARK, bf16, 524288, 128),
     ROOT_MEAN("rms_768", KILN_BENCHMARK, bf16, 65536, 768),
     WITH_RESIDUAL("residual_4096", KILN_BENCHMARK, bf16, 16384, 4096),
+    LAYER("layer_4097", KILN_BENCHMARK, bf16, 16384, 4097),
     LAYER("layer_16384", KILN_BENCHMARK, bf16, 4096, 16384),
     ROOT_MEAN("rms_32768", KILN_BENCHMARK, bf16, 2048, 32768),
     MAMBA2("mamba2", KILN_BENCHMARK, 16384, 5120, 0, 16384),

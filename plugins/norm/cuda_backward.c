@@ -1,24 +1,12 @@
-#include "plan.h"
+#include "backward_plan.h"
 
 #include "common/partial_sums.h"
 
 #include <float.h>
 #include <math.h>
 
-enum { VECTORS, THREADS, PREFETCH, CLUSTER };
-
-const kiln_tuning backward_tuning[] = {
-    KILN_TUNING("vectors", 2, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
-    KILN_TUNING("threads", 512, "128 256 512", "Threads in a block, unless one row needs more"),
-    KILN_TUNING("prefetch", 1, "0 1", "Bring the next row into L2 while working on this one"),
-    CLUSTER_TUNING,
-    {0}};
-
-enum {
-    MAX_THREADS = 512,       /* which leaves each 128 registers */
-    HELD_BYTES = 96 * 4,     /* those of them that can hold a row and the sums of its columns */
-    MAX_TILED_ROWS = 1 << 14 /* in one launch, which bounds the scratch for rows that are cut into tiles */
-};
+/* In one launch, which bounds the scratch for rows that are cut into tiles. */
+enum { MAX_TILED_ROWS = 1 << 14 };
 
 /* norm_row_sums takes the first of norm_backward's constants. */
 #define ROW_SUMS_CONSTANTS(K)                                                                                \
@@ -29,6 +17,8 @@ enum {
 #define BACKWARD_CONSTANTS(K)                                                                                \
     ROW_SUMS_CONSTANTS(K) K(STEPS)                                                                           \
     K(TILED)                                                                                                 \
+    K(READS_AHEAD)                                                                                           \
+    K(RAGGED)                                                                                                \
     K(DSUM)                                                                                                  \
     K(DX)                                                                                                    \
     K(DRESIDUAL)                                                                                             \
@@ -40,33 +30,8 @@ typedef CONSTANTS_OF(BACKWARD_CONSTANTS) backward_constants;
 
 static const kiln_kernel row_sums =
     KILN_KERNEL("norm_row_sums", "norm/row_sums.cu", norm_sources, NAMES_OF(ROW_SUMS_CONSTANTS));
-static const kiln_kernel backward =
-    KILN_KERNEL("norm_backward", "norm/backward.cu", norm_sources, NAMES_OF(BACKWARD_CONSTANTS));
-
-static row_plan plan_backward(const kiln_call *call, const backward_job *job, matrix_plan layout,
-                              int32_t max_blocks) {
-    const kiln_tensor *read[] = {job->in.x, job->dout, job->dsum, job->in.z};
-    const int64_t sums = !!job->dweight + !!job->dbias;
-    int64_t held_bytes = sums * layout.vector * bytes_or_zero(job->rstd), narrowest = 16;
-    for (int32_t i = 0; i < 4; i++) {
-        const int64_t bytes = layout.vector * bytes_or_zero(read[i]);
-        held_bytes += round_up(bytes, 4);
-        narrowest = bytes ? min64(narrowest, bytes) : narrowest;
-    }
-    const int64_t max_steps = clamped(HELD_BYTES / held_bytes, 1, layout.column_axes ? 4 : 16);
-    /* A gate takes exponentials in both passes, and more threads hide them. */
-    const int64_t wanted_bytes = call->tuning[VECTORS] * (job->in.z ? 8 : 16);
-    row_limits limits = {clamped(wanted_bytes / narrowest, 1, max_steps), max_steps, call->tuning[THREADS],
-                         MAX_THREADS};
-    /* Past 48 bytes to a thread, a cluster is faster than a fuller block, and needs fewer partial sums. */
-    const int64_t vectors = job->in.size.width / layout.vector,
-                  roomy_steps = min64(48 / narrowest, max_steps);
-    const int64_t blocks = clamped(divide_up(vectors, MAX_THREADS * roomy_steps), 1, max_blocks);
-    /* Narrow vectors are bound by instructions, so a row that has the block to itself should fill it. */
-    if (narrowest < 16 && vectors > blocks * limits.wanted_steps * MAX_THREADS / 2)
-        limits.max_steps = min64(divide_up(vectors, blocks * MAX_THREADS), max_steps);
-    return plan_row(vectors, blocks, limits);
-}
+static const kiln_kernel backward = KILN_KERNEL("norm_backward", "norm/backward.cu", norm_sources,
+                                                NAMES_OF(BACKWARD_CONSTANTS), generic_lambdas);
 
 static kiln_status finish_parameter_gradients(const kiln_call *call, const backward_job *job,
                                               void *const *partials, int64_t parts) {
@@ -98,21 +63,22 @@ static int64_t count_parts(int64_t rows, int64_t part_rows, int64_t resident_row
 static kiln_status launch_backward(const kiln_call *call, const backward_job *job, int32_t max_blocks) {
     const norm_inputs *in = &job->in;
     const int64_t rows = in->size.rows, width = in->size.width, groups = in->size.groups;
-    const bool needs_bias = job->from_output || job->out || (job->dz && in->gates_output);
-    const kiln_tensor *bias = needs_bias ? in->bias : NULL;
+    const kiln_tensor *bias = bias_read(job);
     backward_arguments a = {.min_weight = scalar_of(fmax(in->eps, FLT_MIN)),
                             .inverse_width = scalar_of(1 / (double)max64(width, 1)),
                             .mean = statistic_of(job->mean),
-                            .rstd = statistic_of(job->rstd),
-                            .prefetches = (uint32_t)call->tuning[PREFETCH]};
+                            .rstd = statistic_of(job->rstd)};
     if (!rows || !width)
         return finish_parameter_gradients(call, job, a.partials, 0);
     const operand operands[] = {{in->x, &a.x},        {in->z, &a.z},           {job->dout, &a.dout},
                                 {job->dsum, &a.dsum}, {in->weight, &a.weight}, {bias, &a.bias},
                                 {job->dx, &a.dx},     {job->dz, &a.dz},        {job->dresidual, &a.dresidual},
                                 {job->out, &a.out}};
-    const matrix_plan layout = plan_matrix(in->size, operands, sizeof operands / sizeof *operands, &a.shape);
-    const row_plan plan = plan_backward(call, job, layout, max_blocks);
+    const backward_plan chosen = plan_backward(
+        call, job, plan_matrix(in->size, operands, sizeof operands / sizeof *operands, &a.shape), max_blocks);
+    const matrix_plan layout = chosen.layout;
+    const row_plan plan = chosen.row;
+    a.prefetches = chosen.prefetches;
     const bool is_tiled = !plan.steps;
     const backward_constants constants = {SHARED_VALUES(*in, layout, plan),
                                           .K_NUMBER = dtype_or_zero(job->rstd),
@@ -121,6 +87,8 @@ static kiln_status launch_backward(const kiln_call *call, const backward_job *jo
                                           .K_FROM_OUTPUT = job->from_output,
                                           .K_STEPS = is_tiled ? 1 : plan.steps,
                                           .K_TILED = is_tiled,
+                                          .K_READS_AHEAD = chosen.reads_ahead,
+                                          .K_RAGGED = chosen.is_ragged,
                                           .K_DSUM = dtype_or_zero(job->dsum),
                                           .K_DX = dtype_or_zero(job->dx),
                                           .K_DRESIDUAL = dtype_or_zero(job->dresidual),
@@ -143,7 +111,9 @@ static kiln_status launch_backward(const kiln_call *call, const backward_job *jo
     }
     const int64_t launch_rows = is_tiled ? min64(rows, round_up(MAX_TILED_ROWS, groups)) : rows;
     const int64_t part_rows = groups > 1 ? groups : plan.rows_per_block;
-    const int64_t parts = count_parts(launch_rows, part_rows, resident / tiles * plan.rows_per_block);
+    const int64_t phases = chosen.is_ragged ? layout.vector : 1; /* each needs as many parts as the others */
+    const int64_t parts =
+        phases * count_parts(launch_rows, phases * part_rows, resident / tiles * plan.rows_per_block);
     a.rows_at_once = (uint32_t)(parts * part_rows);
     shape.grid[1] = divide_up(a.rows_at_once, plan.rows_per_block);
     KILN_TRY(acquire_scratch(call, job, &a, parts, is_tiled ? launch_rows : 0));
@@ -161,5 +131,5 @@ static kiln_status launch_backward(const kiln_call *call, const backward_job *jo
 
 kiln_status cuda_backward(const kiln_call *call) {
     const backward_job job = backward_job_of(call);
-    return launch_backward(call, &job, largest_cluster(call, CLUSTER));
+    return launch_backward(call, &job, largest_backward_cluster(call));
 }

@@ -16,10 +16,8 @@ const kiln_tuning forward_tuning[] = {
     K(STEPS)
 typedef CONSTANTS_OF(FORWARD_CONSTANTS) forward_constants;
 
-/* Without this, NVRTC takes a generic lambda for host code. */
-static const char *const options[] = {"-default-device", NULL};
-static const kiln_kernel forward =
-    KILN_KERNEL("norm_forward", "norm/forward.cu", norm_sources, NAMES_OF(FORWARD_CONSTANTS), options);
+static const kiln_kernel forward = KILN_KERNEL("norm_forward", "norm/forward.cu", norm_sources,
+                                               NAMES_OF(FORWARD_CONSTANTS), generic_lambdas);
 
 static row_plan plan_forward(const kiln_call *call, const forward_job *job, matrix_plan layout,
                              int32_t max_blocks) {
@@ -35,7 +33,7 @@ static row_plan plan_forward(const kiln_call *call, const forward_job *job, matr
     const int64_t max_alone = job->in.rms && layout.vector * bytes == 16 ? 384 : 1024;
     const int64_t blocks = threads > max_alone ? min64(divide_up(threads, 256), max_blocks) : 1;
     row_plan plan =
-        plan_row(vectors, blocks, (row_limits){wanted_steps, max_steps, call->tuning[THREADS], 1024});
+        plan_row(vectors, blocks, (row_limits){wanted_steps, max_steps, call->tuning[THREADS], 1024, 1});
     /* Rows of several warps would wait for each other at barriers. */
     if (plan.threads_per_row > WARP)
         plan.rows_per_block = 1;

@@ -4,6 +4,8 @@
 
 enum { VECTOR_BYTES = 16 };
 
+const char *const generic_lambdas[] = {"-default-device", NULL};
+
 /* Joins x's axes from `begin` up to `end` into the matrix's, from `first`. Returns how many they make. */
 static int32_t add_axes(int32_t begin, int32_t end, const operand *operands, int32_t count,
                         matrix_shape *shape, int32_t first) {
@@ -46,6 +48,22 @@ static uint64_t alignment_bits(const operand *each, const kiln_tensor *x, int32_
     return bits;
 }
 
+/* Full vectors, if each row starts at the same place in one in every tensor of x's shape. Otherwise 0. */
+static int32_t ragged_vector(const operand *operands, int32_t count) {
+    const operand *x = operands;
+    const uint64_t x_start = (uintptr_t)x->view->data / (uint64_t)kiln_dtype_bytes(x->tensor->dtype);
+    uint64_t apart = 0, vector = VECTOR_BYTES;
+    for (const operand *each = operands; each < operands + count; each++) {
+        if (!each->tensor || each->tensor->ndim < x->tensor->ndim)
+            continue;
+        const uint64_t bytes = (uint64_t)kiln_dtype_bytes(each->tensor->dtype);
+        apart |= ((uintptr_t)each->view->data / bytes - x_start) |
+                 (uint64_t)(each->view->strides[0] - x->view->strides[0]);
+        vector = (uint64_t)lowest_bit(vector | VECTOR_BYTES / bytes);
+    }
+    return apart % vector ? 0 : (int32_t)vector;
+}
+
 matrix_plan plan_matrix(matrix size, const operand *operands, int32_t count, matrix_shape *shape) {
     const kiln_tensor *x = operands[0].tensor;
     const int32_t split = x->ndim - size.axes, group_axes = add_group_axis(size, operands, count, shape);
@@ -65,6 +83,8 @@ matrix_plan plan_matrix(matrix size, const operand *operands, int32_t count, mat
     }
     plan.column_axes = has_dense_rows ? 0 : plan.column_axes;
     plan.vector = has_dense_rows ? (int32_t)lowest_bit(bits) : 1;
+    plan.ragged_vector =
+        has_dense_rows && plan.row_axes == 1 && size.groups == 1 ? ragged_vector(operands, count) : 0;
     return plan;
 }
 
@@ -79,7 +99,8 @@ static int64_t threads_at_most(int64_t threads) {
 
 row_plan plan_row(int64_t row_vectors, int64_t blocks, row_limits limits) {
     const int64_t vectors = divide_up(row_vectors, blocks);
-    const int64_t needed = threads_at_least(divide_up(vectors, limits.max_steps));
+    const int64_t needed =
+        threads_at_least(max64(divide_up(vectors, limits.max_steps), limits.min_threads_per_row));
     if (needed > limits.max_threads)
         return (row_plan){(int32_t)limits.max_threads, 1, 0, 1};
     /* Under four threads, a row moves in fractions of a cache line. Over 512, a multiprocessor holds just one

@@ -33,6 +33,9 @@
     .K_GATES_OUTPUT = (in).gates_output, .K_SIGMOID = (in).sigmoid_gate, .K_X = dtype_or_zero((in).x),       \
     .K_WEIGHT = dtype_or_zero((in).weight), .K_RMS = (in).rms
 
+/* NVRTC's options for a kernel that has generic lambdas, which it would otherwise take for host code. */
+extern const char *const generic_lambdas[];
+
 /* A tensor of x's shape or of the weight's, or NULL, and the view to fill in for it. */
 typedef struct operand {
     const kiln_tensor *tensor;
@@ -42,6 +45,7 @@ typedef struct operand {
 typedef struct matrix_plan {
     int32_t row_axes, column_axes; /* as kernels/norm/matrix.cuh takes them */
     int32_t vector;                /* how many elements every operand can move at once */
+    int32_t ragged_vector; /* the same, if the parameters and the ends of rows move apart; 0 if they cannot */
 } matrix_plan;
 
 /* The first operand is x. */
@@ -56,6 +60,7 @@ typedef struct row_plan {
 typedef struct row_limits {
     int64_t wanted_steps, max_steps;
     int64_t wanted_threads, max_threads;
+    int64_t min_threads_per_row;
 } row_limits;
 
 /* For a row of that many vectors, shared by that many blocks. If it does not fit them, `steps` is 0 and the
