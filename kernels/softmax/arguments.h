@@ -16,6 +16,7 @@ typedef struct softmax_arguments {
     uint32_t rows;
     int32_t keys;
     float scale;
+    int32_t body_alignment; /* in keys, for ragged rows: a power of two */
 } softmax_arguments;
 
 #endif

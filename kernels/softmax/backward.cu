@@ -10,15 +10,15 @@ struct gradients {
 DEVICE float read_gradients(const score_row &row, int32_t start, gradients &g) {
     UNROLL
     for (int piece = 0; piece < PIECES; piece++) {
-        g.dy[piece] = row.read(row.input, key_of(start, piece));
-        g.y[piece] = row.read(row.other, key_of(start, piece));
+        g.dy[piece] = row.read(row.input, start, piece);
+        g.y[piece] = row.read(row.other, start, piece);
     }
     float sum = 0;
     UNROLL
     for (int piece = 0; piece < PIECES; piece++) {
         UNROLL
-        for (int i = 0; i < VECTOR; i++) {
-            if (!K_CAUSAL || row.sees(key_of(start, piece), i))
+        for (int i = 0; i < keys_in(piece); i++) {
+            if (!K_CAUSAL || row.sees(start, piece, i))
                 sum += item(g.dy[piece], i) * item(g.y[piece], i);
         }
     }
@@ -44,10 +44,10 @@ DEVICE void write_gradients(const softmax_arguments &a, const score_row &row, in
         forget_widened(g.y[piece], zero);
         float dx[VECTOR];
         UNROLL
-        for (int i = 0; i < VECTOR; i++) {
+        for (int i = 0; i < keys_in(piece); i++) {
             dx[i] = a.scale * item(g.y[piece], i) * (item(g.dy[piece], i) - sum);
         }
-        row.write(key_of(start, piece), dx);
+        row.write(start, piece, dx);
     }
 }
 

@@ -11,27 +11,31 @@ struct larger_of {
     }
 };
 
-/* A vector's mask bytes stay in their words. */
-typedef either<VECTOR == 8, uint64_t, access<VECTOR>> mask_bytes;
+/* The mask bytes of one load, which stay in their words. A broadcast mask's rows start elsewhere in a vector
+ * than ragged scores' do, so there they load one by one. */
+constexpr int MASK_RUN = K_RAGGED ? 1 : VECTOR;
+typedef either<MASK_RUN == 8, uint64_t, access<MASK_RUN>> mask_bytes;
 
 /* Returns the thread's largest score. */
 DEVICE float read_scores(const softmax_arguments &a, const score_row &row, int32_t start, scores &s) {
     packed<T, VECTOR> x[PIECES];
-    mask_bytes mask[PIECES] = {};
+    mask_bytes mask[PIECES][VECTOR / MASK_RUN] = {};
     UNROLL
     for (int piece = 0; piece < PIECES; piece++) {
-        const int32_t key = key_of(start, piece);
-        x[piece] = row.read(row.input, key);
-        if (K_MASKED && key < row.visible)
-            mask[piece] = *(const mask_bytes *)row.other.at(key);
+        x[piece] = row.read(row.input, start, piece);
+        UNROLL
+        for (int i = 0; K_MASKED && i < keys_in(piece); i += MASK_RUN) {
+            if (row.sees(start, piece))
+                mask[piece][i / MASK_RUN] = *(const mask_bytes *)(row.other.at(row.key_of(start, piece)) + i);
+        }
     }
     float top = -infinity();
     UNROLL
     for (int piece = 0; piece < PIECES; piece++) {
         UNROLL
-        for (int i = 0; i < VECTOR; i++) {
-            const uint32_t word = mask[piece] >> (i / 4 * 32);
-            const bool counts = row.sees(key_of(start, piece), i) && !(word & 0xffu << (i % 4 * 8));
+        for (int i = 0; i < keys_in(piece); i++) {
+            const uint32_t word = mask[piece][i / MASK_RUN] >> (i % MASK_RUN / 4 * 32);
+            const bool counts = row.sees(start, piece, i) && !(word & 0xffu << (i % MASK_RUN % 4 * 8));
             /* Fused into the subtraction, the product's rounding error could overflow the exponential. */
             s[piece][i] = counts ? __fmul_rn(item(x[piece], i), a.scale) : -infinity();
             top = fmaxf(top, s[piece][i]);
@@ -51,7 +55,7 @@ DEVICE float exponentiate(scores &s, float top) {
     UNROLL
     for (int piece = 0; piece < PIECES; piece++) {
         UNROLL
-        for (int i = 0; i < VECTOR; i++)
+        for (int i = 0; i < keys_in(piece); i++)
             sum += s[piece][i] = weight_of(s[piece][i], top);
     }
     return sum;
@@ -62,9 +66,9 @@ DEVICE void write_probabilities(const score_row &row, int32_t start, scores &s, 
     UNROLL
     for (int piece = 0; piece < PIECES; piece++) {
         UNROLL
-        for (int i = 0; i < VECTOR; i++)
+        for (int i = 0; i < keys_in(piece); i++)
             s[piece][i] *= factor;
-        row.write(key_of(start, piece), s[piece]);
+        row.write(start, piece, s[piece]);
     }
 }
 

@@ -8,6 +8,13 @@
 
 enum { VECTORS, THREADS, CLUSTER };
 
+enum {
+    MIN_LANES = 8,
+    MIN_RAGGED_KEYS = 96,  /* a shorter row is faster in single elements */
+    MANY_ROWS = 1 << 14,   /* fewer short rows take little time in any variant, and get none of their own */
+    MAX_STEADY_KEYS = 5120 /* up to here a thread holds the same, though fp32 then takes large blocks */
+};
+
 #define ROW_TUNING(vectors)                                                                                  \
     KILN_TUNING("vectors", vectors, "1 2 4",                                                                 \
                 "16-byte vectors of a row that a thread holds, if a block can"),                             \
@@ -19,7 +26,8 @@ const kiln_tuning backward_tuning[] = {ROW_TUNING(2), {0}};
 #define ROW_CONSTANTS(K)                                                                                     \
     K(DTYPE)                                                                                                 \
     K(VECTOR)                                                                                                \
-    K(PIECES)                                                                                                \
+    K(VECTORS)                                                                                               \
+    K(RAGGED)                                                                                                \
     K(LANES)                                                                                                 \
     K(BLOCKS_PER_ROW)                                                                                        \
     K(LONG)                                                                                                  \
@@ -46,78 +54,114 @@ static score_view view_of(const kiln_tensor *tensor) {
                         score_stride(tensor, QUERIES), score_stride(tensor, KEYS)};
 }
 
-/* Whole warps, or a power of two within one. Short rows get enough to move whole sectors together. */
-static int32_t threads_for(int64_t vectors, int32_t pieces, int64_t vector_bytes) {
-    const int64_t wanted =
-        max64(divide_up(vectors, pieces), vector_bytes < 8 ? 8 : min64(vectors, 32 / vector_bytes));
+/* How the keys move, as kernels/softmax/row.cuh takes it. */
+typedef struct row_access {
+    int32_t vector;
+    bool is_ragged, is_strided;
+} row_access;
+
+/* Whether each row of one tensor starts at the same place in a vector as that row of the other. */
+static bool is_in_phase(const kiln_tensor *a, const kiln_tensor *b, int32_t vector) {
+    uint64_t apart =
+        ((uintptr_t)kiln_data(a) - (uintptr_t)kiln_data(b)) / (uint64_t)kiln_dtype_bytes(a->dtype);
+    for (int32_t axis = BATCH; axis < KEYS; axis++)
+        apart |= (uint64_t)(score_stride(a, axis) - score_stride(b, axis));
+    return apart % (uint64_t)vector == 0;
+}
+
+/* The number of keys changes from call to call, so it chooses among just four ways: aligned vectors of 16 or
+ * 8 bytes, ragged rows, and single elements. */
+static row_access access_of(const row_job *job) {
+    const kiln_tensor *tensors[] = {job->input, job->other, job->output};
+    const int64_t keys = score_size(job->input, KEYS);
+    const int32_t whole = (int32_t)(16 / kiln_dtype_bytes(job->input->dtype));
+    int32_t aligned = (int32_t)lowest_bit((uint64_t)(keys | whole));
+    for (int32_t i = 0; i < 3; i++) {
+        if (!tensors[i])
+            continue;
+        if (keys > 1 && score_stride(tensors[i], KEYS) != 1)
+            return (row_access){1, .is_strided = true};
+        aligned = vector_along(tensors[i], tensors[i]->ndim - 1, aligned);
+    }
+    if (aligned >= whole / 2)
+        return (row_access){.vector = aligned};
+    const bool is_ragged = (keys >= MIN_RAGGED_KEYS || score_rows(job->input) < MANY_ROWS) &&
+                           is_in_phase(job->input, job->output, whole) &&
+                           (!job->other || job->is_masked || is_in_phase(job->other, job->output, whole));
+    return (row_access){is_ragged ? whole : 1, .is_ragged = is_ragged};
+}
+
+/* Whole warps, or a power of two within one. Short rows get enough to move whole sectors together, and ragged
+ * ones a thread for each key of their edges. */
+static int32_t threads_for(int64_t vectors, int32_t held, row_access access, int64_t vector_bytes) {
+    const int64_t min_threads = access.is_ragged     ? 2 * access.vector
+                                : access.vector == 1 ? MIN_LANES
+                                                     : min64(vectors, 32 / vector_bytes);
+    const int64_t wanted = max64(divide_up(vectors, held), min_threads);
     return (int32_t)min64(round_up(wanted, power_of_two_from(min64(wanted, WARP))), MAX_ROW_THREADS);
 }
 
 /* As kernels/softmax/row.cuh takes them. */
 typedef struct row_plan {
-    int32_t pieces, lanes, threads, blocks;
+    int32_t vectors, lanes, threads, blocks;
     bool is_long;
 } row_plan;
 
-static row_plan plan_row(const kiln_call *call, const row_job *job, int64_t vectors, int32_t vector,
-                         bool strided, int32_t max_blocks) {
-    const int64_t vector_bytes = vector * kiln_dtype_bytes(job->input->dtype);
-    const bool is_narrow = vector_bytes < 8;
+static row_plan plan_row(const kiln_call *call, const row_job *job, row_access access, int32_t max_blocks) {
+    const int64_t keys = score_size(job->input, KEYS), vectors = keys / access.vector;
+    const int64_t max_alone = MAX_ROW_THREADS / (keys > MAX_STEADY_KEYS ? 2 : 1);
+    const int64_t vector_bytes = access.vector * kiln_dtype_bytes(job->input->dtype);
+    const bool is_scalar = access.vector == 1;
     /* A block of the most threads leaves each 64 registers. */
-    const int32_t max_pieces = vector_bytes == 16 ? 4 : vector == 1 && !strided ? 16 : 8;
-    /* A causal call reads only half of what it holds. */
-    const int64_t wanted_bytes = call->tuning[VECTORS] * (job->is_causal ? 32 : 16);
-    row_plan plan = {.pieces = (int32_t)min64(wanted_bytes / vector_bytes, max_pieces), .blocks = 1};
-    if (vectors > plan.pieces * MAX_ROW_THREADS / 2)
-        plan.pieces = max_pieces;
-    /* Several small blocks on a multiprocessor overlap their loads with their sums. Narrow vectors are bound
+    const int32_t max_held = vector_bytes == 16 ? 4 : is_scalar && !access.is_strided ? 16 : 8;
+    /* A causal call reads only half of what it holds, but a ragged row's mask takes a register a key. */
+    const bool holds_more = job->is_causal && !(access.is_ragged && job->is_masked);
+    const int64_t wanted = call->tuning[VECTORS] * (holds_more ? 32 : 16) / vector_bytes;
+    row_plan plan = {.vectors = max_held, .blocks = 1};
+    if (!is_scalar && vectors <= wanted * max_alone)
+        plan.vectors = (int32_t)min64(wanted, max_held);
+    /* Several small blocks on a multiprocessor overlap their loads with their sums. Single elements are bound
      * by instructions, and gain nothing. */
-    const int64_t threads = divide_up(vectors, plan.pieces);
-    if (threads > MAX_ROW_THREADS / 2 && threads <= max_blocks * MAX_ROW_THREADS && !is_narrow)
+    const int64_t threads = divide_up(vectors, plan.vectors);
+    if (threads > max_alone && threads <= max_blocks * MAX_ROW_THREADS && !is_scalar)
         plan.blocks = (int32_t)min64(divide_up(threads, 256), max_blocks);
     plan.is_long = threads > plan.blocks * MAX_ROW_THREADS;
     if (plan.is_long)
-        plan.pieces /= 2;
-    plan.threads = threads_for(divide_up(vectors, plan.blocks), plan.pieces, vector_bytes);
-    plan.lanes = is_narrow ? (int32_t)min64(plan.threads, WARP) : 0;
+        plan.vectors /= 2;
+    plan.threads = threads_for(divide_up(vectors, plan.blocks), plan.vectors, access, vector_bytes);
+    plan.lanes = !is_scalar ? 0 : plan.threads < WARP ? MIN_LANES : WARP;
     return plan;
 }
 
 static kiln_status launch_rows(const kiln_call *call, const row_job *job, int32_t max_blocks) {
-    const kiln_tensor *input = job->input, *tensors[] = {input, job->other, job->output};
-    const int64_t rows = score_rows(input), keys = score_size(input, KEYS),
-                  bytes = kiln_dtype_bytes(input->dtype);
+    const kiln_tensor *input = job->input;
+    const int64_t rows = score_rows(input), keys = score_size(input, KEYS);
     if (rows == 0 || keys == 0)
         return KILN_OK;
-
-    int32_t vector = (int32_t)min64(16 / bytes, lowest_bit((uint64_t)keys));
-    bool strided = false;
-    for (int32_t i = 0; i < 3; i++) {
-        if (tensors[i] && score_stride(tensors[i], KEYS) != 1)
-            strided = true;
-        else if (tensors[i])
-            vector = vector_along(tensors[i], tensors[i]->ndim - 1, vector);
-    }
-    vector = strided ? 1 : vector;
-
-    const row_plan plan = plan_row(call, job, keys / vector, vector, strided, max_blocks);
+    const row_access access = access_of(job);
+    const row_plan plan = plan_row(call, job, access, max_blocks);
     const int32_t block_rows = plan.threads > WARP ? 1 : call->tuning[THREADS] / plan.threads;
+    /* Up to a cache line, as far as there are threads for the edges. */
+    const int64_t body_alignment =
+        clamped(power_of_two_from(plan.threads + 1) / 4, access.vector, 8 * access.vector);
 
-    const softmax_arguments arguments = {view_of(tensors[0]),
-                                         view_of(tensors[1]),
-                                         view_of(tensors[2]),
+    const softmax_arguments arguments = {view_of(input),
+                                         view_of(job->other),
+                                         view_of(job->output),
                                          divisor_of(score_size(input, HEADS)),
                                          divisor_of(score_size(input, QUERIES)),
                                          (uint32_t)rows,
                                          (int32_t)keys,
-                                         (float)job->scale};
+                                         (float)job->scale,
+                                         (int32_t)body_alignment};
     const row_constants constants = {.K_DTYPE = (int32_t)input->dtype,
-                                     .K_VECTOR = vector,
-                                     .K_PIECES = plan.pieces,
+                                     .K_VECTOR = access.vector,
+                                     .K_VECTORS = plan.vectors,
+                                     .K_RAGGED = access.is_ragged,
                                      .K_LANES = plan.lanes,
                                      .K_BLOCKS_PER_ROW = plan.blocks,
                                      .K_LONG = plan.is_long,
-                                     .K_STRIDED = strided,
+                                     .K_STRIDED = access.is_strided,
                                      .K_CAUSAL = job->is_causal,
                                      .K_MASKED = job->is_masked};
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {divide_up(rows, block_rows) * plan.blocks},

@@ -73,7 +73,7 @@ def add_softmax_neighbours(keys):
         )
 
 
-for keys in (64, 197, 1500, 4096, 16384, 65536):
+for keys in (64, 197, 1500, 4096, 16384, 50257, 65536):
     add_softmax_neighbours(keys)
 
 
