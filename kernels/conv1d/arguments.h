@@ -6,6 +6,7 @@
 
 enum { THREADS = 128 };
 enum { SHORT_ROW_DEPTH = 2 }; /* the most vectors of a row group that a thread moves */
+enum { STEP_GROUP = 4 };      /* in short rows, a backward segment is a multiple of this many steps */
 
 /* Strides are in elements. An omitted tensor has no data, and an axis that a tensor lacks has stride 0. */
 typedef struct view {

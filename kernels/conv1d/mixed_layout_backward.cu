@@ -61,9 +61,9 @@ KERNEL(THREADS, K_MIN_BLOCKS) conv1d_mixed_layout_backward(const mixed_layout_ar
         if (tile + 1 < end)
             read(tile + 1);
         if (exists(a.conv, own) && is_plain)
-            backward_segment<SEGMENT, 8, false>(a.conv, own, filter, my_x, my_dout, my_dx, sums);
+            backward_segment<SEGMENT, 8, false>(a.conv, own, SEGMENT, filter, my_x, my_dout, my_dx, sums);
         else if (exists(a.conv, own))
-            backward_segment<SEGMENT, 1>(a.conv, own, filter, my_x, my_dout, my_dx, sums);
+            backward_segment<SEGMENT, 1>(a.conv, own, SEGMENT, filter, my_x, my_dout, my_dx, sums);
         __syncthreads();
         dx_fragment results;
         results.unstage(dx);

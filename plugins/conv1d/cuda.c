@@ -45,15 +45,24 @@ static conv_job job_of(const kiln_call *call, const kiln_tensor *out) {
                       .out = out, .silu = args.silu};
 }
 
+/* A single step's stride addresses nothing, but it shows the layout of the longer calls around this one,
+ * whose kernel is compiled already. The stride is read from `layout`. */
+static view sequence_view(const kiln_tensor *tensor, const kiln_tensor *layout) {
+    view result = view_of(tensor);
+    if (tensor && tensor->shape[2] == 1 && kiln_stride(layout, 2) == 1 && !has_many_rows(tensor))
+        result.step = 1;
+    return result;
+}
+
 static operands operands_of(const conv_job *job) {
-    return (operands){.x = view_of(job->x),
+    return (operands){.x = sequence_view(job->x, job->x),
                       .weight = view_by(job->weight, -1, 0, 1),
                       .bias = view_by(job->bias, -1, 0, -1),
                       .ids = view_by(job->seq_idx, 0, -1, 1),
                       .initial = view_of(job->initial_states),
-                      .dout = view_of(job->dout),
+                      .dout = sequence_view(job->dout, job->dout),
                       .dfinal = view_of(job->dfinal_states),
-                      .out = view_of(job->out),
+                      .out = sequence_view(job->out, job->x),
                       .batch = (int32_t)job->x->shape[0],
                       .dim = (int32_t)job->x->shape[1],
                       .length = (int32_t)job->x->shape[2]};
@@ -66,9 +75,8 @@ static kiln_status launch_layout(const conv_job *job, const operands *conv, tap_
         return launch_short_rows(job, conv, sums);
     if (sums && suits_mixed_layout(job, conv))
         return launch_mixed_layout(job, conv, sums);
-    const bool is_channel_last =
-        conv->dim > 1 &&
-        (conv->length == 1 || (conv->x.step != 1 && llabs(conv->x.channel) < llabs(conv->x.step)));
+    const bool is_channel_last = conv->dim > 1 && conv->x.step != 1 &&
+                                 (conv->length == 1 || llabs(conv->x.channel) < llabs(conv->x.step));
     return is_channel_last ? launch_channel_last(job, conv, sums) : launch_channel_first(job, conv, sums);
 }
 

@@ -66,8 +66,9 @@ kiln_status launch_channel_first(const conv_job *job, const operands *conv, tap_
      * rows share memory sectors with the neighbouring warps' rows, and are written fastest a few at a time.
      */
     const bool is_gathered = vectorized != (X_VECTORIZED | DOUT_VECTORIZED | OUT_VECTORIZED);
-    const int32_t depth =
-        is_gathered || (is_ragged && row_vectors < WARP) ? 1 : job->call->tuning[FIRST_DEPTH];
+    const int32_t depth = is_gathered || (is_ragged && row_vectors < WARP && has_many_rows(job->x))
+                              ? 1
+                              : job->call->tuning[FIRST_DEPTH];
     const int64_t rounds = job->call->tuning[FIRST_ROUNDS] * (is_gathered || job->seq_idx ? 2 : 1);
     const int64_t chunk = chunk_vectors(job, conv, conv->batch * row_vectors, depth * WARP, rounds, sums);
     const int64_t chunks = divide_up(conv->batch * row_vectors, chunk),

@@ -64,11 +64,14 @@ static step_plan plan_backward_steps(const conv_job *job, const operands *conv, 
                                                       : tuned * 2;
     const int32_t resident_blocks =
         job->call->tuning[LAST_BLOCKS] + (across->channels * width_of(job) <= 8 ? 1 : 0);
-    const int64_t threads = (int64_t)job->call->gpu->multiprocessors * resident_blocks * THREADS,
-                  threads_per_step = across->blocks * across->lanes * conv->batch;
-    const int64_t waves = clamped(threads_per_step * conv->length / threads / MIN_STEPS_FOR_MORE_WAVES, 1,
-                                  job->call->tuning[LAST_WAVES]);
-    const int64_t steps = divide_up(conv->length, max64(waves * threads / threads_per_step, 1));
+    const int64_t wave = (int64_t)job->call->gpu->multiprocessors * resident_blocks,
+                  block_segments = THREADS / across->lanes;
+    const int64_t one_wave_steps = across->blocks * conv->batch * conv->length / (wave * block_segments);
+    const int64_t waves =
+        clamped(one_wave_steps / MIN_STEPS_FOR_MORE_WAVES, 1, job->call->tuning[LAST_WAVES]);
+    /* Counted in whole blocks: a single one too many would be another wave. */
+    const int64_t segments = max64(waves * wave / across->blocks, 1) * block_segments;
+    const int64_t steps = divide_up(conv->length, max64(segments / conv->batch, 1));
     return (step_plan){round_up(max64(steps, MIN_STEPS) + past, depth) - past, depth, resident_blocks};
 }
 

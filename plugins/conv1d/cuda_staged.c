@@ -2,9 +2,7 @@
  * how they divide the work. */
 #include "launch.h"
 
-#define SHORT_ROWS_CONSTANTS(K)                                                                              \
-    TAP_CONSTANTS(K) K(DFINAL)                                                                               \
-    K(STEPS)
+#define SHORT_ROWS_CONSTANTS(K) TAP_CONSTANTS(K) K(DFINAL)
 typedef CONSTANTS_OF(SHORT_ROWS_CONSTANTS) short_rows_constants;
 
 #define MIXED_LAYOUT_CONSTANTS(K)                                                                            \
@@ -66,8 +64,7 @@ bool suits_short_rows(const conv_job *job, const operands *conv) {
 
 kiln_status launch_short_rows(const conv_job *job, const operands *conv, tap_partials *sums) {
     const int32_t channels = group_channels(job, conv), segments = THREADS / channels;
-    /* Backward, each length of segment is a variant. */
-    const int32_t steps = (int32_t)round_up(divide_up(conv->length, segments), sums ? 2 : 1);
+    const int32_t steps = (int32_t)round_up(divide_up(conv->length, segments), sums ? STEP_GROUP : 1);
     const int64_t column_blocks = divide_up(conv->dim, channels);
     const int64_t rounds =
         sums ? rounds_for(job, conv->batch, column_blocks, conv->length, SHORT_ROW_DEPTH) : 1;
@@ -76,8 +73,7 @@ kiln_status launch_short_rows(const conv_job *job, const operands *conv, tap_par
         KILN_TRY(acquire_partials(job, parts, sums));
     const short_rows_arguments args = {*conv, sums ? sums->values : NULL, divisor_of(column_blocks), steps,
                                        (int32_t)rounds};
-    const short_rows_constants constants = {TAP_VALUES(job), .K_DFINAL = job->dfinal_states != NULL,
-                                            .K_STEPS = steps};
+    const short_rows_constants constants = {TAP_VALUES(job), .K_DFINAL = job->dfinal_states != NULL};
     const kiln_launch shape = KILN_LAUNCH(KILN_LAUNCH_EARLY, {parts * column_blocks}, {channels, segments});
     return kiln_launch_with(job->call, sums ? &short_rows_backward : &short_rows_forward, constants.values,
                             &shape, &args);
@@ -85,45 +81,49 @@ kiln_status launch_short_rows(const conv_job *job, const operands *conv, tap_par
 
 /* ---- Mixed layouts ---- */
 
-enum { TILE_DEPTH = 4, TILE_SHARED_BYTES = 28 << 10, MIN_SPAN = 32, MIN_TILED_STEPS = 16 };
+enum { TILE_DEPTH = 4, TILE_SHARED_BYTES = 28 << 10, MIN_TILED_STEPS = 16 };
 
-/* Few channels and many steps. Neighbouring blocks read the next channels at the same time, but the next
- * steps are read much later, so it is their runs that must be long. */
-static int32_t tile_span(const conv_job *job, const operands *conv) {
-    const int32_t max_span = TILE_DEPTH * THREADS * whole_vector(job) / WARP;
-    return (int32_t)power_of_two_from(clamped(conv->length + 2 * MAX_WIDTH, MIN_SPAN, max_span));
+static int32_t tile_span(const conv_job *job, int32_t channels) {
+    return TILE_DEPTH * THREADS * whole_vector(job) / channels;
 }
 
+/* The span also holds the steps before and after a tile. What remains is cut to whole sectors. */
+static int64_t tile_steps(const conv_job *job, int32_t channels) {
+    const int64_t past = width_of(job) - 1, sector = 2 * whole_vector(job);
+    return (tile_span(job, channels) - round_up(past, whole_vector(job)) - past) / sector * sector;
+}
+
+/* A tile has few channels and many steps. Neighbouring blocks read the next channels at the same time, but
+ * the next steps are read much later, so it is their runs that must be long. Short rows get a wider tile. */
 static int32_t tile_channels(const conv_job *job, const operands *conv) {
-    return TILE_DEPTH * THREADS * whole_vector(job) / tile_span(job, conv);
+    const bool is_short = conv->length <= tile_steps(job, 2 * WARP) && has_many_rows(job->x);
+    return is_short && conv->dim >= 2 * WARP ? 2 * WARP : WARP;
 }
 
-/* As mixed_layout.cuh takes it. 0 for a tensor that lies along neither axis. */
-static int32_t access_of(const conv_job *job, const kiln_tensor *tensor) {
-    const int32_t axis = kiln_stride(tensor, 2) == 1 ? 2 : 1;
+/* As mixed_layout.cuh takes it. 0 for a tensor that lies along neither axis. The length chooses the piece
+ * along the steps, and so just four variants: whole vectors, pairs, single elements, and those in the wider
+ * tile. */
+static int32_t access_of(const conv_job *job, const operands *conv, const kiln_tensor *tensor,
+                         const view *seen) {
+    const int32_t axis = seen->step == 1 ? 2 : 1, whole = whole_vector(job);
     const int32_t piece =
-        vector_along(tensor, axis, (int32_t)lowest_bit((uint64_t)(tensor->shape[axis] | whole_vector(job))));
-    return kiln_stride(tensor, axis) != 1 ? 0 : axis == 2 ? piece : -piece;
+        vector_along(tensor, axis, (int32_t)lowest_bit((uint64_t)(tensor->shape[axis] | whole)));
+    if (axis == 1)
+        return kiln_stride(tensor, axis) == 1 ? -piece : 0;
+    return tile_channels(job, conv) > WARP ? 1 : piece == whole ? whole : (int32_t)min64(piece, 2);
 }
 
 bool suits_mixed_layout(const conv_job *job, const operands *conv) {
     const bool along_steps = conv->x.step == 1;
     return ((conv->dout.step == 1) != along_steps || (conv->out.step == 1) != along_steps) &&
-           conv->length >= MIN_TILED_STEPS && conv->dim >= tile_channels(job, conv) &&
-           access_of(job, job->x) && access_of(job, job->dout) && access_of(job, job->out);
-}
-
-/* The span also holds the steps before and after a tile. What remains is evened out over the row, in whole
- * vectors or, in a long span, whole sectors. */
-static int64_t tile_steps(const conv_job *job, const operands *conv, int32_t span) {
-    const int64_t past = width_of(job) - 1, unit = max64(span / 8, 8);
-    const int64_t room = (span - round_up(past, max64(access_of(job, job->x), 1)) - past) / unit * unit;
-    return round_up(divide_up(conv->length, divide_up(conv->length, room)), unit);
+           (conv->length >= MIN_TILED_STEPS || !has_many_rows(job->x)) && conv->dim >= WARP &&
+           access_of(job, conv, job->x, &conv->x) && access_of(job, conv, job->dout, &conv->dout) &&
+           access_of(job, conv, job->out, &conv->out);
 }
 
 kiln_status launch_mixed_layout(const conv_job *job, const operands *conv, tap_partials *sums) {
-    const int32_t span = tile_span(job, conv), channels = tile_channels(job, conv);
-    const int64_t steps = tile_steps(job, conv, span);
+    const int32_t channels = tile_channels(job, conv);
+    const int64_t steps = tile_steps(job, channels);
     const int64_t row_tiles = divide_up(conv->length, steps), column_blocks = divide_up(conv->dim, channels);
     const int64_t rounds = rounds_for(job, conv->batch * row_tiles, column_blocks, steps, TILE_DEPTH);
     const int64_t parts = divide_up(conv->batch * row_tiles, rounds);
@@ -136,11 +136,11 @@ kiln_status launch_mixed_layout(const conv_job *job, const operands *conv, tap_p
     const mixed_layout_constants constants = {TAP_VALUES(job),
                                               .K_DFINAL = job->dfinal_states != NULL,
                                               .K_CHANNELS = channels,
-                                              .K_SPAN = span,
+                                              .K_SPAN = tile_span(job, channels),
                                               .K_STEPS = (int32_t)steps,
-                                              .K_X_ACCESS = access_of(job, job->x),
-                                              .K_DOUT_ACCESS = access_of(job, job->dout),
-                                              .K_DX_ACCESS = access_of(job, job->out),
+                                              .K_X_ACCESS = access_of(job, conv, job->x, &conv->x),
+                                              .K_DOUT_ACCESS = access_of(job, conv, job->dout, &conv->dout),
+                                              .K_DX_ACCESS = access_of(job, conv, job->out, &conv->out),
                                               .K_MIN_BLOCKS = (int32_t)blocks};
     const kiln_launch shape =
         KILN_LAUNCH(KILN_LAUNCH_EARLY, {parts * column_blocks}, {channels, THREADS / channels});

@@ -68,6 +68,12 @@ static inline int32_t channels_for(const conv_job *job, int32_t wanted) {
     return (int32_t)lowest_bit((uint64_t)(job->x->shape[1] | fitting));
 }
 
+/* Only then do very short rows get a variant of their own. With few rows they take little time in any, and a
+ * run whose lengths vary would stall to compile it whenever it first met them. */
+static inline bool has_many_rows(const kiln_tensor *x) {
+    return x->shape[0] * x->shape[1] >= 1 << 17;
+}
+
 /* The tuning keys of the forward op, then those that only the backward op has. FIRST and LAST stand for
  * channel-first and channel-last. */
 enum { FIRST_DEPTH, FIRST_ROUNDS, LAST_CHANNELS, LAST_DEPTH, LAST_LANES };

@@ -105,4 +105,17 @@ static void random_calls_pass(void) {
             FAIL_TEST("%s %s: %s", ops[i % 3], all->calls[i].arguments, all->calls[i].outcome.why);
 }
 
-const test conv1d_random_tests[] = {DEVICE_TEST(random_calls_pass), {0}};
+/* Short rows get the wider tile only if there are this many. */
+static void many_short_rows_of_mixed_layouts_pass(void) {
+    const kiln_case subject = KILN_CASE("conv1d.backward", "many",
+                                        "x=bf16[1000,136,19]:order(0,2,1) dout=bf16[1000,136,19] "
+                                        "weight=f32[136,4] dbias=auto",
+                                        1e-4);
+    os_mutex *turn = test_memory(sizeof *turn);
+    const verdict outcome = check_case(shared_engine(), &subject, test_device, turn);
+    if (outcome.result != CASE_PASSED)
+        FAIL_TEST("%s", outcome.why);
+}
+
+const test conv1d_random_tests[] = {
+    DEVICE_TEST(random_calls_pass), GPU_TEST(many_short_rows_of_mixed_layouts_pass), {0}};
