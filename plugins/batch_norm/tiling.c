@@ -28,7 +28,8 @@ static position_axes find_positions(const kiln_tensor *const *tensors, int32_t c
     return axes;
 }
 
-/* The longest vector that every tensor allows along an axis of `size`: the columns', or the innermost. */
+/* The longest vector that every tensor allows along an axis of `size`: the columns', or the innermost. An
+ * image's size may change from call to call, so along the innermost it chooses among just three. */
 static int32_t vector_for(const kiln_tensor *const *tensors, const activation_view *views,
                           bool columns_innermost, int64_t size) {
     const uint64_t bytes = (uint64_t)kiln_dtype_bytes(tensors[ACTIVATION_X]->dtype);
@@ -41,22 +42,24 @@ static int32_t vector_for(const kiln_tensor *const *tensors, const activation_vi
         for (int32_t axis = 1; axis < MAX_POSITION_AXES; axis++)
             bits |= (uint64_t)views[t].strides[axis];
     }
-    return (int32_t)lowest_bit(bits);
+    const int32_t vector = (int32_t)lowest_bit(bits);
+    return columns_innermost || (uint64_t)vector * bytes >= 8 ? vector : 1;
 }
 
 /* Each column has coefficients of its own, which takes a few positions to pay for. Sums of its own take more,
  * and one block must then combine all those of a channel. */
 static bool pays_to_unfold(int64_t image, int64_t positions, bool sums) {
-    return sums ? positions >= 32 && image <= 2048 : positions >= 8;
+    return sums ? positions >= 32 && image <= 8192 : positions >= 8;
 }
 
-/* An image of an odd size rules out vectors within it. But if the images of neighbouring channels follow one
+/* An image's size may rule out vectors within it. But if the images of neighbouring channels follow one
  * another, they make one long row whose elements can all be columns. Gives the columns of a channel: 1 if
  * nothing changes. */
 static int64_t unfold_images(const kiln_call *call, const kiln_tensor *const *tensors, bool sums,
                              activation_view *views, position_axes *axes) {
     const int64_t image = axes->sizes[0], columns = channel_count(call) * image;
-    if (image % 2 == 0 || columns > MAX_COUNTED || !pays_to_unfold(image, position_count(call) / image, sums))
+    if (image * kiln_dtype_bytes(tensors[ACTIVATION_X]->dtype) % 8 == 0 || columns > MAX_COUNTED ||
+        !pays_to_unfold(image, position_count(call) / image, sums))
         return 1;
     activation_view unfolded[ACTIVATIONS] = {0};
     for (int32_t t = 0; t < ACTIVATIONS; t++) {
@@ -65,7 +68,7 @@ static int64_t unfold_images(const kiln_call *call, const kiln_tensor *const *te
         unfolded[t] = (activation_view){views[t].data, views[t].strides[0], {0}};
         memcpy(unfolded[t].strides, views[t].strides + 1, (MAX_POSITION_AXES - 1) * sizeof(int64_t));
     }
-    if (vector_for(tensors, unfolded, true, columns) == 1)
+    if (vector_for(tensors, unfolded, true, channel_count(call)) == 1)
         return 1;
     memcpy(views, unfolded, sizeof unfolded);
     memmove(axes->sizes, axes->sizes + 1, (size_t)--axes->count * sizeof(int64_t));
@@ -100,14 +103,14 @@ kiln_status plan_tiling(const kiln_call *call, const kiln_tensor *const *tensors
     const bool columns_innermost =
         per_channel > 1 ||
         (columns > 1 && (axes.sizes[0] <= 1 || llabs(views->column) < llabs(views->strides[0])));
-    const int32_t vector =
-        vector_for(tensors, views, columns_innermost, columns_innermost ? columns : axes.sizes[0]);
+    const int32_t vector = vector_for(tensors, views, columns_innermost,
+                                      columns_innermost ? channel_count(call) : axes.sizes[0]);
     const int64_t vector_bytes = vector * kiln_dtype_bytes(dtype);
-    /* Unfolded images leave few positions for a narrow block to split. */
-    const int32_t lanes = per_channel > 1 ? (int32_t)power_of_two_from(min64(columns / vector, WARP))
-                          : columns_innermost
-                              ? lanes_for(columns / vector, vector_bytes, call->tuning[TUNED_WIDTH])
-                              : 1;
+    /* Unfolded images leave few positions for a narrow block to split. Their size chooses no variant. */
+    const int32_t lanes =
+        per_channel > 1     ? (int32_t)power_of_two_from(min64(channel_count(call) * 8 / vector, WARP))
+        : columns_innermost ? lanes_for(columns / vector, vector_bytes, call->tuning[TUNED_WIDTH])
+                            : 1;
     const int32_t steps = call->tuning[TUNED_STEPS];
     const int64_t in_position = columns_innermost ? 1 : vector,
                   positions = position_count(call) / per_channel / in_position;
