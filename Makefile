@@ -72,8 +72,11 @@ compile_kernels = $(with_nvrtc) KILN_CACHE=build/cache build/linux/kiln compile 
 test-kernels: all $(NVRTC_WHEEL)
 	@$(compile_kernels) --arch sm_75,sm_80,sm_120
 
-test-spills: all $(NVRTC_WHEEL)
+# Most users have NVRTC 12.8, from PyTorch's wheels, and it allocates registers differently.
+OLDER_NVRTC := build/deps/nvrtc-linux-12.8
+test-spills: all $(NVRTC_WHEEL) $(OLDER_NVRTC)
 	@$(compile_kernels) --arch sm_86,sm_89,sm_90,sm_100,sm_121 --benchmarks
+	@$(compile_kernels) --arch sm_120 --benchmarks --set libraries.nvrtc=$(OLDER_NVRTC)
 
 lint: lint-c lint-python
 
