@@ -36,6 +36,17 @@ void text_add_shape(text *to, const int64_t *shape, int32_t ndim) {
     text_add(to, ")");
 }
 
+void text_add_real(text *to, double real) {
+    char digits[48];
+    const char *separator = localeconv()->decimal_point;
+    snprintf(digits, sizeof digits, "%.17g", real);
+    const char *found = strstr(digits, separator);
+    if (found)
+        text_add(to, "%.*s.%s", (int)(found - digits), digits, found + strlen(separator));
+    else
+        text_add(to, "%s", digits);
+}
+
 bool next_word(const char **cursor, word *found) {
     static const char blanks[] = " \t\r\n";
     if (!*cursor)
@@ -47,7 +58,17 @@ bool next_word(const char **cursor, word *found) {
 }
 
 bool word_is(word found, const char *string) {
-    return strlen(string) == (size_t)found.length && memcmp(found.start, string, (size_t)found.length) == 0;
+    return is_same_word(found, whole(string));
+}
+
+bool is_lower_name(word name, const char *also) {
+    for (int i = 0; i < name.length; i++) {
+        const char letter = name.start[i];
+        const bool may_follow = (letter >= '0' && letter <= '9') || strchr(also, letter);
+        if ((letter < 'a' || letter > 'z') && !(i && may_follow))
+            return false;
+    }
+    return name.length > 0 && name.length <= 40;
 }
 
 bool word_to_integer(word found, int64_t *integer) {

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Has the compiler check the format at this position against the arguments after it. */
 #if defined(__GNUC__) && !defined(_WIN32)
@@ -31,6 +32,8 @@ PRINTF_FORMAT(2) void text_add(text *to, const char *format, ...);
 void text_add_list(text *to, const char *format, va_list values);
 /* Adds "(2, 8, 5)". */
 void text_add_shape(text *to, const int64_t *shape, int32_t ndim);
+/* With every digit, and a point whatever the host's locale. */
+void text_add_real(text *to, double real);
 
 typedef struct word {
     const char *start;
@@ -40,6 +43,13 @@ typedef struct word {
 /* Takes the next run of characters between blanks from *cursor, which may be NULL. */
 bool next_word(const char **cursor, word *found);
 bool word_is(word found, const char *string);
+static inline bool is_same_word(word a, word b) {
+    return a.length == b.length && memcmp(a.start, b.start, (size_t)a.length) == 0;
+}
+/* What the identifiers of C are made of. */
+#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
+/* A lower-case letter, then those, digits and the characters of `also`; at most 40. */
+bool is_lower_name(word name, const char *also);
 /* A whole decimal number, with nothing after it. */
 bool word_to_integer(word found, int64_t *integer);
 /* All of a string as strtod reads it, but with a point whatever the host's locale. */

@@ -46,14 +46,6 @@ static void add_integers(text *to, const char *open, const int64_t *integers, in
     text_add(to, "%s", close);
 }
 
-static void add_real(text *to, double real) {
-    const size_t start = to->length;
-    text_add(to, "%.17g", real);
-    char *comma = strchr(to->start + start, ','); /* the host's locale may have one for a point */
-    if (comma)
-        *comma = '.';
-}
-
 /* Stricter than is_row_major: a provider may choose its kernel by the stride of an axis of one element. */
 static bool has_default_strides(const kiln_tensor *tensor) {
     uint64_t stride = 1;
@@ -92,7 +84,7 @@ static void add_tensor(text *to, const kiln_tensor *tensor, uint32_t flags) {
         if (tensor->dtype == KILN_I64)
             text_add(to, "%" PRId64, ((const int64_t *)kiln_data(tensor))[kiln_offset(tensor, i)]);
         else
-            add_real(to, kiln_get(tensor, kiln_offset(tensor, i)));
+            text_add_real(to, kiln_get(tensor, kiln_offset(tensor, i)));
     }
     text_add(to, ")");
 }
@@ -147,7 +139,7 @@ static bool add_argument(text *to, const kiln_op *op, const kiln_value *args, in
         text_add(to, "%" PRId64, value->as.integer);
         break;
     case KILN_FLOAT:
-        add_real(to, value->as.real);
+        text_add_real(to, value->as.real);
         break;
     case KILN_INTS:
         add_integers(to, "(", value->as.ints, value->count, ")");

@@ -245,8 +245,7 @@ static definition **bucket_of(linker *session, word name) {
 static kiln_status note_definition(void *user, word name) {
     linker *session = user;
     for (const definition *each = *bucket_of(session, name); each; each = each->next)
-        if (each->name.length == name.length &&
-            memcmp(each->name.start, name.start, (size_t)name.length) == 0)
+        if (is_same_word(each->name, name))
             return FAIL(KILN_INVALID, "%s defines %.*s, which %s has defined already", session->adding,
                         name.length, name.start, each->part);
     definition *added = arena_take(&session->memory, sizeof *added);

@@ -73,7 +73,7 @@ static kiln_status visit_symbols(const kiln_part *elf, section table,
 /* ---- PTX ---- */
 
 static word take_ptx_token(const char **cursor, const char *end) {
-    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$%";
+    static const char letters[] = NAME_LETTERS "$%";
     const char *start = skip_comments(*cursor, end);
     *cursor = start + (start < end);
     if (start < end && *start == '"') {

@@ -60,8 +60,7 @@ static known_kernel *find_kernel(kiln_runtime *runtime, const kiln_kernel *addre
 }
 
 static bool is_identifier(const char *name) {
-    return name && name[0] &&
-           !name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")];
+    return name && name[0] && !name[strspn(name, NAME_LETTERS)];
 }
 
 static kiln_status add_kernel(kiln_runtime *runtime, const kiln_kernel *address, known_kernel **found) {

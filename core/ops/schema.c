@@ -4,12 +4,7 @@
 #include "base/sized.h"
 
 bool is_name(const char *name, const char *also) {
-    if (!name || name[0] < 'a' || name[0] > 'z' || strlen(name) > 40)
-        return false;
-    for (; *name; name++)
-        if ((*name < 'a' || *name > 'z') && (*name < '0' || *name > '9') && !strchr(also, *name))
-            return false;
-    return true;
+    return name && is_lower_name(whole(name), also);
 }
 
 static kiln_status malformed(const char *what, word found) {
@@ -28,8 +23,7 @@ static kiln_status parse_reference(const kiln_op *op, word found, int32_t *param
 
 static kiln_status symbol_of(kiln_op *op, word name, int32_t *symbol) {
     for (*symbol = 0; *symbol < op->symbol_count; ++*symbol)
-        if (op->symbols[*symbol].length == name.length &&
-            memcmp(op->symbols[*symbol].start, name.start, (size_t)name.length) == 0)
+        if (is_same_word(op->symbols[*symbol], name))
             return KILN_OK;
     if (op->symbol_count == MAX_SYMBOLS)
         return FAIL(KILN_INVALID, "an op may have at most %d shape symbols", MAX_SYMBOLS);
@@ -51,9 +45,8 @@ static kiln_status parse_dtypes(const kiln_op *op, rule *into) {
 }
 
 static kiln_status parse_axis(kiln_op *op, word found, axis_rule *axis) {
-    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
     const bool is_number = found.start[0] >= '0' && found.start[0] <= '9';
-    const word name = {found.start, is_number ? 0 : (int)strspn(found.start, letters)};
+    const word name = {found.start, is_number ? 0 : (int)strspn(found.start, NAME_LETTERS)};
     const word number = {found.start + name.length, found.length - name.length};
     int64_t offset = 0;
     if ((!is_number && !name.length) || (number.length && !word_to_integer(number, &offset)) ||

@@ -41,7 +41,7 @@ struct kiln_op {
 };
 
 kiln_status schema_parse(arena *memory, const kiln_schema *schema, kiln_op **op);
-/* Lower-case letters, digits and the characters of `also`, starting with a letter. At most 40 of them. */
+/* is_lower_name, for a descriptor's name, which may be NULL. */
 bool is_name(const char *name, const char *also);
 
 static inline bool is_written(const rule *spec) {

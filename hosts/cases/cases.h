@@ -5,6 +5,7 @@
 #ifndef KILN_CASES_CASES_H
 #define KILN_CASES_CASES_H
 
+#include "arena.h"
 #include "os.h"
 #include "tensor_spec.h"
 
@@ -42,7 +43,7 @@ typedef struct sample {
     } arguments[KILN_MAX_PARAMS];
     operand **operands;
     int32_t operand_count;
-    struct kept *kept;
+    arena memory;       /* of the operands, and of copies of the text */
     const char *folder; /* where relative file names start; NULL is the working directory */
 } sample;
 

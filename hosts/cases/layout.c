@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* Of elements, and of the bytes that they span. Far more than memory holds, since preparing needs none. */
-static const double MOST = 17592186044416.0;
+static const double MAX_EXTENT = 17592186044416.0;
 
 void lay_out(kiln_layout *layout, const int64_t *order) {
     uint64_t stride = 1; /* wraps only for a shape that extent_of refuses */
@@ -34,7 +34,7 @@ kiln_status extent_of(const tensor_spec *tensor, extent *found, text *why) {
         elements *= length;
         *(reach < 0 ? &below : &above) += fabs(reach);
     }
-    if (elements > MOST || (below + above) * size > MOST)
+    if (elements > MAX_EXTENT || (below + above) * size > MAX_EXTENT)
         return explain(why, KILN_INVALID, "a tensor may have at most 2^44 elements, and span as many bytes");
     const kiln_tensor view = kiln_view(layout, (kiln_device){KILN_CPU, 0}, NULL);
     *found = is_empty ? (extent){0, 0, 0, true}

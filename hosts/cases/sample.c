@@ -6,23 +6,8 @@
 
 enum { MAX_TENSORS = 100000, QUOTED_BYTES = 60 };
 
-/* The head of a block that lasts as long as its sample. */
-struct kept {
-    struct kept *next;
-    double alignment;
-};
-
-static void *keep(sample *call, size_t bytes) {
-    struct kept *block = calloc(1, sizeof *block + bytes);
-    if (!block)
-        return NULL;
-    block->next = call->kept;
-    call->kept = block;
-    return block + 1;
-}
-
 static char *keep_word(sample *call, word value) {
-    char *copy = keep(call, (size_t)value.length + 1);
+    char *copy = arena_take(&call->memory, (size_t)value.length + 1);
     return copy ? memcpy(copy, value.start, (size_t)value.length) : NULL;
 }
 
@@ -30,10 +15,7 @@ void sample_close(sample *call) {
     for (int32_t i = 0; i < call->operand_count; i++)
         free(call->operands[i]->image);
     free((void *)call->operands);
-    for (struct kept *next; call->kept; call->kept = next) {
-        next = call->kept->next;
-        free(call->kept);
-    }
+    arena_free(&call->memory);
     *call = (sample){0};
 }
 
@@ -94,7 +76,7 @@ static kiln_status add_operand(sample *call, int32_t index, const tensor_spec *t
             return explain(why, KILN_FAILED, "out of memory");
         call->operands = larger;
     }
-    operand *added = keep(call, sizeof *added);
+    operand *added = arena_take(&call->memory, sizeof *added);
     if (!added)
         return explain(why, KILN_FAILED, "out of memory");
     *added = (operand){.spec = *tensor, .param = index, .item = argument->value.count};
@@ -167,7 +149,7 @@ static kiln_status share(sample *call, int32_t param, const char *name, text *wh
 
 static kiln_status take_ints(sample *call, const char **cursor, kiln_value *value, text *why) {
     const int32_t room = (int32_t)(strlen(*cursor) / 2);
-    int64_t *ints = keep(call, (size_t)room * sizeof *ints);
+    int64_t *ints = arena_take(&call->memory, (size_t)room * sizeof *ints);
     int32_t count;
     if (!ints)
         return explain(why, KILN_FAILED, "out of memory");

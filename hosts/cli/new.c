@@ -9,8 +9,7 @@ extern const kiln_source template_sources[], header_sources[];
 enum { LONGEST_NAME = 32 };
 
 static void check_name(engine kiln, const char *name) {
-    if (name[0] < 'a' || name[0] > 'z' || strlen(name) > LONGEST_NAME ||
-        name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_")])
+    if (!is_lower_name(whole(name), "_") || strlen(name) > LONGEST_NAME)
         fail("a plugin's name is a lower-case letter, then letters, digits and _, %d at most; \"%s\" is not",
              LONGEST_NAME, name);
     bool is_taken = rows_where(report_of(kiln, "plugins"), "name", name).count > 0;

@@ -1,4 +1,5 @@
 /* Tiles a loop's boxes, and launches its kernel. */
+#include "boxes.h"
 #include "loop.h"
 
 #include <stdlib.h>
@@ -45,9 +46,8 @@ static bool may_overlap(const kiln_tensor *a, const kiln_tensor *b) {
 /* A guess that the body reads the cell that it runs on, which only speed depends on. */
 static bool is_worth_prefetching(const bound_loop *loop, int32_t number) {
     const bound_capture *array = &loop->captures[number];
-    const kiln_box held = kiln_box_intersect(array->hull, loop->within);
     return loop->code->captures[number].kind == KIND_INOUT && array->array.components == 1 &&
-           memcmp(&held, &loop->within, sizeof held) == 0;
+           is_same_box(kiln_box_intersect(array->hull, loop->within), loop->within);
 }
 
 static int32_t bit_if(bool condition, int32_t bit) {

@@ -8,12 +8,10 @@ const char *const type_names[TYPES] = {"real", "float", "double", "int", "int64_
 static const char *const kind_names[KINDS] = {"sum", "min", "max",   "all",  "any",
                                               "in",  "out", "inout", "value"};
 
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
-
 /* A name, a number or one other character. It is empty at the end. */
 static word next_token(word *rest) {
     const char *end = rest->start + rest->length, *start = skip_comments(rest->start, end);
-    const size_t length = strspn(start, LETTERS);
+    const size_t length = strspn(start, NAME_LETTERS);
     const word token = {start, length ? (int)length : start < end};
     *rest = (word){start + token.length, (int)(end - start) - token.length};
     return token;
@@ -28,7 +26,8 @@ static word next_past_punctuation(word *rest) {
 
 static bool is_name(word token) {
     return token.length && token.length < NAME_BYTES &&
-           strspn(token.start, LETTERS) == (size_t)token.length && (*token.start < '0' || *token.start > '9');
+           strspn(token.start, NAME_LETTERS) == (size_t)token.length &&
+           (*token.start < '0' || *token.start > '9');
 }
 
 static int32_t place_among(const char *const *names, int32_t count, word token) {

@@ -78,8 +78,7 @@ static kiln_status choose_components(reader *in) {
         in->chosen[min64(count, in->cells.components)] = count;
     for (const char *rest = in->args.names; next_word(&rest, &name); count++) {
         int64_t n = 0;
-        while (n < lists->components && (lists->names[n].length != name.length ||
-                                         memcmp(lists->names[n].start, name.start, (size_t)name.length) != 0))
+        while (n < lists->components && !is_same_word(lists->names[n], name))
             n++;
         if (n == lists->components)
             return refuse_name(in, name);

@@ -7,7 +7,6 @@
 
 #include "grid/walls.h"
 
-#include <locale.h>
 #include <stdlib.h>
 
 /* `extremes` has the minimum of each component, and then the maxima. */
@@ -45,7 +44,7 @@ static kiln_status check_names(const kiln_call *call, const char *names, int64_t
                                  "a name may have at most %d bytes, and no control character",
                                  MAX_NAME_BYTES);
         for (const char *before = names; next_word(&before, &earlier) && earlier.start < name.start;)
-            if (earlier.length == name.length && memcmp(earlier.start, name.start, (size_t)name.length) == 0)
+            if (is_same_word(earlier, name))
                 return kiln_fail(call, KILN_INVALID, "two components are named %.*s", name.length,
                                  name.start);
     }
@@ -209,16 +208,9 @@ static kiln_status write_values(writer *out) {
 
 /* ---- The lists ---- */
 
-/* With every digit, and a point whatever the host's locale. */
 static void add_real(text *to, double value, const char *after) {
-    char digits[48];
-    const char *separator = localeconv()->decimal_point;
-    snprintf(digits, sizeof digits, "%.17g", value);
-    const char *found = strstr(digits, separator);
-    if (found)
-        text_add(to, "%.*s.%s%s", (int)(found - digits), digits, found + strlen(separator), after);
-    else
-        text_add(to, "%s%s", digits, after);
+    text_add_real(to, value);
+    text_add(to, "%s", after);
 }
 
 static double edge_at(const writer *out, int32_t axis, int64_t index) {

@@ -77,7 +77,7 @@ static kiln_status add_to(const kiln_call *call, os_shared *bucket, program_key 
         return kiln_fail(call, KILN_UNSUPPORTED, "a body or a shared text may have at most 1 MiB");
     program *added = calloc(1, sizeof *added + bytes);
     if (!added)
-        return kiln_fail(call, KILN_FAILED, "out of memory");
+        return out_of_memory(call);
     char *kept = added->strings;
     for (int32_t n = 0; n < COUNT_OF(strings); n++) {
         const size_t size = strlen(*strings[n]) + 1;

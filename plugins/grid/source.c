@@ -122,7 +122,7 @@ kiln_status write_program(const kiln_call *call, program *into) {
     text source = {.capacity = room_for(into)};
     int32_t count = 0;
     if ((source.start = into->source = calloc(1, source.capacity)) == NULL)
-        return kiln_fail(call, KILN_FAILED, "out of memory");
+        return out_of_memory(call);
     snprintf(into->entry, sizeof into->entry, "loop_%s", into->key.name);
     /* Only then, so that other loops neither read these headers nor depend on NVIDIA's for their cache. */
     if (names_std(into))

@@ -1,8 +1,6 @@
 /* The `kernel` lines of a manifest: each kernel's name and its arguments. */
 #include "source.h"
 
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
-
 enum { MAX_STRUCT_DEPTH = 8, MAX_NAME_BYTES = 4096 };
 
 static launch *add_launch(const reader *line) {
@@ -200,8 +198,7 @@ kiln_status read_kernel(reader *line) {
 
 static const device_variable *find_variable(const launch *user, word name) {
     const device_variable *each = user->variables;
-    while (each && (each->name.length != name.length ||
-                    memcmp(each->name.start, name.start, (size_t)name.length) != 0))
+    while (each && !is_same_word(each->name, name))
         each = each->next;
     return each;
 }

@@ -5,7 +5,6 @@
 
 #define DIGITS "0123456789"
 #define HEX_DIGITS DIGITS "abcdefABCDEF"
-#define LOWER_CASE "abcdefghijklmnopqrstuvwxyz"
 
 void complain(const reader *line, const char *format, ...) {
     va_list values;
@@ -37,7 +36,7 @@ bool accept(reader *line, const char *symbol) {
 bool accept_name(reader *line, word *name) {
     if (is_at_end(line) || strchr(DIGITS, *line->at))
         return false;
-    *name = (word){line->at, (int)strspn(line->at, LOWER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS)};
+    *name = (word){line->at, (int)strspn(line->at, NAME_LETTERS)};
     line->at += name->length;
     return name->length > 0;
 }
@@ -89,12 +88,4 @@ int32_t find_tuning(const source_op *op, word name) {
         if (word_is(name, op->tuning[i].key))
             return i;
     return -1;
-}
-
-bool is_lower_name(word name, const char *also) {
-    for (int i = 0; i < name.length; i++)
-        if (!strchr(LOWER_CASE, name.start[i]) &&
-            !(i && (strchr(DIGITS, name.start[i]) || strchr(also, name.start[i]))))
-            return false;
-    return name.length > 0 && name.length <= 40;
 }

@@ -109,7 +109,7 @@ static void reach_pasted(slicer *state) {
 static void reach_in_string(slicer *state, word literal) {
     const char *at = literal.start, *end = at + literal.length;
     for (size_t length; at < end; at += length + 1) {
-        length = strspn(at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+        length = strspn(at, NAME_LETTERS);
         symbol *name = find_symbol(&state->all.room, (word){at, (int)length});
         if (name)
             reach(state, name);

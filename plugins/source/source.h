@@ -153,8 +153,6 @@ word lowered(word found, text *buffer);
 int32_t find_name(const char *const *names, int32_t count, word name);
 int32_t find_param(const source_op *op, word name);
 int32_t find_tuning(const source_op *op, word name);
-/* A lower-case letter, then those, digits and the characters of `also`; at most 40. */
-bool is_lower_name(word name, const char *also);
 
 /* ---- formula.c ---- */
 

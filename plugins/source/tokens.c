@@ -12,8 +12,7 @@ static uint32_t bucket_of(word name) {
 
 symbol *find_symbol(const workspace *room, word name) {
     symbol *each = room->buckets[bucket_of(name)];
-    while (each && (each->name.length != name.length ||
-                    memcmp(each->name.start, name.start, (size_t)name.length) != 0))
+    while (each && !is_same_word(each->name, name))
         each = each->next;
     return each;
 }
@@ -29,8 +28,7 @@ static symbol *intern(workspace *room, word name) {
 
 bool token_is_among(const token *subject, const char *spellings) {
     for (word each; subject->kind != LITERAL && next_word(&spellings, &each);)
-        if (each.length == subject->text.length &&
-            memcmp(each.start, subject->text.start, (size_t)each.length) == 0)
+        if (is_same_word(each, subject->text))
             return true;
     return false;
 }

@@ -112,9 +112,9 @@ static inline kiln_status kiln_grid_fetch(const kiln_grid *grid, double *const *
 
 static inline kiln_status kiln_parallel_for(const kiln_grid *grid, const kiln_loop *loop,
                                             const kiln_arguments *with, kiln_region region) {
-    enum { MOST = 2 * KILN_MAX_CAPTURES };
-    kiln_tensor arrays[MOST + 1], layouts[MOST + 1], tables[MOST + 1];
-    int64_t corners[3 * MOST];
+    enum { MAX_ARRAYS = 2 * KILN_MAX_CAPTURES };
+    kiln_tensor arrays[MAX_ARRAYS + 1], layouts[MAX_ARRAYS + 1], tables[MAX_ARRAYS + 1];
+    int64_t corners[3 * MAX_ARRAYS];
     const uint32_t inputs = kiln_grid_count(with->input_count), outputs = kiln_grid_count(with->output_count);
     const uint32_t count = inputs + outputs, reductions = kiln_grid_count(with->result_count);
     for (uint32_t n = 0; n < count; n++) {
