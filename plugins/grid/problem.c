@@ -106,7 +106,7 @@ static kiln_status check_field(const kiln_call *call, int32_t operand, const fie
     return need ? kiln_fail(call, KILN_INVALID, "%s must have %s", name, need) : KILN_OK;
 }
 
-static kiln_status read_operands(const kiln_call *call, const solve_args *args, const field_mesh *of_u,
+static kiln_status read_operands(const kiln_call *call, const solve_args *args, field_mesh *of_u,
                                  problem *posed) {
     const kiln_tensor *const tensors[OPERANDS][2] = {{args->u, args->u_layout},
                                                      {args->f, args->f_layout},
@@ -120,10 +120,15 @@ static kiln_status read_operands(const kiln_call *call, const solve_args *args, 
             return kiln_fail(call, KILN_INVALID,
                              "beta needs an array for each of the %" PRId64 " axes, or none",
                              of_u->dimensions);
+    /* An array does not say where the domain starts. If u is one, the first field does. */
+    bool has_corner = args->u_layout != NULL;
     for (int32_t n = 0; n < OPERANDS; n++) {
         posed->is.given[n] = tensors[n][0] != NULL;
         if (tensors[n][0] && tensors[n][1]) {
             KILN_TRY(read_field(call, operand_names[n], tensors[n][0], tensors[n][1], &posed->operands[n]));
+            if (!has_corner)
+                of_u->domain = shifted(of_u->domain, posed->operands[n].layout.head->mesh.domain.lo);
+            has_corner = true;
             KILN_TRY(check_field(call, n, of_u, &posed->operands[n]));
         } else if (tensors[n][0]) {
             KILN_TRY(read_array(call, tensors[n][0], n, of_u, posed));

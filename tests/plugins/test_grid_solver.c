@@ -240,6 +240,33 @@ static void boxes_change_no_bit(void) {
     CHECK(one.solver.iterations == 0 && one.solver.residual == other.solver.residual);
 }
 
+static void set_by_cell(void *unused, field_point *point) {
+    (void)unused;
+    point->value = (double)(point->cell.lo[0] * point->cell.lo[0] - point->cell.lo[1]);
+}
+
+static void a_view_stands_for_u_wherever_the_domain_starts(void) {
+    const kiln_grid *grid = test_grid();
+    const kiln_mesh mesh = {.dimensions = 2, .domain = box_from(-5, 7, 0, 13, 8, 1)};
+    const kiln_mesh moved = {.dimensions = 2, .domain = box_from(-4, 7, 0, 13, 8, 1)};
+    posed field = {{.b = 1,
+                    .spacing = {1, 1},
+                    .boundary.kinds = {{KILN_DIRICHLET, KILN_NEUMANN}, {KILN_DIRICHLET, KILN_DIRICHLET}},
+                    .tolerance = 1e-9},
+                   test_field(grid, &mesh, KILN_F64, 1, 0),
+                   test_field(grid, &mesh, KILN_F64, 1, 0)};
+    posed view = {field.solver, test_view(grid, KILN_F64, mesh.domain, 1, NULL), field.f};
+    visit_points(grid, field.u, set_zero, NULL);
+    visit_points(grid, field.f, set_by_cell, NULL);
+    REQUIRE_OK(solve(grid, &field));
+    REQUIRE_OK(solve(grid, &view));
+    const double *wanted = gathered(grid, field.u), *got = view_values(grid, view.u);
+    for (int64_t n = 0; n < kiln_box_cells(mesh.domain); n++)
+        CHECK_NEAR(got[n], wanted[n], 0);
+    view.solver.alpha = test_field(grid, &moved, KILN_F64, 1, 0);
+    CHECK_FAILS(solve(grid, &view), KILN_INVALID, "alpha must have the domain of u");
+}
+
 static void multiply(void *factor, field_point *point) {
     point->value *= *(double *)factor;
 }
@@ -406,6 +433,7 @@ static void varying_coefficients_compile_without_spills(void) {
 
 const test grid_solver_tests[] = {DEVICE_TEST(every_boundary_is_of_second_order),
                                   DEVICE_TEST(boxes_change_no_bit),
+                                  TEST(a_view_stands_for_u_wherever_the_domain_starts),
                                   DEVICE_TEST(any_units_give_the_same_solution),
                                   DEVICE_TEST(any_shape_converges),
                                   DEVICE_TEST(beta_may_jump),
