@@ -34,6 +34,8 @@ static void a_plugin_that_is_refused_leaves_nothing_behind(void) {
     kiln_op *scale;
     CHECK_FAILS(kiln_add_source(api, kiln.runtime, "mine", manifest, files + 1), KILN_INVALID,
                 "mine.plugin.ini:5: cannot read kernels/scale.cu");
+    CHECK_FAILS(kiln_add_source(api, kiln.runtime, "mine", manifest, NULL), KILN_INVALID,
+                "not among the files");
     CHECK(api->find_op(kiln.runtime, "mine.scale", &scale) == KILN_MISSING);
     REQUIRE_OK(kiln_add_source(api, kiln.runtime, "mine", manifest, files));
 }

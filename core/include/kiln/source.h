@@ -5,8 +5,8 @@
 #include "kiln.h"
 
 /* Adds the plugin that `manifest` describes, as if it were the file NAME.plugin.ini. `files` ends with {0},
- * and holds what the manifest and the #include lines name. Everything is copied. It needs the bundled plugin
- * `source`. */
+ * and holds what the manifest and the #include lines name; NULL stands for none. Everything is copied. It
+ * needs the bundled plugin `source`. */
 static inline kiln_status kiln_add_source(const kiln_api *api, kiln_runtime *runtime, const char *name,
                                           const char *manifest, const kiln_source *files) {
     size_t size = 0, filled = 0;
@@ -14,7 +14,7 @@ static inline kiln_status kiln_add_source(const kiln_api *api, kiln_runtime *run
     kiln_op *add;
     kiln_frame frame;
     KILN_TRY(api->find_op(runtime, "source.add", &add));
-    for (const kiln_source *each = files; each->name; each++)
+    for (const kiln_source *each = files; each && each->name; each++)
         size += strlen(each->name) + strlen(each->text) + 2;
     memset(&frame, 0, sizeof frame);
     frame.size = sizeof frame;
