@@ -73,16 +73,18 @@ bool is_lower_name(word name, const char *also) {
 
 bool word_to_integer(word found, int64_t *integer) {
     int at = found.length > 0 && (found.start[0] == '-' || found.start[0] == '+');
-    int64_t magnitude = 0;
     if (at == found.length)
         return false;
+    /* It counts down, since INT64_MIN has no positive twin. */
+    const int64_t min = found.start[0] == '-' ? INT64_MIN : -INT64_MAX;
+    int64_t negated = 0;
     for (; at < found.length; at++) {
         int digit = found.start[at] - '0';
-        if (digit < 0 || digit > 9 || magnitude > (INT64_MAX - digit) / 10)
+        if (digit < 0 || digit > 9 || negated < (min + digit) / 10)
             return false;
-        magnitude = magnitude * 10 + digit;
+        negated = negated * 10 - digit;
     }
-    *integer = found.start[0] == '-' ? -magnitude : magnitude;
+    *integer = found.start[0] == '-' ? negated : -negated;
     return true;
 }
 

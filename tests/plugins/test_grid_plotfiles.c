@@ -48,16 +48,16 @@ static void a_field_comes_back_in_any_boxes(void) {
         const kiln_mesh mesh = draw_mesh(&seed, 1 + trial % 3, false), other = draw_boxes(&seed, mesh, true);
         const int32_t nodal = (int32_t)pick(&seed, 0, (1 << mesh.dimensions) - 1);
         const kiln_dtype dtype = grid_dtypes[trial % 2];
+        const int64_t step = trial == 1 ? INT64_MIN : trial == 2 ? INT64_MAX : trial;
         const kiln_plot plot = {
-            "density \xcf\x81%n p", 0.1 * trial, trial, {-1.0 / 3, 1e-30, 7}, .spacing = {0.1, 1.0 / 7, 1e9}};
+            "density \xcf\x81%n p", 0.1 * trial, step, {-1.0 / 3, 1e-30, 7}, .spacing = {0.1, 1.0 / 7, 1e9}};
         const kiln_array *written =
             test_field_with(grid, &mesh, (kiln_field_options){dtype, 3, .ghosts = trial % 2}, nodal);
         REQUIRE_OK(kiln_plotfile_write(grid, folder.text, patterned(grid, written, trial), &plot));
 
         kiln_plot found = {0};
         REQUIRE_OK(kiln_plotfile_read(grid, folder.text, NULL, &found));
-        CHECK(found.time == plot.time && found.step == trial && found.dtype == dtype &&
-              found.components == 3);
+        CHECK(found.time == plot.time && found.step == step && found.dtype == dtype && found.components == 3);
         CHECK(found.dimensions == mesh.dimensions &&
               memcmp(&found.domain, &mesh.domain, sizeof mesh.domain) == 0);
         for (int32_t axis = 0; axis < mesh.dimensions; axis++)
