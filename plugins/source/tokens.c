@@ -106,7 +106,7 @@ static const char *skip_token(const char *at, token_kind *kind) {
     }
     while (is_name_part(*at))
         at++;
-    if (at > start && at - start <= 3 && at[-1] == 'R' && *at == '"')
+    if (*at == '"' && token_is_among(&(token){.text = {start, (int)(at - start)}}, "R LR uR UR u8R"))
         return skip_raw_string(at);
     *kind = at > start ? NAME : PUNCTUATOR;
     for (int32_t i = 0; *kind == PUNCTUATOR && i < COUNT_OF(long_ones); i++)

@@ -214,6 +214,8 @@ AWKWARD_SOURCE = r"""
 this isn't C++ {
 #endif
 static const char *help = R"x(")}; __global__ void work( )x", brace = '{';
+#define ERR "error: "
+void warn() { puts(ERR"(code {"); }
 const long big = 1'000; // a comment that goes on \
 } here
 __global__ void other() { undefined_unless_needed(); }
