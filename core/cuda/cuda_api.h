@@ -1,4 +1,4 @@
-/* The part of the CUDA driver that Kiln calls. A test compares it with the Toolkit's header. */
+/* The part of the CUDA driver that Kiln calls. A test compares it with NVIDIA's header. */
 #ifndef KILN_CORE_CUDA_API_H
 #define KILN_CORE_CUDA_API_H
 

@@ -1,4 +1,4 @@
-/* The part of nvJitLink that Kiln calls. A test compares it with the Toolkit's header. */
+/* The part of nvJitLink that Kiln calls. A test compares it with NVIDIA's header. */
 #ifndef KILN_CORE_NVJITLINK_API_H
 #define KILN_CORE_NVJITLINK_API_H
 

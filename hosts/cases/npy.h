@@ -15,7 +15,7 @@ typedef struct array {
 bool npy_read(const char *file, array *loaded, text *why);
 /* Floating dtypes round to nearest even. The others refuse a value that they cannot hold. */
 bool array_convert(array *values, kiln_dtype dtype, text *why);
-/* Writes a host tensor in C order, all of it or nothing. bf16 becomes float32. */
+/* Writes a host tensor in C order, all of it or nothing. bf16 and fp8 become float32. */
 bool npy_write(const char *file, const kiln_tensor *tensor, text *why);
 
 #endif

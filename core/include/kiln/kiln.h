@@ -328,7 +328,7 @@ typedef struct kiln_api {
      * not run again. A context that the host created is left alone unless it is current. NULL is allowed. */
     void (*close)(kiln_runtime *runtime);
     /* Changes one setting for later calls. A NULL value withdraws the host's setting. Plugin folders,
-     * libraries, and the keys of [kiln] but device, cache and cache_size can only be given to `open`. Each
+     * libraries, and the keys of [kiln] but device, cache, cache_size and fallback are for `open` alone. Each
      * change keeps a little memory until `close`, so choose a provider for one call through its frame. */
     kiln_status (*configure)(kiln_runtime *runtime, const char *section, const char *key, const char *value);
     /* Adds a plugin that lives in the host, or in another plugin, and lasts until `close`; see plugin.h. */
