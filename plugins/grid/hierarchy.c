@@ -2,7 +2,6 @@
 
 #include "common/gpu.h"
 #include "steps.h"
-#include "steps.h"
 
 #include <stdlib.h>
 
