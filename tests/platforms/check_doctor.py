@@ -132,7 +132,7 @@ def test_a_pytorch_that_cannot_use_the_gpu(linux):
 def test_the_report_holds_the_python_side(system):
     user = user_of(system, "kiln-apex")
     (user.packages / "amp_C.py").unlink()
-    user.run("kiln", "report", "rope", "--device", "cpu", "--out", "my report.txt", status=1)
+    user.run("kiln", "report", "rope", "--device", "cpu", "-o", "my report.txt", status=1)
     text = (system.folder / "my report.txt").read_text()
     assert re.search(
         r"\nPython packages\n.*\nProblems\n.*lacks amp_C.py.*kiln selftest.* 0 failed", text, re.S

@@ -77,7 +77,7 @@ def _last_change(file: Path) -> int | None:
 
 def report(program: str, options: list[str]) -> int:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--out", nargs="?")
+    parser.add_argument("--out", "-o", nargs="?")
     for name in ("--config", "--set", "--device"):
         parser.add_argument(name, nargs="?", action="append", default=[])
     given = vars(parser.parse_known_args(options)[0])
