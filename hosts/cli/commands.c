@@ -61,7 +61,7 @@ static const command *find_command(const char *name) {
         guess_offer(&search, commands[i].name);
     }
     if (strcmp(name, "with") == 0 || strcmp(name, "build") == 0)
-        fail_usage("that command is Python's: pip install kiln-build, then `python -m kiln %s --help`", name);
+        fail_usage("that command is `python -m kiln %s`, and needs kiln-build: see docs/installing.md", name);
     if (name[0] == '-')
         fail_usage("options follow the command, as in `kiln list %s ...`", name);
     text hint = TEXT_OF(128);

@@ -89,8 +89,8 @@ static void check_headers(findings *found) {
     }
     if (remedies[0])
         add_finding(&found->advice,
-                    "Some of NVIDIA's headers are missing, so source plugins that include them cannot "
-                    "compile. The bundled kernels need none.",
+                    "Some of NVIDIA's headers are missing, so source plugins and extensions that include "
+                    "them cannot compile. The bundled kernels need none.",
                     remedies);
 }
 

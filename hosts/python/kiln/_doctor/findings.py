@@ -35,4 +35,5 @@ def pip(verb: str, *arguments: str) -> str:
         words = [sys.executable, *(["-s"] if sys.flags.no_user_site else []), "-m", "pip", verb]
     else:
         words = ["uv", "pip", verb, "--python", sys.executable]
+        arguments = tuple(each for each in arguments if each != "-y")  # uv never asks
     return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([*words, *arguments])
