@@ -9,7 +9,9 @@
 /* clang-format off */
 #define KILN_SHUFFLE(name, intrinsic, Lane) \
     template <class _T> __device__ __forceinline__ _T name(_T __value, Lane __lane, int __width = 32, unsigned __mask = ~0u) { \
-        if constexpr (std::is_class_v<_T> && sizeof(_T) == 2) { \
+        if constexpr (c10::is_complex<_T>::value) { \
+            return {name(__value.real_, __lane, __width, __mask), name(__value.imag_, __lane, __width, __mask)}; \
+        } else if constexpr (std::is_class_v<_T> && sizeof(_T) == 2) { \
             unsigned short &__bits = (unsigned short &)__value; \
             __bits = intrinsic(__mask, (unsigned)__bits, __lane, __width); \
             return __value; \

@@ -19,3 +19,5 @@
 #include <cub/warp/warp_scan.cuh>
 #include <cub/warp/warp_store.cuh>
 #include <utility>
+
+#include <stand_ins/cub_operators.cuh>

@@ -10,7 +10,7 @@
  * cufft.h cufftXt.h curand.h cusolver... cusparse... nccl.h nvml.h nvrtc.h nvToolsExt.h nvtx3/...
  * thrust/copy.h thrust/device_ptr.h thrust/device_vector.h thrust/host_vector.h
  * thrust/sequence.h thrust/sort.h thrust/transform.h thrust/unique.h
- * boost/... GL/... mpi.h nanobind/... numpy/... omp.h opencv2/... pybind11/... Python.h */
+ * boost/... GL/... mpi.h nanobind/... numpy/... omp.h opencv2/... pybind11/... Python.h bits/stdc++.h */
 #ifndef KILN_STAND_IN_HOST
 #define KILN_STAND_IN_HOST
 

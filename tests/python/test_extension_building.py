@@ -284,6 +284,8 @@ def test_kiln_build_makes_a_wheel_that_needs_no_builder(project, tmp_path):
 
 
 RARER = """
+#include <bits/stdc++.h>
+static std::priority_queue<int> from_any_header;
 struct Box { int size; };
 struct Shape { virtual ~Shape() = default; };
 struct Square : Shape { int side = 4; };

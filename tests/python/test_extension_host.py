@@ -177,6 +177,10 @@ def test_exceptions(module):
     assert module.fail(6, torch.ones(2, 3)) == "caught"
 
 
+def test_a_null_string_is_none(module):
+    assert module.no_text() is None
+
+
 def test_classes(module):
     made = module.Accumulator(torch.full((2,), 3.0), mode=module.inner.PRODUCT)
     assert made.add(2.0).add(torch.tensor([1.0, 2.0])) is made

@@ -30,6 +30,10 @@ def check_kernels(device):
     with pytest.raises(RuntimeError, match="CUDA error: invalid configuration"):
         kernels.shifted(x[:0], 3, True)
 
+    z = torch.polar(torch.linspace(0.5, 2, 64), torch.arange(64.0)).to(device)
+    expected = torch.stack([(z.cdouble().exp() / z).sum(), z.angle().max()]).cfloat()
+    torch.testing.assert_close(kernels.summarize(z), expected)
+
     # Three kernels and the host share two variables.
     matrix = x.view(5, 8)[:, ::2]
     assert kernels.launches() == 100

@@ -16,6 +16,7 @@
 
 namespace F = torch::nn::functional;
 using at::Tensor;
+using cfloat = c10::complex<float>;
 using namespace at::indexing;
 using namespace py::literals;
 
@@ -96,7 +97,10 @@ static std::map<std::string, std::string> expressions(Tensor x, Tensor n, Tensor
     SHOW(typed(h * h)) SHOW(typed(h + 2049)) SHOW(typed(h / 3.f)) SHOW(typed(2.0 - h)) SHOW(typed(b * b + b)) SHOW(typed(257 * b)) SHOW(typed(-b)) SHOW(h < 0.3f) SHOW(b > b * b)
     SHOW(limits<at::Half>()) SHOW(limits<at::BFloat16>()) SHOW(limits<at::Float8_e4m3fn>()) SHOW(limits<at::Float8_e5m2>())
     SHOW(typed(at::acc_type<float, false>())) SHOW(typed(at::acc_type<at::Half, true>())) SHOW(typed(at::acc_type<int, true>())) SHOW(typed(at::opmath_type<at::BFloat16>()))
-    SHOW((c10::complex<float>(1, 2) * c10::complex<float>(3, 4)).imag()) SHOW(at::promote_types(at::kHalf, at::kBFloat16)) SHOW(at::result_type(n, 0.5))
+    SHOW((cfloat(1, 2) / cfloat(3, 4)).real()) SHOW((cfloat(1, 2) / cfloat(-4, 3)).imag()) SHOW((1.0f / cfloat(1e30, 1e30)).imag())
+    SHOW((cfloat(1, 2) / cfloat()).real()) SHOW(std::exp(cfloat(1, 2)).real()) SHOW(std::exp(cfloat(1e9, 0)).imag()) SHOW(std::log(cfloat(-1, 2)).imag())
+    SHOW(at::zeros({2}, at::CPU(at::kInt))) SHOW(at::zeros_like(x, x.dtype() = at::kDouble)) SHOW(torch::autograd::any_variable_requires_grad({x, {}}))
+    SHOW((cfloat(1, 2) * cfloat(3, 4)).imag()) SHOW(at::promote_types(at::kHalf, at::kBFloat16)) SHOW(at::result_type(n, 0.5))
     SHOW(at::Device("cuda:1")) SHOW(at::Device("cuda:x")) SHOW(at::Device(at::kCUDA) == at::Device(at::kCUDA, 0)) SHOW(c10::maybe_wrap_dim(int64_t(-1), int64_t(0)))
     SHOW((at::checkAllSameType("f", {{x, "x", 1}, {n, "n", 2}}), 0)) SHOW((at::checkAllSameGPU("f", {{x, "x", 1}, {x, "x", 2}}), 0))
         /* clang-format on */
@@ -228,6 +232,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
         }
         return "";
     });
+    m.def("no_text", []() -> const char * { return nullptr; });
     m.def("threaded", [](const Tensor &x) {
         float last = 0;
         std::thread([&, x] { last = x.accessor<float, 1>()[x.size(0) - 1]; }).join();

@@ -1,5 +1,6 @@
 /* Kernels that NVRTC compiles. They take tensors on any device, since the emulator's memory is the host's. */
 #include <ATen/cuda/CUDAContext.h>
+#include <ATen/native/cuda/block_reduce.cuh>
 #include <torch/extension.h>
 
 namespace filters {
@@ -72,7 +73,22 @@ at::Tensor transposed(const at::Tensor &x) {
 __global__ void count(int *out) { *out = filters::launches++; }
 __global__ void count(float *out) { *out = filters::weights[1]; }
 
+__global__ void summarize(c10::complex<float> *z) {
+    using Real = at::scalar_value_type<c10::complex<float>>::type;
+    __shared__ __align__(8) Real partials[2][2];
+    const c10::complex<Real> own = z[threadIdx.x];
+    const auto sum =
+        at::native::cuda_utils::BlockReduceSum(std::exp(own) / own, (c10::complex<Real> *)partials);
+    const Real most = at::native::cuda_utils::BlockReduceMax(std::log(own).imag(), partials[0]);
+    if (!threadIdx.x)
+        z[0] = sum, z[1] = most;
+}
+
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+    m.def("summarize", [](at::Tensor z) {
+        summarize<<<1, 64, 0, stream_of(z)>>>(z.data_ptr<c10::complex<float>>());
+        return z.slice(0, 0, 2);
+    });
     m.def("shifted", shifted);
     m.def("transposed", transposed);
     m.def("count", [](at::Tensor out) {

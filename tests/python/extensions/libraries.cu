@@ -28,9 +28,9 @@ __device__ int is_ampere_or_later() {
 }
 
 template <class T> __global__ void block_sum(const T *x, T *total) {
-    using Reduce = cub::BlockReduce<float, 64>;
-    __shared__ typename Reduce::TempStorage room;
-    const float sum = Reduce(room).Sum(x[blockIdx.x * 64 + threadIdx.x]);
+    using Block = cub::BlockReduce<float, 64>;
+    __shared__ typename Block::TempStorage room;
+    const float sum = Block(room).Reduce(x[blockIdx.x * 64 + threadIdx.x], cub::Sum());
     if (!threadIdx.x)
         gpuAtomicAdd(total, T(sum));
 }
@@ -69,12 +69,13 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("running_sum", [](at::Tensor x) {
         const at::Tensor out = at::empty_like(x);
         const auto scan = [&](void *room, size_t &bytes) {
-            C10_CUDA_CHECK(cub::DeviceScan::InclusiveSum(room, bytes, x.data_ptr<int>(), out.data_ptr<int>(),
-                                                         int(x.numel()), at::cuda::getCurrentCUDAStream()));
+            C10_CUDA_CHECK(cub::DeviceScan::InclusiveScan(room, bytes, x.data_ptr<int>(), out.data_ptr<int>(),
+                                                          cub::Sum(), int(x.numel()),
+                                                          at::cuda::getCurrentCUDAStream()));
         };
         size_t bytes = 0;
         scan(nullptr, bytes);
-        scan(at::empty({int64_t(bytes)}, x.options().dtype(at::kByte)).data_ptr(), bytes);
+        scan(c10::cuda::CUDACachingAllocator::get()->allocate(bytes).get(), bytes);
         return out;
     });
     m.def("scan_rows", [](at::Tensor x) { scan_rows<<<1, 1>>>(x.data_ptr<int>()); });

@@ -44,7 +44,7 @@ class Clang:
         ]
 
     def _first_headers(self) -> list[str]:
-        uses_torch = any(name != "omp.h" for name in self.sources.served)
+        uses_torch = any(name not in headers.OF_GCC for name in self.sources.served)
         return headers.first_headers(self.is_cuda, uses_torch)
 
     def _run(self, folder: Path, contents: Contents, *flags: object) -> None:

@@ -31,6 +31,15 @@ def _for_kernels(*names: str) -> str:
     )
 
 
+# Headers that come with g++. Its whole library is standard.h, which every file gets, and these.
+_RARER = (
+    "any bitset condition_variable ctime deque forward_list fstream future queue random regex stack valarray"
+)
+OF_GCC = {
+    "omp.h": "#include <kiln_torch/omp.h>\n",
+    "bits/stdc++.h": "".join(f"#include <{name}>\n" for name in _RARER.split()),
+}
+
 # The first pattern that matches serves a header. A name stays in the header where PyTorch has it wherever
 # projects define that name themselves.
 _SERVED = {
@@ -41,13 +50,14 @@ _SERVED = {
     r"ATen/ceil_div\.h|ATen/cuda/(DeviceUtils|NumericLimits)\.cuh|THC/THCDeviceUtils\.cuh": _for_kernels(
         "device_utils"
     ),
+    r"ATen/native/cuda/block_reduce\.cuh": _for_kernels("device_utils", "block_reduce"),
     r"ATen/.*/KernelUtils\.\w+": _for_kernels("atomics", "kernel_utils"),
     r"ATen/cuda/detail/(IndexUtils|TensorInfo)\.cuh": _INFO,
     r"ATen/cuda/(CUDAGeneratorImpl|CUDAGraphsUtils|Philox|detail/(Philox|Unpack)).*": _GENERATOR,
     r"ATen/cuda/(CUDAContext(Light)?|CUDABlas|CUDAUtils|Exceptions)\.h|THC/.*": _CUDA + _BLAS,
     r"(ATen|c10)/cuda/.*": _CUDA,
     r"(ATen|c10|caffe2|torch|pybind11)/.*": _TORCH,
-    r"omp\.h": "#include <kiln_torch/omp.h>\n",
+    **{re.escape(name): text for name, text in OF_GCC.items()},
 }
 
 
@@ -76,7 +86,8 @@ def include_folder() -> Path:
         "utf-8"
     )
     own = PACKAGE / "include"
-    files = {each.relative_to(own).as_posix(): each.read_text() for each in own.rglob("*.h*")}
+    files = {each.relative_to(own).as_posix(): each.read_text() for each in own.rglob("*.*h*")}
+    files["stand_ins/cub_operators.cuh"] = (_shared_with_nvrtc() / "cub_operators.cuh").read_text()
     for each in (*_shared_with_nvrtc().glob("aten_*.cuh"), _shared_with_nvrtc() / "c10_complex.cuh"):
         files[f"stand_ins/{each.name}"] = re.sub(r"#include <.*>", "", each.read_text())
 

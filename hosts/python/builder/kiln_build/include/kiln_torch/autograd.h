@@ -22,6 +22,9 @@ class IValue {
     std::string toStringRef() const { return to<std::string>(); }
     List<int64_t> toIntList() const { return to<List<int64_t>>(); }
     std::vector<int64_t> toIntVector() const { return toIntList(); }
+    std::vector<double> toDoubleVector() const { return to<std::vector<double>>(); }
+    std::vector<at::Tensor> toTensorVector() const { return kiln::Value(value_).tensors(); }
+    Device toDevice() const { return to<Device>(); }
     ScalarType toScalarType() const { return to<ScalarType>(); }
 };
 
@@ -34,6 +37,10 @@ using variable_list = std::vector<Tensor>;
 using tensor_list = variable_list;
 
 void increment_version(const Tensor &tensor);
+inline bool any_variable_requires_grad(const variable_list &tensors) {
+    return std::any_of(tensors.begin(), tensors.end(),
+                       [](const Tensor &each) { return each.requires_grad(); });
+}
 
 struct AutogradContext {
     std::unordered_map<std::string, IValue> saved_data;

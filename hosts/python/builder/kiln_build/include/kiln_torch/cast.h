@@ -155,6 +155,7 @@ struct caster<T, std::enable_if_t<is_among<T, std::string, std::string_view, con
         return true;
     }
     static object cast(std::string_view value, Ownership) { return str(std::string(value)); }
+    static object cast(const char *value, Ownership) { return value ? object(str(value)) : none(); }
 };
 
 template <class T> struct caster<T, std::enable_if_t<std::is_base_of_v<handle, T>>> {

@@ -7,6 +7,10 @@
 
 typedef struct cublasContext *cublasHandle_t;
 
+namespace c10 {
+using DataPtr = std::unique_ptr<void, void (*)(void *)>;
+}
+
 namespace c10::cuda {
 
 DeviceIndex device_count();
@@ -75,6 +79,14 @@ namespace CUDACachingAllocator {
 void *raw_alloc(size_t bytes);
 void raw_delete(void *memory);
 void emptyCache();
+
+struct CUDAAllocator {
+    DataPtr allocate(size_t bytes) const { return {raw_alloc(bytes), raw_delete}; }
+};
+inline CUDAAllocator *get() {
+    static CUDAAllocator only;
+    return &only;
+}
 }
 
 }

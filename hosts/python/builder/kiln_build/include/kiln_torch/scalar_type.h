@@ -133,6 +133,7 @@ class TypeMeta {
         made.type_ = type;
         return made;
     }
+    TypeMeta &operator=(ScalarType type) { return type_ = type, *this; }
     template <class T> static TypeMeta Make() { return fromScalarType(CppTypeToScalarType<T>::value); }
     template <class T> bool Match() const { return type_ == CppTypeToScalarType<T>::value; }
     ScalarType toScalarType() const { return type_; }

@@ -66,6 +66,8 @@ struct DeprecatedTypeProperties {
         return to << type.toString();
     }
 };
+inline DeprecatedTypeProperties CPU(ScalarType dtype) { return {kCPU, dtype}; }
+inline DeprecatedTypeProperties CUDA(ScalarType dtype) { return {kCUDA, dtype}; }
 
 class Tensor {
     kiln::TensorState *state_ = nullptr;
