@@ -24,7 +24,7 @@ KILN_SHUFFLE(WARP_SHFL_XOR, __shfl_xor_sync, int)
 KILN_SHUFFLE(WARP_SHFL_UP, __shfl_up_sync, unsigned)
 KILN_SHUFFLE(WARP_SHFL_DOWN, __shfl_down_sync, unsigned)
 #undef KILN_SHUFFLE
-__device__ __forceinline__ unsigned ACTIVE_MASK() { return __activemask(); }
+#define ACTIVE_MASK() __activemask()
 __device__ __forceinline__ void WARP_SYNC(unsigned __mask = ~0u) { __syncwarp(__mask); }
 __device__ __forceinline__ unsigned WARP_BALLOT(int __vote, unsigned __mask = ~0u) { return __ballot_sync(__mask, __vote); }
 template <class _T> __device__ __forceinline__ _T doLdg(const _T *__address) { return __ldg(__address); }

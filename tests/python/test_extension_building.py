@@ -17,7 +17,7 @@ import pytest
 import kiln
 import torch
 from kiln.extension import load, load_inline
-from kiln_build import dialect, flags, ptx, toolchain
+from kiln_build import dialect, flags, kernels, ptx, toolchain
 
 pytest.importorskip("ziglang", reason="kiln-build's compiler is not installed")
 
@@ -187,13 +187,18 @@ def test_only_bodies_that_the_host_cannot_need_are_blanked():
         assert result.count("\n") == source.count("\n") + 1
 
 
-def test_clang_takes_a_kernel_that_nvrtc_cannot(caplog):
+def test_clang_takes_a_kernel_that_nvrtc_cannot(caplog, monkeypatch):
     source = """#include <bitset>
                 template <class T> cudaError_t twice();
                 template <class T> static cudaError_t twice() { return cudaSuccess; }
                 template <class T> __global__ void k(T *out) { *out = T(1); }
                 template <int N> struct Bits { int n; __device__ Bits(int) : n(std::bitset<N>().size()) {} };
                 void launch() { k<<<1, 1>>>((int *)0), k<<<1, 1>>>((Bits<8> *)0); }"""
+    with monkeypatch.context() as without_nvrtc:
+        without_nvrtc.setattr(kernels, "nvrtc_versions", list)
+        without_nvrtc.setattr(kernels, "try_nvrtc", lambda description: {})
+        load_inline("fallen_back", "int f() { return 1; }", source, functions="f", verbose=True)
+    assert "no NVRTC was found" in caplog.text
     load_inline("fallen_back", "int f() { return 1; }", source, functions="f", verbose=True)
     assert re.search(
         r"clang compiles a kernel of cuda.cu that NVRTC cannot: cuda.cu\(8\).*bitset", caplog.text

@@ -111,6 +111,10 @@ def _architecture() -> int:
     return next((row["architecture"] for row in kiln.report("devices") if row.get("architecture")), 120)
 
 
+def nvrtc_versions() -> list[str]:
+    return [row["version"] for row in kiln.report("libraries") if row["library"] == "nvrtc" and row["chosen"]]
+
+
 def _samples(expressions: Mapping[str, str]) -> list[str]:
     """The symbols of a few instances, among whose template arguments is every type that any instance has."""
     seen: set[str] = set()

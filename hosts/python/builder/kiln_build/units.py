@@ -7,7 +7,7 @@ import json
 import re
 from pathlib import Path
 
-from kiln import UnsupportedError
+from kiln import UnsupportedError, __version__
 from kiln_build import dialect, headers, kernels, ptx
 from kiln_build.cache import cached
 from kiln_build.clang import Clang, Contents
@@ -34,7 +34,8 @@ def object_folder(unit: Clang) -> Path:
         (folder / "notes.json").write_text(json.dumps(notes))
 
     given = (unit.macros, unit.flags.standard, unit.flags.clang, unit.flags.nvrtc, unit.architectures)
-    tools = (identity(), _builder_identity(), headers.include_folder(), unit.target, unit.is_cuda)
+    judge = unit.is_cuda and (__version__, kernels.nvrtc_versions())  # of which kernels need clang
+    tools = (identity(), _builder_identity(), headers.include_folder(), unit.target, judge)
     return cached("objects", (tools, given, unit.sources.contents, unit.sources.folders), make)
 
 
@@ -90,6 +91,10 @@ def _choose_compilers(unit: Clang, folder: Path, contents: Contents, description
     except BuildError as error:
         message = "\nNVRTC cannot compile it either: ".join([str(error), *reasons[:1]])
         raise BuildError(message, error.log) from None
+    if not kernels.nvrtc_versions():
+        return [
+            "no NVRTC was found to try the kernels, so one that needs clang will fail at its first launch"
+        ]
     return [f"clang compiles a kernel of {unit.sources.main} that NVRTC cannot: {each}" for each in reasons]
 
 

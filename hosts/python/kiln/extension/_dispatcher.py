@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from kiln._pytorch import internals
 
 _libraries: list[torch.library.Library] = []  # their registrations end with them
 
@@ -36,7 +37,7 @@ class Library:
         @functools.cache
         def parameters() -> list[Any]:
             packet, _, overload = name.partition(".")
-            return list(_overload(f"{self.namespace}::{packet}", overload)._schema.arguments)
+            return list(internals._get_schema(f"{self.namespace}::{packet}", overload).arguments)
 
         def with_every_argument(*args: object, **kwargs: object) -> object:
             """The dispatcher leaves out those that have their default values."""
@@ -46,7 +47,11 @@ class Library:
                 *args, *(kwargs.get(each.name, _default(each)) for each in parameters()[len(args) :])
             )
 
-        self.library.impl(name, with_every_argument, key)
+        try:
+            gets_all = not any(each.has_default_value() or each.kwarg_only for each in parameters())
+        except RuntimeError:  # another library will define the op
+            gets_all = False
+        self.library.impl(name, kernel if gets_all else with_every_argument, key)
 
 
 def _default(parameter: Any) -> object:
