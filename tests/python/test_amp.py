@@ -108,6 +108,15 @@ def test_the_dtypes_of_each_level(device, level):
         assert twin(torch.ones(2, 8, device=device)).min() > 50 > model(torch.ones(2, 8, device=device)).max()
 
 
+@pytest.mark.parametrize("levels", [("O0", "O2"), ("O2", "O0")])
+def test_a_model_may_change_its_level(device, levels):
+    model = nn.Linear(1, 1, bias=False, device=device)
+    nn.init.constant_(model.weight, 2)
+    for level in levels:
+        amp.initialize(model, opt_level=level)
+        assert model(torch.ones(1, device=device)).item() == 2
+
+
 def test_nested_inputs_and_outputs_are_cast():
     class Model(nn.Linear):
         def forward(self, batch, *, extra):
@@ -176,6 +185,22 @@ def test_gradients_accumulate(device, level, delays):
         raise MemoryError
     optimizer.step()
     assert model.weight.item() == -6
+
+
+@with_scaling
+def test_a_delayed_loss_is_unscaled_once_for_all_its_optimizers(device, level):
+    shared, other = Scalar(device), Scalar(device)
+    optimizers = [
+        torch.optim.SGD(params, lr=1) for params in ([shared.weight], [shared.weight, other.weight])
+    ]
+    amp.initialize([shared, other], optimizers, opt_level=level, max_loss_scale=8)
+    for x in 1, math.inf:
+        shared.zero_grad()
+        other.zero_grad()
+        backward(shared(1) + other(x), optimizers, delay_unscale=True)
+        for optimizer in optimizers:
+            optimizer.step()
+        assert (shared.weight.item(), other.weight.item()) == (-1, 0)
 
 
 def test_the_scale_stays_within_its_limits():
@@ -315,6 +340,8 @@ def test_wrong_arguments():
     for wrong, error, message in [
         ({"opt_level": "01"}, RuntimeError, "letter O"),
         ({"loss_scale": 0}, ValueError, "positive"),
+        ({"max_loss_scale": 0}, ValueError, "positive"),
+        ({"cast_model_type": torch.int8}, ValueError, "floating-point"),
         ({"keep_batchnorm_fp32": "yes"}, ValueError, "True or False"),
         (
             {"models": nn.DataParallel(copy.deepcopy(model)), "opt_level": "O2"},

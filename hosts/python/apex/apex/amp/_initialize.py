@@ -42,6 +42,8 @@ def _properties(opt_level: str, **overrides: Any) -> Properties:
         chosen.loss_scale = float(chosen.loss_scale)
         if not 0 < chosen.loss_scale < math.inf:
             raise ValueError(f"loss_scale is {chosen.loss_scale}, but must be positive or 'dynamic'")
+    if chosen.cast_model_type and not getattr(chosen.cast_model_type, "is_floating_point", False):
+        raise ValueError(f"cast_model_type is {chosen.cast_model_type!r}, but must be a floating-point dtype")
     return chosen
 
 
@@ -84,16 +86,16 @@ def _save_in_fp32(module: nn.Module, state: dict[str, Any], prefix: str, _: obje
 
 def _prepare(model: nn.Module, properties: Properties, cast_outputs: torch.dtype | None) -> None:
     dtype = properties.cast_model_type or None
+    forward: Any = model.forward
+    if getattr(forward, "func", None) is _forward_with_casts:  # an earlier call's casts would undo these
+        forward = forward.args[0]
     for module in model.modules() if dtype else ():
         if dtype and not (properties.keep_batchnorm_fp32 and isinstance(module, _BatchNorm)):
             module._apply(functools.partial(_cast, dtype), recurse=False)
         module._register_state_dict_hook(_save_in_fp32)
     if dtype or cast_outputs:
         # Unlike a closure, this follows the model into a copy or a pickle.
-        with_casts = functools.partial(
-            _forward_with_casts, model.forward, dtype, cast_outputs or torch.float32
-        )
-        model.forward = with_casts
+        model.forward = functools.partial(_forward_with_casts, forward, dtype, cast_outputs or torch.float32)
 
 
 def initialize(
@@ -114,7 +116,8 @@ def initialize(
 ) -> Any:
     """Prepares a model or a list of them, and likewise optimizers, in place. Returns them as they came.
 
-    The five arguments after `opt_level` override its choices. It replaces the effect of any earlier call.
+    The five arguments after `opt_level` override its choices. It replaces any earlier call's loss scales and
+    O1 casts. A model stays in the dtype that it was given until a later level chooses another.
     """
     properties = _properties(
         opt_level if enabled else "O0",
@@ -125,6 +128,8 @@ def initialize(
         master_weights=master_weights,
         loss_scale=loss_scale,
     )
+    if not max_loss_scale > 0:
+        raise ValueError(f"max_loss_scale is {max_loss_scale}, but must be positive")
     all_models = as_list(models) if enabled else []
     all_optimizers = as_list(optimizers) if enabled and optimizers is not None else []
     _check(all_models, all_optimizers, properties)

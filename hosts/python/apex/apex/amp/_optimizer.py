@@ -37,6 +37,7 @@ class Stash:
         self.masters = Masters(optimizer, master_weights)
         self.overflowed: LossScaler | None = None  # which makes the next step a skip
         self._scaling: tuple[LossScaler, float] | None = None  # what the model's gradients carry now
+        self._together: list[Stash] = []  # those that were given to the same `scale_loss`
         self._earlier: list[tuple[Tensor, Tensor]] = []  # parameters, with unscaled gradients set aside
         self.masters.take_from_state()
         if any(optimizer.state.values()):  # loading gives it the dtypes of the parameters as they are now
@@ -55,12 +56,12 @@ class Stash:
 
     # ---- Around a backward pass ----
 
-    def start_scaling(self, scaler: LossScaler) -> None:
+    def start_scaling(self, scaler: LossScaler, together: list[Stash]) -> None:
         """Clears the way for scaled gradients, unless some of the same scale are there already."""
         if self._scaling == (scaler, scaler.loss_scale()):
             return
         self._settle()
-        self._scaling = scaler, scaler.loss_scale()
+        self._scaling, self._together = (scaler, scaler.loss_scale()), together
         for stepped, param in self.masters.gather():
             if stepped is param and param.grad is not None:
                 self._earlier.append((param, param.grad))
@@ -106,9 +107,8 @@ class Stash:
     def _settle(self) -> None:
         """Finishes a `delay_unscale` that no later `scale_loss` did."""
         if self._scaling:
-            scaler = self._scaling[0]
-            self.unscale(set())
-            self.overflowed = scaler if scaler.update_scale() else self.overflowed
+            waiting = [stash for stash in self._together if stash._scaling == self._scaling]
+            finish_scaling(waiting, self._scaling[0], checks_overflow=True)
 
     # ---- The optimizer's methods ----
 
@@ -154,3 +154,13 @@ class Stash:
         self.masters.gather()  # first, or the state of a new 16-bit parameter would be rounded
         load_state_dict(state_dict)
         self.masters.take_from_state()
+
+
+def finish_scaling(stashes: list[Stash], scaler: LossScaler, checks_overflow: bool) -> None:
+    """Unscales the gradients of one loss. If any overflowed, all these optimizers skip their next step."""
+    done: set[int] = set()
+    for stash in stashes:
+        stash.unscale(done)
+    if checks_overflow and scaler.update_scale():
+        for stash in stashes:
+            stash.overflowed = scaler

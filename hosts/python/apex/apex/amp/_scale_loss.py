@@ -10,7 +10,7 @@ from typing import Any
 
 from apex.amp._amp_state import _amp_state
 from apex.amp._casts import disable_casts
-from apex.amp._optimizer import Stash
+from apex.amp._optimizer import Stash, finish_scaling
 from apex.amp._scaler import LossScaler
 from torch import Tensor
 
@@ -56,7 +56,7 @@ def scale_loss(
     is_plain = not (scaler.dynamic or _amp_state.opt_properties.master_weights) and scaler.loss_scale() == 1
     stashes = [] if is_plain else list(map(_stash_of, as_list(optimizers)))
     for stash in stashes:
-        stash.start_scaling(scaler)
+        stash.start_scaling(scaler, stashes)
     try:
         with disable_casts():  # autocast would also lower the backward pass of what ran in fp32
             yield loss.float() if is_plain else loss.float() * scaler.loss_scale()
@@ -64,14 +64,8 @@ def scale_loss(
         for stash in reversed(stashes):
             stash.abandon_scaling()
         raise
-    if delay_unscale or is_plain:
-        return
-    done: set[int] = set()
-    for stash in stashes:
-        stash.unscale(done)
-    if not delay_overflow_check and scaler.update_scale():
-        for stash in stashes:
-            stash.overflowed = scaler
+    if not (delay_unscale or is_plain):
+        finish_scaling(stashes, scaler, checks_overflow=not delay_overflow_check)
 
 
 def master_params(optimizer: Any) -> Iterator[Tensor]:
