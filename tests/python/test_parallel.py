@@ -35,6 +35,12 @@ def test_converting_keeps_the_parameters_and_the_results(device):
     torch.testing.assert_close((converted(x), converted.state_dict()), (before(x), before.state_dict()))
 
 
+def test_on_one_rank_too_the_result_has_the_dtype_of_the_input(device):
+    z = torch.ones(3, 2, device=device)
+    out = SyncBatchNorm(2, eps=1e-9).to(device).eval()(z.half(), z)
+    torch.testing.assert_close(out, 2 * z.half())
+
+
 @pytest.mark.parametrize("kind", [torch.optim.SGD, FusedSGD])
 @pytest.mark.parametrize(("clip", "lr", "rate"), [(True, 0.5, 0.02), (True, 0.01, 0.01), (False, 0.5, 0.01)])
 def test_larc(device, kind, clip, lr, rate):

@@ -94,6 +94,7 @@ class SyncBatchNorm(_BatchNorm):
                     running.lerp_(new.to(running.dtype), share)
 
     def forward(self, input: Tensor, z: Tensor | None = None) -> Tensor:
+        z = None if z is None else z.to(input.dtype)
         if not self._synchronises():
             y = (
                 super().forward(input.flatten(0, -2)).view_as(input)
@@ -107,6 +108,5 @@ class SyncBatchNorm(_BatchNorm):
             mean, var, inv_std = ops.merge(means, vars, counts, self.eps)
             self._track(mean, var)
         options = self.channel_last, self.fuse_relu, self.process_group
-        z = None if z is None else z.to(input.dtype)
         out: Tensor = _normalize(input, z, self.weight, self.bias, mean, inv_std, counts, *options)
         return out
