@@ -15,8 +15,8 @@ class FusedSGD(FusedOptimizer):
     """torch.optim.SGD's rule. With wd_after_momentum, the weight decay stays out of the momentum.
 
     A step divides the gradients by `most_recent_scale`, and sets that back to 1. `materialize_master_grads`
-    has no effect. As in Apex, a parameter's first step makes its momentum_buffer even
-    if momentum is 0, so a momentum that is turned on later starts from zeros.
+    has no effect. As in Apex, a parameter's first step makes its momentum_buffer even if momentum is 0, so a
+    momentum that is turned on later starts from zeros.
     """
 
     _state_keys = ("momentum_buffer",)
