@@ -12,9 +12,11 @@ import fused_weight_gradient_mlp_cuda as wgrad
 import kiln
 import syncbn
 import torch
+from apex.contrib.layer_norm.layer_norm import FastLayerNormFN
 from apex.fused_dense import FusedDense, FusedDenseGeluDense
 from apex.mlp import MLP
 from apex.normalization import FusedLayerNorm, FusedRMSNorm
+from apex.normalization import fused_layer_norm as norms
 from apex.optimizers import FusedAdam
 from apex.transformer import functional
 from apex.transformer.functional import fused_softmax
@@ -239,6 +241,25 @@ def test_fp8_norm_weights(device, fallbacks, kind):
     module, x = kind(8).to(device), torch.randn(3, 8, device=device, dtype=torch.bfloat16)
     expected = module(x).to(x.dtype)
     torch.testing.assert_close(module.to(torch.float8_e4m3fn)(x), expected)
+
+
+def test_fp8_weights_in_the_functions_whose_result_follows_the_weight(device, fallbacks):
+    x = torch.tensor([[3.0, 4]], device=device)
+    ones, zeros = torch.tensor([[1.0, 1], [0, 0]], device=device).to(torch.float8_e4m3fn)
+    for out, expected in [
+        (norms.FusedRMSNormAffineFunction.apply(x, ones, (2,), 0.0), [0.848528, 1.131371]),
+        (norms.FusedLayerNormAffineMixedDtypesFunction.apply(x, ones, zeros, (2,), 0.0), [-1, 1]),
+        (FastLayerNormFN.apply(x, ones, zeros, 0.0), [-1, 1]),
+    ]:
+        torch.testing.assert_close(out, x.new_tensor([expected]))
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 5), (1, 2, 0)])
+def test_an_empty_convolution_gives_zero_gradients_by_its_formula_too(fallbacks, shape):
+    """DistributedDataParallel waits for a gradient from every rank."""
+    taps = torch.ones(2, 4, requires_grad=True), torch.ones(2, requires_grad=True)
+    out = causal_conv1d_fn(torch.ones(shape), *taps)
+    assert out.shape == shape and not any(grad.any() for grad in torch.autograd.grad(out.sum(), taps))
 
 
 def test_the_rope_op_of_exported_programs(device):

@@ -59,7 +59,8 @@ def _convolve(steps: Tensor, weight: Tensor, bias: Tensor | None, zeros_before: 
         steps, weight, bias = steps.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
     dim, length = steps.shape[1], steps.shape[2] + zeros_before - weight.shape[1] + 1
     if 0 in (steps.shape[0], dim, length):  # which a convolution refuses
-        return steps[:, :, :length]
+        out = steps[:, :, :length] * weight[:, :1]  # so that the weight and the bias get their zero gradients
+        return out if bias is None else out + bias[:, None]
     if steps.element_size() >= 4 and can_branch_on(steps) and not _needs_gradient(steps, weight, bias):
         out = _add_taps(steps, weight, bias, length)
         return functional.silu(out, inplace=True) if silu else out

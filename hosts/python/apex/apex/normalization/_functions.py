@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from kiln.torch.norm import NormFunction
 from torch import Tensor
+
+# Weights are only stored in these, so a result does not follow them there.
+FP8 = frozenset((torch.float8_e4m3fn, torch.float8_e5m2))
+
+
+def result_dtype(weight: Tensor) -> torch.dtype | None:
+    """For a norm whose result has the weight's dtype. None is the input's."""
+    return None if weight.dtype in FP8 else weight.dtype
 
 
 class RoutedFunction(NormFunction):
@@ -57,7 +66,7 @@ class FusedLayerNormAffineMixedDtypesFunction(FusedLayerNormAffineFunction):
         memory_efficient: bool = False,
     ) -> Tensor:
         return NormFunction.forward(
-            ctx, input, weight, bias, normalized_shape, eps, False, weight.dtype, memory_efficient
+            ctx, input, weight, bias, normalized_shape, eps, False, result_dtype(weight), memory_efficient
         )
 
 
@@ -82,7 +91,7 @@ class FusedRMSNormAffineFunction(RoutedFunction):
         memory_efficient: bool = False,
     ) -> Tensor:
         return NormFunction.forward(
-            ctx, input, weight, None, normalized_shape, eps, True, weight.dtype, memory_efficient
+            ctx, input, weight, None, normalized_shape, eps, True, result_dtype(weight), memory_efficient
         )
 
 

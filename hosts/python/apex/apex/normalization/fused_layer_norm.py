@@ -14,6 +14,7 @@ from torch.overrides import handle_torch_function
 import torch
 from apex.amp import _amp_state
 from apex.normalization._functions import (
+    FP8,
     FusedLayerNormAffineFunction,
     FusedLayerNormAffineMixedDtypesFunction,
     FusedLayerNormFunction,
@@ -48,9 +49,6 @@ __all__ = [
     "mixed_dtype_fused_layer_norm_affine",
     "mixed_dtype_fused_rms_norm_affine",
 ]
-
-# Weights are only stored in these, so a result does not follow them there.
-_FP8 = frozenset((torch.float8_e4m3fn, torch.float8_e5m2))
 
 _apply_small = quick_apply(RoundsInputAgain)
 
@@ -90,7 +88,7 @@ def _norm(
                 except KilnError:
                     pass
             return normalize(x, shape, weight, bias, eps, rms, low, memory_efficient, own is not low)
-    return normalize(x, shape, weight, bias, eps, rms, None if dtype in _FP8 else dtype, memory_efficient)
+    return normalize(x, shape, weight, bias, eps, rms, None if dtype in FP8 else dtype, memory_efficient)
 
 
 def fused_layer_norm(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from apex.normalization._functions import RoutedFunction
+from apex.normalization._functions import RoutedFunction, result_dtype
 from apex.normalization.fused_layer_norm import mixed_dtype_fused_layer_norm_affine
 from kiln.torch.norm import NormFunction
 from torch import Tensor
@@ -19,7 +19,7 @@ class FastLayerNormFN(RoutedFunction):
         ctx: Any, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, memory_efficient: bool = False
     ) -> Tensor:
         return NormFunction.forward(
-            ctx, x, gamma, beta, gamma.shape, epsilon, False, gamma.dtype, memory_efficient
+            ctx, x, gamma, beta, gamma.shape, epsilon, False, result_dtype(gamma), memory_efficient
         )
 
 
