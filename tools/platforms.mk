@@ -125,7 +125,7 @@ test-discovery: $(FOR_CHECKS) $(REAL_NVRTCS)
 test-windows: $(FOR_CHECKS) $(DEPS)/headers-windows $(filter $(DEPS)/nvrtc-windows-%,$(REAL_NVRTCS))
 	@$(call platform_checks,windows)
 
-test-wheels: $(FOR_CHECKS) $(FOR_WHEEL_CHECKS)
+test-wheels: $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(DEPS)/headers-windows
 	@$(call platform_checks,extras wheels doctor)
 
 test-install: $(FOR_CHECKS) dist

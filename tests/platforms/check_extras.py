@@ -66,7 +66,8 @@ def test_one_command_serves_each_kind_of_user(system, extra, page):
     """`all` takes every wheel from a folder, and the others between them take every wheel from the page."""
     user = Environment(system).add_pytorch()
     if "kiln_build" in BRINGS[extra]:
-        user.borrow(f"builder-{system.name}")  # what an index would supply
+        # What an index would supply. CUDA 12's headers for Windows serve Linux too.
+        user.borrow(f"builder-{system.name}", "headers-windows")
     user.install(extra, WHEELS if extra == "all" else page)
     assert_works(user, extra)
 
