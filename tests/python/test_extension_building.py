@@ -1,5 +1,6 @@
 """The loaders, the cache, errors, `kiln with` and `kiln build`, with no compiler on PATH."""
 
+import copy
 import json
 import os
 import pickle
@@ -17,7 +18,7 @@ import pytest
 import kiln
 import torch
 from kiln.extension import load, load_inline
-from kiln_build import dialect, flags, kernels, ptx, toolchain
+from kiln_build import dialect, flags, kernels, ptx, serving, toolchain
 
 pytest.importorskip("ziglang", reason="kiln-build's compiler is not installed")
 
@@ -36,7 +37,9 @@ def python(*arguments, status=0, **options):
     return done.stderr if status else done.stdout
 
 
-def test_load_inline_with_flags_and_a_c_file(tmp_path):
+def test_load_inline_with_flags_and_a_c_file(tmp_path, monkeypatch):
+    (tmp_path / "assert.h").write_text("#error CPATH was searched")
+    monkeypatch.setenv("CPATH", str(tmp_path))
     (tmp_path / "it's 窑").mkdir()
     (tmp_path / "it's 窑" / "base.h").write_text("#define BASE 40")
     made = load_inline(
@@ -124,6 +127,16 @@ def test_an_error_names_the_file_and_the_line(tmp_path, name, line, complaint):
     (tmp_path / name).write_text(f"#include <torch/extension.h>\n\n{line}\n{MODULE}")
     with pytest.raises(kiln.KilnError, match="^" + re.escape(f"{tmp_path / name}{complaint}")):
         load("wrong", tmp_path / name)
+
+
+def test_positions_are_those_of_the_installed_pytorch():
+    loader = serving._in_order_of(lambda name, sources, extra_ldflags: None, dict)
+    assert loader("a", "b", "c", verbose=1) == {
+        "name": "a",
+        "sources": "b",
+        "extra_ldflags": "c",
+        "verbose": 1,
+    }
 
 
 def test_wrong_arguments(tmp_path):
@@ -321,6 +334,8 @@ def test_rarer_bindings():
     module = load_inline("rarer", RARER)
     assert pickle.loads(pickle.dumps(module.box({"a": [1, 2]}))).size == 2
     assert module.square().side == 4
+    with pytest.raises(TypeError, match="cannot pickle 'Square'"):
+        copy.copy(module.square())
     negated = module.negate(torch.ones((), requires_grad=True))
     assert negated == -1 and not negated.requires_grad and torch.is_grad_enabled()
 

@@ -114,6 +114,7 @@ def test_cub_thrust_cublas_and_streams():
         assert libraries.block_sum(numbers[:128].to(dtype)) == numbers[:128].sum()
     x = torch.randn(7, 33, device="cuda")
     torch.testing.assert_close(libraries.gram(x), (x.double() @ x.double().T).float())
+    assert libraries.alias(x).data_ptr() == x.data_ptr()
     expected = 3 * x.sin()
     libraries.sines(x, 3)
     torch.testing.assert_close(x, expected)

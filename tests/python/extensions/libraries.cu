@@ -108,5 +108,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
                                          out.data_ptr<float>(), rows));
         return out;
     });
+    m.def("alias", [](at::Tensor x) { return at::from_blob(x.data_ptr(), x.sizes(), x.options()); });
     m.def("multiprocessors", [] { return at::cuda::getCurrentDeviceProperties()->multiProcessorCount; });
 }

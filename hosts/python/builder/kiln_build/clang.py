@@ -17,6 +17,8 @@ _TO_IR = ("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o")
 
 # Macros that change the precompiled headers. The rest are defined after those.
 _EARLY_MACRO = re.compile(r"-D(__CUDA_NO_|CUDA_NO_|CUDA_API_|_FILE_OFFSET)")
+# nvcc keeps these from kernels.
+_HOST_ARITHMETIC = re.compile(r"math|fp-contract")
 
 
 class Clang:
@@ -34,12 +36,12 @@ class Clang:
         ]
         self.architectures = ptx.architectures(text, flags.architectures) if is_cuda else []
 
-    def _language(self) -> list[str]:
+    def _language(self, is_for_host: bool = True) -> list[str]:
         return [
             *headers.language_flags(self.target, self.is_cuda),
             f"-std=gnu++{self.flags.standard}",
             "-O2",
-            *self.flags.clang,
+            *(each for each in self.flags.clang if is_for_host or not _HOST_ARITHMETIC.search(each)),
             *filter(_EARLY_MACRO.match, self.macros),
         ]
 
@@ -101,7 +103,7 @@ class Clang:
         self._run(
             folder,
             contents,
-            *self._language(),
+            *self._language(is_for_host=False),
             *("--cuda-device-only", f"--cuda-gpu-arch=sm_{architecture}", ptx.version_flag(architecture)),
             *(flag for name in self._first_headers() for flag in ("-include", name)),
             *["-fgpu-approx-transcendentals"] * is_fast,

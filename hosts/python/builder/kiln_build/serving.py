@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +54,7 @@ def _as_kiln_extension(extension: Any) -> Extension:
     given = extension.extra_compile_args
     host, nvcc = (given.get("cxx", []), given.get("nvcc", [])) if isinstance(given, dict) else (given, given)
     if WHEEL_TARGET in os.environ:  # a wheel is for other processors too
-        host = [flag for flag in host if flag != "-march=native"]
+        host, nvcc = ([flag.replace("-march=native", "-m64") for flag in each] for each in (host, nvcc))
     common = [f"-I{folder}" for folder in extension.include_dirs]
     common += [f"-D{name}={1 if value is None else value}" for name, value in extension.define_macros]
     common += [f"-U{name}" for name in extension.undef_macros]
@@ -155,8 +157,20 @@ def _assume_gpu() -> None:
         torch.cuda.get_device_capability = lambda device=None: (8, 0)
 
 
+def _in_order_of(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch 2.7 put new parameters between the old ones."""
+    names = list(inspect.signature(theirs).parameters)
+
+    @functools.wraps(ours)
+    def loader(*args: Any, **kwargs: Any) -> Any:
+        return ours(**dict(zip(names, args)), **kwargs)
+
+    return loader
+
+
 def serve(module: Any) -> None:
-    module.load, module.load_inline = loaders.load, loaders.load_inline
+    module.load = _in_order_of(module.load, loaders.load)
+    module.load_inline = _in_order_of(module.load_inline, loaders.load_inline)
     module.CUDAExtension = module.CppExtension = torch_extension
     module.BuildExtension = BuildExtension
     module.CUDA_HOME = str(toolkit())

@@ -38,6 +38,9 @@ def zig_folder() -> Path:
 def zig(*arguments: object, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:
     """What the tool said. `clang`, `ld.lld` and `lld-link` are not public commands of zig, so its version is
     pinned."""
+    # Clang would search these folders before ours, and the cache would not know.
+    unwanted = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+    env = {name: value for name, value in (env or os.environ).items() if name not in unwanted}
     with processors:
         done = subprocess.run(
             [str(zig_folder() / "zig"), *map(str, arguments)],

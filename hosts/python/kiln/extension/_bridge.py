@@ -124,6 +124,8 @@ def from_blob(
         flat = torch.as_tensor(
             SimpleNamespace(__cuda_array_interface__=interface, owner=owner), device=device
         )
+        if flat.data_ptr() != address:  # PyTorch has made a copy
+            raise RuntimeError(f"from_blob was told {flat.device}, but the data lies on another device")
     else:
         memory: Any = (ctypes.c_char * size).from_address(address)
         memory.owner = owner

@@ -16,6 +16,10 @@ class Instance:
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError(f"{type(self).__name__}: No constructor defined!")
 
+    def __getstate__(self) -> object:
+        """A copy would share the C++ object. py::pickle replaces this."""
+        raise TypeError(f"cannot pickle '{type(self).__name__}' object")
+
 
 class Enum(int):
     __members__: ClassVar[dict[str, Enum]]

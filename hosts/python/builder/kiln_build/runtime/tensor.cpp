@@ -113,6 +113,8 @@ TensorData::TensorData(std::initializer_list<TensorData> rows) : sizes{int64_t(r
     for (const TensorData &row : rows) {
         TORCH_CHECK(row.sizes == rows.begin()->sizes,
                     "Expected all sub-lists to have sizes: ", at::IntArrayRef(rows.begin()->sizes));
+        TORCH_CHECK(row.dtype == rows.begin()->dtype,
+                    "Expected all elements of the tensor to have the same scalar type");
         values.insert(values.end(), row.values.begin(), row.values.end());
     }
     if (rows.size())
