@@ -112,7 +112,7 @@ platform_checks = tools/need $(WINE_PACKAGES) cmake:cmake pkg-config:pkg-config 
     python3 -m pytest -q -p xdist.plugin -n $(JOBS) --dist loadfile $(1:%=tests/platforms/check_%.py) $(PYTEST_ARGS)
 
 FOR_CHECKS := all windows $(DEPS)/pytest
-FOR_WHEEL_CHECKS := wheel-linux wheel-windows wheel-builder-for-checks $(addprefix $(DEPS)/,pip hatchling dulwich \
+FOR_WHEEL_CHECKS := wheel-linux wheel-windows wheel-builder $(addprefix $(DEPS)/,pip hatchling dulwich \
     python-windows/python.exe frameworks-windows pytorch-newest/ready builder-linux builder-windows nvrtc-windows-12.8)
 FOR_LINK_CHECKS := $(addprefix $(DEPS)/,nvjitlink-windows nvrtc-windows-12.8 nvrtc-linux-12.1 python-windows/python.exe)
 
@@ -133,7 +133,7 @@ test-install: $(FOR_CHECKS) dist
 
 test-platforms: check-portability check-workflows $(FOR_CHECKS) $(FOR_WHEEL_CHECKS) $(FOR_LINK_CHECKS) $(REAL_NVRTCS) \
     $(DEPS)/headers-windows dist
-	@$(call platform_checks,compilers windows extras discovery wheels doctor install linking)
+	@$(call platform_checks,extensions compilers windows extras discovery wheels doctor install linking)
 
 check-portability: $(MINGW_DEPS)/lib/libcunit.a $(CUDA_HEADERS) mpi
 	@tools/need clang:clang /usr/include/wine/wine/windows/windows.h:libwine-dev

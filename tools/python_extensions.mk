@@ -4,7 +4,7 @@
 
 BUILDER := hosts/python/builder
 
-# zig takes about 80 s of one processor for Linux's, and 210 s for Windows's.
+# Each takes about a minute of one processor.
 $(BUILDER)/kiln_build/libraries/%: | all venv
 	@rm -rf $@.partial && mkdir -p $@.partial && $(VENV)/bin/python -c \
 	    'import pathlib; from kiln_build import standard_libraries, toolchain; standard_libraries.build(toolchain.TARGETS["$*"], pathlib.Path("$@.partial"))' && \
@@ -23,6 +23,11 @@ build/deps/builder-windows:
 build/deps/old-torch-windows:
 	@$(call pip_into,$@,$(for_windows) --no-deps torch==2.4.1)
 
-test-extensions-windows: all wheel-windows wheel-builder \
-    $(addprefix build/deps/,pytest builder-windows old-torch-windows frameworks-windows nvrtc-windows-13.0 python-windows/python.exe)
+FOR_EXTENSION_CHECKS := wheel-windows wheel-builder $(addprefix build/deps/,pytest builder-windows old-torch-windows \
+    frameworks-windows nvrtc-windows-13.0 python-windows/python.exe) $(CUDA_HEADERS)
+
+test-extensions-windows: all $(FOR_EXTENSION_CHECKS)
 	@$(call platform_checks,extensions)
+
+test-platforms: $(FOR_EXTENSION_CHECKS)
+downloads: build/deps/old-torch-windows

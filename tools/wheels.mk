@@ -46,11 +46,6 @@ test-aarch64: manylinux-aarch64
 	@tools/need qemu-aarch64:qemu-user /usr/aarch64-linux-gnu/lib/libc.so.6:libc6-arm64-cross
 	@qemu-aarch64 -L /usr/aarch64-linux-gnu build/$</tests/kiln-tests --device cpu
 
-# Windows's C++ runtime takes minutes, so this wheel may lack it.
-.PHONY: wheel-builder-for-checks
-wheel-builder-for-checks: $(BUILDER)/kiln_build/libraries/linux $(TOOLS)/ready
-	@cd $(BUILDER) && $(make_wheel)
-
 # Both are pure Python, and so serve Windows too.
 $(DEPS)/pip $(DEPS)/hatchling:
 	@$(call pip_into,$@,$(@F))

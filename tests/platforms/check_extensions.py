@@ -1,4 +1,4 @@
-"""kiln-build on Windows: a wheel that Linux builds for it, and a build with Windows programs alone."""
+"""kiln-build on Windows: a wheel that Windows programs alone build, and one that Linux builds."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import pytest
 from systems import DEPS, ROOT, Windows, link_or_copy, run
 
 SOURCES = ROOT / "tests/python/extensions"
+PYTHON = DEPS / "python-windows/python.exe"
 CACHE = os.environ.get("TORCH_EXTENSIONS_DIR", str(ROOT / "build/caches/extensions"))
 
 EVALUATE = """
@@ -29,17 +30,18 @@ except ValueError as error:
 print(json.dumps([torch.__version__, values]))
 """
 
-BUILD = """
-import glob, runpy, sys
-sys.argv = ["setup.py", "-q", "build_ext", "--inplace"]
-runpy.run_path("setup.py")
-import torch, kiln, sample.kernels
-torch.ops.load_library(*glob.glob("sample/_ops.pyd"))
-print(torch.ops.sample.scaled(torch.tensor(2)).item())
+WITH_KILN = """
+import torch.utils.cpp_extension, kiln
 try:
-    kiln.extension.load_inline("narrow", "void f(at::Tensor x) { x.data_ptr<long>(); }")
+    torch.utils.cpp_extension.load_inline("narrow", "void f(at::Tensor x) { x.data_ptr<long>(); }")
 except kiln.KilnError as error:
     print(error)
+"""
+
+SCALE = """
+import glob, torch, sample.kernels
+torch.ops.load_library(*glob.glob("site-packages/sample/_ops.pyd"))
+print(torch.ops.sample.scaled(torch.tensor(2)).item())
 """
 
 
@@ -61,17 +63,24 @@ def python(user, folders, *arguments, **options):
     user.environment["PYTHONPATH"] = ";".join(
         map(user.path, [user.packages, *folders, DEPS / "frameworks-windows"])
     )
-    return user.run(DEPS / "python-windows/python.exe", *arguments, **options)
+    return user.run(PYTHON, *arguments, **options)
 
 
-def test_one_wheel_from_linux_serves_two_releases_of_pytorch(user):
-    packages = os.pathsep.join(str(ROOT / "hosts/python" / each) for each in ("", "builder"))
-    environment = {**os.environ, "PYTHONPATH": packages, "TORCH_EXTENSIONS_DIR": CACHE, "WITH_SLOW_ONES": "1"}
-    command = ("-m", "kiln", "build", user.project, "--target", "windows", "--out", user.folder)
-    wheel = Path(run(ROOT / "build/venv/bin/python", *command, env=environment).strip())
-    assert wheel.name.endswith("-py3-none-win_amd64.whl")
-    zipfile.ZipFile(wheel).extractall(user.packages)
+def test_windows_programs_alone_build_one_wheel_for_two_releases_of_pytorch(user):
+    zipfile.ZipFile(*ROOT.glob("dist/kiln_build-*.whl")).extractall(user.packages)
+    for folder in (DEPS / "builder-windows", user.real_nvrtc("13.0")):
+        shutil.copytree(folder, user.packages, copy_function=link_or_copy, dirs_exist_ok=True)
+    for header in DEPS.glob("cuda-headers/nvidia/cu13/include/cublas*.h"):
+        shutil.copy(header, user.packages / "nvidia/cu13/include")
+    user.set(TORCH_EXTENSIONS_DIR=user.folder / "builds")
+    user.environment["WITH_SLOW_ONES"] = "1"
+    python(user, [], "-m", "kiln", "build", "project", cwd=user.folder)
+    compiled = {each.name.split("-")[0] for each in (user.folder / "cache").rglob("*.kiln")}
+    assert compiled >= {"shift", "transpose", "count", "block_sum"}
+    complaint = python(user, [], "-m", "kiln", "with", user.path(PYTHON), "-c", WITH_KILN)
+    assert "main.cpp:2: long has 32 bits on Windows" in complaint
 
+    zipfile.ZipFile(*user.folder.glob("dist/*-py3-none-win_amd64.whl")).extractall(user.packages)
     (new, values), (old, old_values) = (
         json.loads(python(user, each, "-c", EVALUATE)) for each in ([], [DEPS / "old-torch-windows"])
     )
@@ -86,14 +95,11 @@ def test_one_wheel_from_linux_serves_two_releases_of_pytorch(user):
     ]
 
 
-def test_windows_programs_alone_build_a_project(user):
-    zipfile.ZipFile(*ROOT.glob("dist/kiln_build-*.whl")).extractall(user.packages)
-    for folder in (DEPS / "builder-windows", user.real_nvrtc("13.0")):
-        shutil.copytree(folder, user.packages, copy_function=link_or_copy, dirs_exist_ok=True)
-    (user.project / "sample").mkdir()
-    user.set(TORCH_EXTENSIONS_DIR=user.folder / "builds")
-    program = user.path(DEPS / "python-windows/python.exe")
-    lines = python(user, [], "-m", "kiln", "with", program, "-c", BUILD, cwd=user.project).splitlines()
-    assert lines[0] == "6" and "main.cpp:2: long has 32 bits on Windows" in lines[1]
-    compiled = {each.name.split("-")[0] for each in (user.folder / "cache").rglob("*.kiln")}
-    assert compiled == {"shift", "transpose", "count"}
+def test_linux_builds_a_wheel_for_windows(user):
+    packages = os.pathsep.join(str(ROOT / "hosts/python" / each) for each in ("", "builder"))
+    environment = {**os.environ, "PYTHONPATH": packages, "TORCH_EXTENSIONS_DIR": CACHE}
+    command = ("-m", "kiln", "build", user.project, "--target", "windows", "--out", user.folder)
+    wheel = Path(run(ROOT / "build/venv/bin/python", *command, env=environment).strip())
+    assert wheel.name.endswith("-py3-none-win_amd64.whl")
+    zipfile.ZipFile(wheel).extractall(user.packages)
+    assert python(user, [], "-c", SCALE, cwd=user.folder).strip() == "6"
