@@ -7,7 +7,6 @@ import concurrent.futures
 import importlib.metadata
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 from torch.nn import functional
@@ -142,19 +141,12 @@ def language_models():
 
 
 def extension():
-    """Where the wheel lacks this system's C++ runtime, which takes minutes to make, nothing is linked."""
-    from kiln_build.toolchain import PACKAGE, this_system
-
-    if (PACKAGE / "libraries" / this_system().name).is_dir():
-        head = "torch::Tensor twice(torch::Tensor x)"
-        source = (
-            f"__global__ void nothing() {{}} {head} {{ if (x.is_cuda()) nothing<<<1, 1>>>(); return x + x; }}"
-        )
-        module = kiln.extension.load_inline("twice", f"{head};", source, functions="twice")
-        assert module.twice(torch.tensor(2)) == 4
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            assert this_system().compile_c("#include <stdio.h>\nFILE *file;", Path(folder)).is_file()
+    head = "torch::Tensor twice(torch::Tensor x)"
+    source = (
+        f"__global__ void nothing() {{}} {head} {{ if (x.is_cuda()) nothing<<<1, 1>>>(); return x + x; }}"
+    )
+    module = kiln.extension.load_inline("twice", f"{head};", source, functions="twice")
+    assert module.twice(torch.tensor(2)) == 4
 
 
 CHECKS = {
