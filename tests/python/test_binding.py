@@ -33,8 +33,10 @@ class Foreign:
         return self.array.__dlpack_device__()
 
 
-def test_import_brings_no_array_library():
-    code = "import sys, kiln; kiln.ops(); print({'torch', 'numpy', 'cupy'} & set(sys.modules))"
+def test_calls_without_arrays_bring_no_array_library():
+    manifest = "[a.b]\ninput x = f32 [n]\nsource = a.cu\nkernel = k(x)\ngrid = 1\nblock = 1"
+    code = f"import sys, kiln; kiln.ops(); kiln.add_source('a', {manifest!r}, {{'a.cu': ''}}); "
+    code += "print({'torch', 'numpy', 'cupy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

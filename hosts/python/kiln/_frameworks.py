@@ -74,9 +74,10 @@ def _in_bytes(strides: tuple[int, ...], dtype: Any) -> tuple[int, ...]:
 
 
 class NumPy(Framework):
-    def __init__(self) -> None:
-        super().__init__()
-        self.numpy = importlib.import_module("numpy")
+    @functools.cached_property
+    def numpy(self) -> Any:
+        """Imported late: a call with no arrays comes here too, and must work without NumPy."""
+        return importlib.import_module("numpy")
 
     def allocator(self, gpu: int) -> Allocator:
         def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
