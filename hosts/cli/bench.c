@@ -9,6 +9,7 @@ typedef struct trial {
     const char *changed_op;
     table trace;
     const char *failure;
+    bool lacks_memory; /* a failure for this reason is reported as a skip */
     timing measured;
 } trial;
 
@@ -104,6 +105,11 @@ static kiln_status trace_one_call(const bench *run, const rotation *turns, trial
     return relay(run->kiln, run->kiln.api->synchronize(run->kiln.runtime, run->device, NULL), why);
 }
 
+static void note_failure(trial *mine, const rotation *turns, const char *why) {
+    mine->failure = formatted("%s", why);
+    mine->lacks_memory = turns->lacks_memory;
+}
+
 static void time_trial(const bench *run, rotation *turns, trial *mine) {
     const engine kiln = run->kiln;
     const kiln_setting *change = &mine->change;
@@ -112,8 +118,9 @@ static void time_trial(const bench *run, rotation *turns, trial *mine) {
         return;
     if (change->key)
         require_api(kiln.api->configure(kiln.runtime, change->section, change->key, change->value));
+    turns->lacks_memory = false;
     if (rotation_time(turns, &mine->measured, &why) || trace_one_call(run, turns, mine, &why))
-        mine->failure = formatted("%s", why.start);
+        note_failure(mine, turns, why.start);
     if (change->key)
         restore(run, change);
 }
@@ -152,14 +159,15 @@ static void record(bench *run, const trial *done, const trial *base, double traf
             {"flops_per_second", MEASURED(flops > 0 ? kiln_float(flops) : kiln_none())},
             {"scratch_bytes", MEASURED(kiln_int(done->measured.scratch_bytes))},
             {"launches", MEASURED(kiln_int(kernels.count))}, {"registers", MEASURED(kiln_int(registers))},
-            {"spill_bytes", MEASURED(kiln_int(spill))}, {"failure", kiln_string(done->failure)});
-    run->has_failed |= done->failure != NULL;
+            {"spill_bytes", MEASURED(kiln_int(spill))}, {"failure", kiln_string(done->failure)},
+            {"skipped", kiln_bool(done->lacks_memory)});
+    run->has_failed |= done->failure && !done->lacks_memory;
 
     if (!run->given->json) {
         const char *title = done == base ? case_title(done->subject) : formatted("  %s", setting_text(done));
         progress_hide();
         if (done->failure)
-            printf("%10s %48s  %s: %s", "FAILED", "", title, done->failure);
+            printf("%10s %48s  %s: %s", done->lacks_memory ? "skipped" : "FAILED", "", title, done->failure);
         else
             printf("%10.2f %8.1f %5.1f%% %10s %8d %5d %6d  %s", microseconds, rate / 1e9,
                    100 * rate / run->copy_limit, size_text((double)done->measured.scratch_bytes),
@@ -181,7 +189,7 @@ static void time_all(bench *run) {
         rotation turns = {0};
         text why = TEXT_OF(2048);
         if (!base->failure && rotation_open(&turns, run->kiln, base->subject, run->device, 0, &why))
-            base->failure = formatted("%s", why.start);
+            note_failure(base, &turns, why.start);
         time_trial(run, &turns, base);
         record(run, base, base, turns.bytes);
         for (; next < run->swept.count && run->swept.items[next].subject == base->subject; next++) {

@@ -114,6 +114,13 @@ def test_bench_on_the_gpu(kiln):
 
 
 @pytest.mark.usefixtures("gpu")
+def test_bench_skips_a_case_that_does_not_fit(kiln):
+    (row,) = kiln.json("bench", "--case", "softmax.forward x=f32[1000000000,512]")["results"]
+    assert row["skipped"]
+    assert "of the GPU's memory" in row["failure"]
+
+
+@pytest.mark.usefixtures("gpu")
 def test_bench_counts_only_the_kernels_that_run(kiln):
     """Preparing this call also compiles a kernel for GPUs with no room for a cluster."""
     (row,) = kiln.json("bench", "--case", "softmax.forward x=f32[2,20000]")["results"]
