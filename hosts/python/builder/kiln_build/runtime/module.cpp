@@ -11,7 +11,9 @@ struct Import {
 extern "C" Import kiln_imports[];
 
 extern "C" void kiln_lacks_function(const char *name) {
-    AT_ERROR("the extension calls ", name, ", which none of the CUDA libraries of this PyTorch has");
+    AT_ERROR("the extension calls ", name,
+             ", which was found neither in NVIDIA's driver nor in PyTorch's CUDA libraries. "
+             "`python -m kiln doctor` shows whether they are installed");
 }
 
 namespace kiln {
