@@ -63,7 +63,7 @@ def test_the_command_finds_the_nvrtc_of_its_environment(windows):
 @pytest.mark.parametrize("file", [ROOT / "pyproject.toml", *ROOT.glob("hosts/python/*/pyproject.toml")])
 def test_every_distribution_names_this_release(file):
     """`kiln doctor` tells a drop-in's release by the kiln-kernels that it asks for."""
-    assert set(re.findall(r'"kiln-[\w\[\]-]+[>=]=([\d.]+)', file.read_text())) == {VERSION}
+    assert set(re.findall(r'"kiln-[\w\[\],-]+[>=]=([\d.]+)', file.read_text())) == {VERSION}
 
 
 def test_a_source_build_names_the_missing_tool(tmp_path):
