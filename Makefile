@@ -6,6 +6,9 @@ JOBS ?= $(shell nproc)
 comma := ,
 # The tests start Python hundreds of times, and with this set each start would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
+# The sanitizers guess where a loaded library's thread-local block lies, and crash if the heap happens to mislead them.
+export ASAN_OPTIONS := intercept_tls_get_addr=0
+export TSAN_OPTIONS := $(ASAN_OPTIONS)
 
 # $(call build,FOLDER,PREMAKE OPTIONS,MAKE OPTIONS)
 build = $(PREMAKE) --file=premake5.lua --out=$(1) $(2) gmake >/dev/null && \
@@ -53,7 +56,7 @@ CUDA_HEADERS := build/deps/cuda-headers
 test-c: $(CUDA_HEADERS) sanitized $(NVRTC_WHEEL)
 	@$(with_nvrtc) build/sanitized/tests/kiln-tests --device cpu $(no_skips)
 	@$(with_nvrtc) $(TESTS) --device cpu $(no_skips)
-	@$(with_nvrtc) ASAN_OPTIONS=protect_shadow_gap=0 build/sanitized/tests/kiln-tests --device cuda --without tuning
+	@$(with_nvrtc) ASAN_OPTIONS=$(ASAN_OPTIONS):protect_shadow_gap=0 build/sanitized/tests/kiln-tests --device cuda --without tuning
 	@$(with_nvrtc) $(TESTS) --device cuda
 
 # The two ends of the range: Turing, and a GeForce with clusters.

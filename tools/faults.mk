@@ -38,10 +38,8 @@ $(FAULTS)/thread: $(call host_inputs,threads)
 	@mkdir -p $(@D)
 	@$(CC) $(FAULT_FLAGS) -fsanitize=thread $(filter %.c %.a,$^) -ldl -lm -o $@
 
-# $(call scenario,COMMAND,BUILD). LeakSanitizer guesses where a loaded library's thread-local block lies, and
-# crashes if the heap happens to mislead it.
-scenario = rm -rf $(FAULTS)/$@ && mkdir $(FAULTS)/$@ && \
-    ASAN_OPTIONS=intercept_tls_get_addr=0 $(1) $(@:fault-%=%) build/$(2) $(FAULTS)/fakes $(FAULTS)/$@
+# $(call scenario,COMMAND,BUILD)
+scenario = rm -rf $(FAULTS)/$@ && mkdir $(FAULTS)/$@ && $(1) $(@:fault-%=%) build/$(2) $(FAULTS)/fakes $(FAULTS)/$@
 
 $(SCENARIOS): $(FAULTS)/address
 	@$(call scenario,$<,$(if $(filter %-ops,$@),sanitized,faults/slim))
@@ -84,9 +82,9 @@ seeds_cache := tests/faults/fuzz/seed.ini
 $(FUZZERS:%=fuzz-%): fuzz-%: $(FAULTS)/%-fuzzer
 	@rm -rf $(FAULTS)/$@ && mkdir -p $(FAULTS)/$@/corpus && cp --backup=numbered $(seeds_$*) $(FAULTS)/$@/corpus
 	@cp tests/faults/*.cu examples/linked/*.cu examples/swiglu/*/*.cu hosts/cli/templates/source/*.cu $(seeds_source) $(FAULTS)/$@
-	@cd $(FAULTS)/$@ && ASAN_OPTIONS=allocator_may_return_null=1 $$(setarch -R true 2>/dev/null && echo setarch -R) \
-	    ../$*-fuzzer corpus -seed=$(FUZZ_SEED) -runs=$(FUZZ_RUNS) -max_len=4096 -timeout=20 -reload=0 >log 2>&1 || \
-	    { tail -n 60 log; exit 1; }
+	@cd $(FAULTS)/$@ && ASAN_OPTIONS=$(ASAN_OPTIONS):allocator_may_return_null=1 \
+	    $$(setarch -R true 2>/dev/null && echo setarch -R) ../$*-fuzzer corpus -seed=$(FUZZ_SEED) -runs=$(FUZZ_RUNS) \
+	    -max_len=4096 -timeout=20 -reload=0 >log 2>&1 || { tail -n 60 log; exit 1; }
 	@echo "fuzz: $* passed $(FUZZ_RUNS) inputs"
 
 # ---- The ABI ----
