@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import logging
 
+from torch.fx import Proxy
+from torch.overrides import handle_torch_function
+
 import torch
 from kiln import KilnError, MissingError, UnsupportedError, _runtime
 
@@ -49,6 +52,8 @@ def fall_back(op: str, cause: str | KilnError, device: torch.device) -> None:
 
 def widened(x: torch.Tensor) -> torch.Tensor:
     """In the precision of a kernel's arithmetic: fp32, unless it is wider already."""
+    if isinstance(x, Proxy):  # whose dtype is not known yet
+        return handle_torch_function(widened, (x,), x)  # type: ignore[no-any-return]
     return x if x.dtype in (torch.float32, torch.float64) or x.is_complex() else x.float()
 
 
