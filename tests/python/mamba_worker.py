@@ -13,6 +13,7 @@ import kiln
 import torch
 from mamba_oracle import TF32, assert_near
 from mamba_ssm import Mamba, Mamba2
+from mamba_ssm.distributed.distributed_utils import all_gather, all_reduce, reduce_scatter
 from mamba_ssm.utils.generation import InferenceParams
 
 
@@ -76,6 +77,15 @@ def check_tensor_parallel(device, tolerance, sequence_parallel, is_fused):
         assert_near(part(rows(x[:, 10:]), inference_params=params), rows(expected[:, 10:]), tolerance)
 
 
+def check_compiled_collectives(device):
+    for collective, copies in (all_gather, 2), (reduce_scatter, 1), (all_reduce, 1):
+        x = torch.ones(2, device=device, requires_grad=True)
+        torch.compile(lambda x, f=collective: f(3 * x, dist.group.WORLD), backend="aot_eager")(
+            x
+        ).sum().backward()
+        assert x.grad.tolist() == [3 * copies] * 2
+
+
 if __name__ == "__main__":
     device, store, rank = sys.argv[1:]
     kiln.configure("kiln", "fallback", "error")
@@ -87,5 +97,6 @@ if __name__ == "__main__":
     check_data_parallel(device, tolerance)
     for options in itertools.product([False, True], repeat=2):
         check_tensor_parallel(device, tolerance, *options)
+    check_compiled_collectives(device)
     dist.destroy_process_group()
     print("agrees")

@@ -8,6 +8,7 @@ from gpu_memory import needs_memory
 from kiln.torch.norm import (
     AddLayerNorm,
     AddRMSNorm,
+    NormFunction,
     add_layer_norm,
     add_rms_norm,
     normalize,
@@ -151,6 +152,18 @@ def test_modules_load_pytorchs_weights_and_compile(device, fused, plain):
     torch.testing.assert_close(module(x), (reference(x), x))
     for call in module, torch.compile(module, fullgraph=True, backend="aot_eager"):
         torch.testing.assert_close(call(x, residual), (reference(x + residual), x + residual))
+
+
+def test_a_compiled_autograd_function_keeps_its_gradients_when_the_formula_ends_in_a_needless_cast(device):
+    inputs = [leaf(*shape, device=device) for shape in ((3, 8), (8,), (8,))]
+    call = lambda *inputs: NormFunction.apply(*inputs, (8,), 1e-5, True, F32, False)  # noqa: E731
+    out = torch.compile(call, fullgraph=True, backend="aot_eager")(*inputs)
+    exact = in_fp64(*inputs)
+    expected = norm(exact[0], (8,), *exact[1:], rms=True)
+    for got, wanted in zip(
+        *(torch.autograd.grad(y.sin().sum(), x) for y, x in ((out, inputs), (expected, exact)))
+    ):
+        torch.testing.assert_close(got, wanted.float())
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])

@@ -69,6 +69,14 @@ def formula_gradients(
     return [found.get(index) for index in range(len(args))]
 
 
+def as_new_result(result: Any) -> Any:
+    """For what an autograd function returns under torch.compile. Inductor drops the copy.
+
+    PyTorch 2.11 gives a zero gradient to a result that an op passed on, as copy_ and a needless `to` do.
+    """
+    return result.clone() if isinstance(result, Tensor) else result
+
+
 class KernelThenFormula(torch.autograd.Function):
     """For an op with no backward op: the kernel gives the result, and the formula any later derivative.
 

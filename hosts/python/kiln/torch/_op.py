@@ -259,7 +259,12 @@ class Op(Generic[Result]):
         if self._inline:
             self._refuse_offloaded(args)
         function = self._formula if self._inline else self._registered
-        return self._signature.only_wanted(function(*args), args)  # type: ignore[misc]
+        results = self._signature.only_wanted(function(*args), args)  # type: ignore[misc]
+        if self._inline and is_compiling() and not torch.is_grad_enabled():  # as in an autograd function
+            return self._signature.pack(
+                [_gradients.as_new_result(r) for r in self._signature.unpack(results)]
+            )
+        return results
 
     def _refuse_offloaded(self, args: Args) -> None:
         """Some of PyTorch's ops give uninitialised memory for a weight on meta, so no formula may see one."""

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from kiln import InvalidError
+from kiln.torch import is_compiling
+from kiln.torch._gradients import as_new_result
 from torch import Tensor, distributed
 
 _Collective = Callable[[Tensor, Any], Tensor]
@@ -42,7 +44,8 @@ def _differentiable(collective: _Collective, transpose: _Collective) -> _Collect
         @staticmethod
         def forward(ctx: Any, x: Tensor, group: Any) -> Tensor:
             ctx.group = group
-            return collective(x, group)
+            result = collective(x, group)
+            return as_new_result(result) if is_compiling() else result
 
         @staticmethod
         def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
