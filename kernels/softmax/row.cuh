@@ -4,10 +4,12 @@
  * K_DTYPE, K_VECTOR    the dtype, and the elements in a vector
  * K_VECTORS            vectors of the row that a thread holds
  * K_RAGGED             rows may start and end inside a vector, at the same place in every tensor but the
- * mask. Their aligned vectors are the body. Each key before or after it is the edge of one of the first
- * threads K_LANES              threads that take adjacent vectors; 0 for all of the row's K_BLOCKS_PER_ROW
- * above 1, a cluster has a block for each span K_LONG               no cluster holds the row, so one block
- * takes the spans in turn, and reads them twice K_STRIDED            some tensor has gaps between its keys
+ *                      mask. Their aligned vectors are the body. Each key before or after it is the edge
+ *                      of one of the first threads
+ * K_LANES              threads that take adjacent vectors; 0 for all of the row's
+ * K_BLOCKS_PER_ROW     above 1, a cluster has a block for each span
+ * K_LONG               no cluster holds the row, so one block takes the spans in turn, and reads them twice
+ * K_STRIDED            some tensor has gaps between its keys
  * K_CAUSAL, K_MASKED   which masks apply */
 #pragma once
 
