@@ -103,7 +103,8 @@ workspace "kiln"
         libdirs { _OPTIONS["deps"] .. "/lib" }
     end
     if _OPTIONS["sanitize"] then
-        buildoptions { "-fsanitize=" .. _OPTIONS["sanitize"], "-fno-sanitize-recover=all" }
+        -- Instrumented code takes far longer to compile at -O2.
+        buildoptions { "-fsanitize=" .. _OPTIONS["sanitize"], "-fno-sanitize-recover=all", "-O1" }
         linkoptions { "-fsanitize=" .. _OPTIONS["sanitize"] }
     end
 
