@@ -206,16 +206,19 @@ APEX = {
         lambda layer, x: gelu_layers(x, *layer.parameters()),
     ),
     "FusedDenseGeluDenseFunc": Case(
-        [*ROWS, (6, 8), (6,), (5, 6), (5,)],
+        [(2, 3, 8), (6, 8), (6,), (5, 6), (5,)],
         lambda *args: fused_dense.FusedDenseGeluDenseFunc.apply(*args),
         gelu_layers,
         kind="class",
     ),
     "FusedDenseFunc": Case(
-        [*ROWS, (5, 8), (5,)], lambda *args: fused_dense.FusedDenseFunc.apply(*args), F.linear, kind="class"
+        [(2, 3, 8), (5, 8), (5,)],
+        lambda *args: fused_dense.FusedDenseFunc.apply(*args),
+        F.linear,
+        kind="class",
     ),
     "DenseNoBiasFunc": Case(
-        [*ROWS, (5, 8)], lambda *args: fused_dense.DenseNoBiasFunc.apply(*args), F.linear, kind="class"
+        [(2, 3, 8), (5, 8)], lambda *args: fused_dense.DenseNoBiasFunc.apply(*args), F.linear, kind="class"
     ),
     "MlpFunction": Case(
         [*ROWS, (5, 8), (5,)],

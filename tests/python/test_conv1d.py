@@ -217,6 +217,12 @@ def test_both_layouts_give_the_same_bits(device):
     assert torch.equal(*outs)
 
 
+def test_channels_stay_last_after_initial_states(way):
+    x = torch.randn(2, 5, 8, device="cpu" if way == "formula" else way).mT
+    out = causal_conv1d_fn(x, x.new_ones(8, 4), initial_states=x.new_ones(2, 8, 3))
+    assert out.mT.is_contiguous()
+
+
 def test_initial_states_feed_only_the_first_sequence(device, ones):
     x, initial = channels([1, 2, 3], device), channels([10, 20, 30], device)
     assert each_channel(causal_conv1d_fn(x, ones, None, ids([[3, 5, 5]], device), initial)) == [61, 2, 5]

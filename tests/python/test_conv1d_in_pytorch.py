@@ -106,11 +106,15 @@ def test_tangents(device, fallbacks):
     ],
     ids=["unbound", "no_grad view", "inference", "parameter", "view of a parameter"],
 )
-def test_decoding_with_gradients_on_and_a_state_that_autograd_may_not_write(device, make_state):
+@pytest.mark.parametrize("records", [True, False], ids=["gradients", "no_grad"])
+def test_decoding_with_a_state_that_autograd_may_not_write(way, make_state, records):
+    device = "cpu" if way == "formula" else way
     state = make_state(torch.ones(2, 1, 8, 4, device=device))
     x = torch.full((1, 8), 2.0, device=device, requires_grad=True)
-    outs = [causal_conv1d_update(x, state, torch.ones(8, 4, device=device))[0, 0] for _ in range(2)]
+    with torch.set_grad_enabled(records):
+        outs = [causal_conv1d_update(x, state, torch.ones(8, 4, device=device))[0, 0] for _ in range(2)]
     assert [(out.item(), out.requires_grad) for out in outs] == [(5, False), (6, False)]
+    assert not any(out.is_inference() for out in outs)
     assert state.detach()[0, 0].tolist() == [1, 1, 2, 2]
 
 

@@ -219,6 +219,32 @@ def test_the_same_as_users_have_it_on_the_cpu(name, way, fallbacks):
     check(way, *start(name, "cpu"))
 
 
+def results_of(f, inputs):
+    results = CASES[f.name].function(*f.layers, *inputs)
+    return results if isinstance(results, tuple) else (results,)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_results_may_be_changed_in_place(name, way):
+    f, x = start(name, "cpu" if way == "formula" else way)
+    for result in results_of(f, f.inputs(x)):
+        expected = result * 2
+        assert torch.equal(result.mul_(2), expected)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_view_that_suits_the_kernels_results_suits_the_formulas(name, request):
+    def are_contiguous():
+        inputs = f.inputs(x)
+        inputs = [t.transpose(0, 1).contiguous().transpose(0, 1) if t.dim() > 1 else t for t in inputs]
+        return [result.is_contiguous() for result in results_of(f, inputs)]
+
+    f, x = start(name, "cpu")
+    of_kernel = are_contiguous()
+    request.getfixturevalue("fallbacks")
+    assert all(itertools.compress(are_contiguous(), of_kernel))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("way", WAYS, ids=lambda way: way.__name__)
 @pytest.mark.parametrize("name", ["FusedLayerNorm", "FusedRMSNorm"])

@@ -137,6 +137,7 @@ def test_empty_sequences_and_tokens_in_none(place):
     assert not any(gradient[:, 3:].any() for gradient in torch.autograd.grad(out.sum(), inputs))
     out, final = chunk(*(x[:, :0] for x in inputs), 1, states[:1], True)
     assert out.shape == (1, 0, 1, 1) and torch.equal(final, states[:1])
+    assert not any(gradient.any() for gradient in torch.autograd.grad(out.sum(), inputs))
 
 
 @pytest.mark.parametrize(("rule", "requires_grad"), [(chunk, True), (recurrent, False)])

@@ -151,7 +151,10 @@ def test_fp64(mixer, x, fallbacks):
     assert_all_near(step(mixer.double(), mixer, x.double()), exact_step(mixer, x), 1e-9)
 
 
-def test_an_empty_batch(mixer, x):
+@pytest.mark.parametrize("allows_fallbacks", [False, True])
+def test_an_empty_batch(mixer, x, request, allows_fallbacks):
+    if allows_fallbacks:
+        request.getfixturevalue("fallbacks")
     out, *gradients = step(mixer, mixer, x[:0])
     assert out.shape == (0, 19, 16) and not any(gradient.any() for gradient in gradients)
 

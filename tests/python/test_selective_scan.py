@@ -323,7 +323,7 @@ def test_a_state_that_autograd_may_not_write_advances_all_the_same(device, reque
         request.getfixturevalue("fallbacks")
     states, x = torch.zeros(2, 1, 1, 1, device=device), torch.ones(1, 1, device=device, requires_grad=True)
     out = selective_state_update(states.unbind()[1], x, 2 * x, -x, x, x)
-    assert out.item() == 2 and states.flatten().tolist() == [0, 2]
+    assert out.item() == 2 and not out.requires_grad and states.flatten().tolist() == [0, 2]
 
 
 def test_gradients_flow_through_updates(device, fallbacks):

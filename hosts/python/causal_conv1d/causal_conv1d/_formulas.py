@@ -28,13 +28,20 @@ def forward(
             x, weight, bias, initial_states, wants_final_states, None, activation, seq_idx
         ), None
     past = weight.shape[1] - 1
-    steps = x if initial_states is None else torch.cat([initial_states, x], 2)
+    steps = x if initial_states is None else _preceded(x, initial_states)
     out = _convolve(steps, weight, bias, past if initial_states is None else 0, silu)
     final_states = None
     if wants_final_states:
         last = steps[:, :, max(steps.shape[2] - past, 0) :]
         final_states = functional.pad(last, (past - last.shape[2], 0)).to(x.dtype, copy=True)
     return out.to(x.dtype), final_states
+
+
+def _preceded(x: Tensor, states: Tensor) -> Tensor:
+    """In x's layout, which the result keeps."""
+    if x.stride(1) == 1:
+        return torch.cat([states.transpose(1, 2), x.transpose(1, 2)], 1).transpose(1, 2)
+    return torch.cat([states, x], 2)
 
 
 def _needs_gradient(*tensors: Tensor | None) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from causal_conv1d import _formulas
 from kiln import InvalidError
 from kiln.torch import DISPATCHER, Op, is_compiling, route
+from kiln.torch._writes import autograd_can_record
 from torch import Tensor
 
 
@@ -21,20 +21,11 @@ def _fits(state: Tensor, x: Tensor, weight: Tensor) -> bool:
     return fits and state.shape[2] >= weight.shape[1] - 1
 
 
-def _autograd_can_record(state: Tensor, x: Tensor) -> bool:
-    """It refuses inference tensors, and writes to a parameter or to a view from unbind or from no_grad."""
-    base = state if state._base is None else state._base
-    if state.is_inference() or x.is_inference() or (base.is_leaf and base.requires_grad):
-        return False
-    views: Any = torch._C._autograd
-    return base is state or bool(views._get_creation_meta(state) == views.CreationMeta.DEFAULT)
-
-
 def _update_with_gradients(
     x: Tensor, weight: Tensor, bias: Tensor | None, state: Tensor, ring: Any, indices: Any, silu: bool
 ) -> Tensor:
     is_plain = ring is None and indices is None and _fits(state, x, weight)
-    if not (is_plain and (is_compiling() or _autograd_can_record(state, x))):
+    if not (is_plain and (is_compiling() or autograd_can_record(state, x))):
         return update.run(x, weight, bias, state, ring, indices, silu)
     steps, history, after = _formulas.shift(x, state, weight.shape[1])
     out, _ = forward(steps, weight, bias, None, history, silu, False)

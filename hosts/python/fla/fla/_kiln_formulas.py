@@ -15,6 +15,7 @@ from torch.nn import functional
 import torch
 from kiln import InvalidError
 from kiln.torch import widened
+from kiln.torch._gradients import tied_to
 from kiln.torch._torchscript import is_tracing
 from torch import Tensor
 
@@ -24,8 +25,9 @@ _CHUNK = 64
 
 
 def _by_token(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, *decays: Any) -> Any:
-    outs, (gk, gv) = [v[:, :, :0]], decays or (None, None)
-    state = state if q.shape[2] else state.clone()
+    if not q.shape[2]:
+        return tied_to(v, q, k, g, beta, *decays), state.clone()
+    outs, (gk, gv) = [], decays or (None, None)
     for t in range(q.shape[2]):
         state = state * g[:, :, t, None, None].exp()
         state = state if gk is None else state * gk[:, :, t, :, None].exp()

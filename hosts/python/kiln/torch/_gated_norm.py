@@ -41,7 +41,7 @@ def compute(
     out = out if weight is None else out * weight
     out = out if bias is None else out + bias
     out = out * gate if gate is not None and norm_before_gate else out
-    return out.to(x.dtype), mean.detach().flatten(), rstd.detach().flatten()
+    return out.to(x.dtype).contiguous(), mean.detach().flatten(), rstd.detach().flatten()
 
 
 def formula(

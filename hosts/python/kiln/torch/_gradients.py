@@ -69,6 +69,18 @@ def formula_gradients(
     return [found.get(index) for index in range(len(args))]
 
 
+def tied_to(empty: Tensor, *inputs: Tensor | None) -> Tensor:
+    """Gives the inputs of an empty result their zero gradients, for which DistributedDataParallel waits."""
+    return empty + sum(tensor.sum().real for tensor in inputs if tensor is not None)
+
+
+def without_views(result: Any) -> Any:
+    """For what an autograd function returns. Autograd would forbid changing a view in place."""
+    if isinstance(result, tuple):
+        return tuple(map(without_views, result))
+    return result.detach() if isinstance(result, Tensor) and result._is_view() else result
+
+
 def as_new_result(result: Any) -> Any:
     """For what an autograd function returns under torch.compile. Inductor drops the copy.
 

@@ -25,7 +25,7 @@ def check_shape(name: str, actual: Sequence[int], wanted: Sequence[int]) -> None
 
 def added(x: Tensor, residual: Tensor) -> Tensor:
     check_shape("residual", residual.shape, x.shape)
-    return x + residual
+    return (x + residual).contiguous()
 
 
 def _differs(parameter: Tensor | None, x: Tensor) -> bool:

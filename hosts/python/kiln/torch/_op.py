@@ -24,6 +24,7 @@ from kiln.torch._library import define_op, has_tangent, unused_name
 from kiln.torch._shapes import Allocators, Match
 from kiln.torch._signature import Args, Signature, signature_of
 from kiln.torch._torchscript import is_tracing_natively
+from kiln.torch._writes import autograd_forbids
 from torch import Tensor
 
 Function = Callable[..., Any]
@@ -326,10 +327,24 @@ class Op(Generic[Result]):
 
     def _by_formula(self, device_type: str, args: Args) -> Any:
         assert self._formula is not None
+        signature = self._signature
+        if signature.written_positions and not is_compiling() and self._must_hide_writes(args):
+            with torch.inference_mode():
+                hidden = signature.unpack(self._by_formula(device_type, args))
+            return signature.pack([None if result is None else result.clone() for result in hidden])
         if device_type in ("cpu", "cuda") and torch.is_autocast_enabled(device_type):
             with torch.autocast(device_type, enabled=False):  # which kernels do not follow either
-                return self._signature.only_wanted(self._formula(*args), args)
-        return self._signature.only_wanted(self._formula(*args), args)
+                results = signature.only_wanted(self._formula(*args), args)
+        else:
+            results = signature.only_wanted(self._formula(*args), args)
+        is_in_function = not (is_compiling() or torch.is_grad_enabled() or internals._is_fwd_grad_enabled())
+        return _gradients.without_views(results) if is_in_function else results
+
+    def _must_hide_writes(self, args: Args) -> bool:
+        """A kernel would make them and give no gradient. Under a transform, that would pass for a zero."""
+        tensors = self._signature.tensors(args)
+        written = [args[index] for index in self._signature.written_positions]
+        return autograd_forbids(written, tensors) and not _obstacle(tensors)
 
     # ---- The registered op ----
 

@@ -85,6 +85,11 @@ class Signature:
         )
         self.tensor_positions = self._positions_of("tensor")
         self.list_positions = self._positions_of("tensors")
+        self.written_positions = tuple(
+            self.inputs[name]
+            for name, param in self.input_params.items()
+            if param.kind == "tensor" and param.direction == "inout"
+        )
         # An autograd.Function sees neither the items of a list nor a write to an input.
         self.is_simple = not self.list_positions and all(
             p.direction == "in" for p in self.input_params.values()

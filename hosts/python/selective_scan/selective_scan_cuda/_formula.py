@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import torch
 from kiln import InvalidError
+from kiln.torch._gradients import tied_to
 from kiln.torch._torchscript import is_tracing
 from torch import Tensor
 
@@ -106,7 +107,7 @@ def scan(
 
     state = A.new_zeros(batch, dim, A.shape[1])
     if u.numel() == 0:
-        return dt * u, state, [state] * ((length + CHUNK - 1) // CHUNK)
+        return tied_to(dt * u, A, B, C, D), state, [state] * ((length + CHUNK - 1) // CHUNK)
     sequences = [x.permute(2, 0, 1).contiguous().unsqueeze(3) for x in (dt, dt * u)]
     sequences += [_by_step(weights, length, dtype, is_complex) for weights in (B, C)]
     pieces, checkpoints = [], []

@@ -13,6 +13,7 @@ from torch.nn import functional
 import torch
 from kiln import InvalidError
 from kiln.torch import DISPATCHER, is_compiling, route
+from kiln.torch._gradients import tied_to
 from selective_scan_cuda._formula import check_divides, check_rank, check_shape, gated, working_dtype
 from torch import Tensor
 
@@ -58,7 +59,7 @@ def recurrence(
     (batch, length, heads, width), (groups, states) = inputs.shape, B.shape[2:]
     state = inputs.new_zeros(batch, heads, width, states) if state is None else state
     if inputs.numel() == 0:
-        return inputs, state.clone()
+        return tied_to(inputs, log_decays, B, C), state.clone(memory_format=torch.contiguous_format)
     starts = _chunk_starts(int(length), restarts)
     sizes = [end - start for start, end in zip(starts, [*starts[1:], int(length)])]
     # Everything becomes (batch, groups, heads of the group or 1, ...).
@@ -72,7 +73,7 @@ def recurrence(
         between, since_start = segment_sums(log_decay).exp(), log_decay.cumsum(-1).exp().unsqueeze(-1)
         pieces.append((between * (c @ b.transpose(3, 4))) @ u + since_start * (c @ state.transpose(3, 4)))
         state = since_start[..., -1:, :] * state + (between[..., -1, :, None] * u).transpose(3, 4) @ b
-    return torch.cat(pieces, 3).flatten(1, 2).movedim(2, 1).contiguous(), state.flatten(1, 2)
+    return torch.cat(pieces, 3).flatten(1, 2).movedim(2, 1).contiguous(), state.flatten(1, 2).contiguous()
 
 
 def scan(

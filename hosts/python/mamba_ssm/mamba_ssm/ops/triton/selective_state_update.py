@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import torch
-from causal_conv1d._ops import _autograd_can_record
 from kiln.torch import Op, fall_back, is_compiling
 from kiln.torch._torchscript import is_tracing
+from kiln.torch._writes import autograd_can_record
 from selective_scan_cuda._formula import check_divides, check_rank, check_shape, gated, working_dtype
 from torch import Tensor
 
@@ -77,13 +77,12 @@ def _formula(
     out = gated(y if d is None else torch.addcmul(y, d, u), z).to(x.dtype)
     after = after.reshape_as(before)
     after = after if state_indices is None else pool.index_copy(0, rows, after.to(state.dtype))[:-1]
-    is_writable = is_compiling() or not after.requires_grad or _autograd_can_record(state, x)
-    (state if is_writable else state.detach()).copy_(after)
+    state.copy_(after)
     return out if state_indices is None else torch.where(is_real, out, 0)
 
 
 def _update_with_gradients(state: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    if not (is_compiling() or _autograd_can_record(state, x)):
+    if not (is_compiling() or autograd_can_record(state, x)):
         return _update.run(state, x, *rest)
     fall_back("ssm.update", "the kernel has no derivative, so decode under torch.no_grad()", x.device)
     return _formula(state, x, *rest)
