@@ -104,9 +104,10 @@ def _shrink(param: Tensor, share: float) -> Tensor:
 def scale(x: Tensors, scale: Real, out: Tensors, overflow: Tensor | None = None) -> None:
     _flag(overflow, x)
     factor = float(scale)
+    in_fp32 = torch.tensor(factor, dtype=torch.float32, device="cpu")  # else each product makes it anew
     for own, result in zip(x, out):
         if own is result:
-            own.mul_(factor)
+            own.mul_(in_fp32 if own.dtype is torch.float32 else factor)
         elif own.dtype is result.dtype:
             torch.mul(own, factor, out=result)
         elif own.element_size() < result.element_size():

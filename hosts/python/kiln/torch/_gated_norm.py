@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from kiln import InvalidError
-from kiln.torch import Op, formula_gradients, widened
+from kiln.torch import Op, can_branch_on, formula_gradients, widened
 from kiln.torch._norm_ops import check_shape
 from torch import Tensor
 
@@ -38,9 +38,10 @@ def compute(
     groups = groups if rms else groups - mean
     rstd = torch.rsqrt(groups.square().mean(-1, keepdim=True) + eps)
     out = (groups * rstd).flatten(-2)
-    out = out if weight is None else out * weight
+    times = Tensor.mul_ if widen and not torch.is_grad_enabled() and can_branch_on(out) else torch.mul
+    out = out if weight is None else times(out, weight)
     out = out if bias is None else out + bias
-    out = out * gate if gate is not None and norm_before_gate else out
+    out = times(out, gate) if gate is not None and norm_before_gate else out
     return out.to(x.dtype).contiguous(), mean.detach().flatten(), rstd.detach().flatten()
 
 
