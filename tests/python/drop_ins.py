@@ -283,7 +283,7 @@ APEX = {
     ),
     "FusedRoPE2DFunc": Case(
         TOKENS,
-        lambda x: fused_rope.FusedRoPE2DFunc.apply(x, 2, 2, *2 * cos_sin(x, 1, 2, 1, 4)),
+        lambda x: fused_rope.FusedRoPE2DFunc.apply(x, 2, 2, *cos_sin(x, 1, 2, 1, 4), *cos_sin(x, 1, 2, 1, 4)),
         rotated_image,
         kind="class",
     ),

@@ -185,17 +185,14 @@ def check(way, f, x):
         assert (got - exact).abs().max() <= tolerance * max(exact.abs().max(), 1)
 
 
-# Compiling is slow, so without a GPU it is left to each drop-in's own tests, which lack only these.
-COMPILED_ON_THE_CPU = ("FastLayerNorm", "SyncBatchNorm", "FusedRMSNormGated")
 HAS_TORCHSCRIPT = hasattr(getattr(torch, "jit", None), "trace")
 
 
 def table():
     for (name, case), way, device in itertools.product(CASES.items(), WAYS, ["cpu", "cuda"]):
         is_void = case.kind == "no gradient" and way in (func_grad, func_jvp, second_derivative)
-        is_slow = way is compiling and device == "cpu" and name not in COMPILED_ON_THE_CPU
         is_void |= way in (jit_trace, onnx) and not HAS_TORCHSCRIPT
-        if not (is_void or is_slow or (way is pickling and not case.make)):
+        if not (is_void or (way is pickling and not case.make)):
             marks = [pytest.mark.gpu] if device == "cuda" else []
             yield pytest.param(device, name, way, id=f"{device}-{name}-{way.__name__}", marks=marks)
 

@@ -24,7 +24,7 @@ _FOR_OPTIONS = (None,) * 5
 
 def dense(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The kernels take any strides, but a copy is faster than gaps within a row."""
-    is_fast = x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1) or is_compiling()
+    is_fast = is_compiling() or x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1)
     return x if is_fast else x.contiguous()
 
 

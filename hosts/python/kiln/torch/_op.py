@@ -269,7 +269,8 @@ class Op(Generic[Result]):
 
     def _refuse_offloaded(self, args: Args) -> None:
         """Some of PyTorch's ops give uninitialised memory for a weight on meta, so no formula may see one."""
-        on_meta = [t.is_meta for t in self._signature.tensors(args) if isinstance(t, Tensor)]
+        # PyTorch 2.4 cannot compile is_meta in a backward pass.
+        on_meta = [t.device.type == "meta" for t in self._signature.tensors(args) if isinstance(t, Tensor)]
         if any(on_meta) and not all(on_meta):
             raise InvalidError(
                 f"{self._name}: a tensor is on meta, as an offloaded weight is, and others are not"
