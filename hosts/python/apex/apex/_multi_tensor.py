@@ -10,6 +10,7 @@ from apex import _multi_tensor_formulas as formulas
 from kiln import KilnError
 from kiln.torch import bind, fall_back
 from kiln.torch._fallback import are_allowed, is_lack
+from kiln.torch._writes import need_inference_mode
 from torch import Tensor
 
 Lists = Sequence[Sequence[Tensor]]
@@ -35,7 +36,7 @@ def _op(formula: Callable[..., Any], **options: Any) -> Callable[..., Any]:
                 if not is_lack(error, first.device):
                     raise
                 fall_back(name, error, first.device)
-        with torch.no_grad():
+        with torch.inference_mode() if need_inference_mode([*args, *named.values()]) else torch.no_grad():
             return formula(*args, **named)
 
     return call

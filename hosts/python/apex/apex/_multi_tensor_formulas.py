@@ -46,7 +46,8 @@ def _store(outs: Tensors | None, values: Tensors) -> None:
 
 def _flag(overflow: Tensor | None, values: Tensors) -> None:
     if overflow is not None and (extremes := [end for x in values if x.numel() for end in x.aminmax()]):
-        overflow.masked_fill_(~torch.stack(extremes).isfinite().all(), 1)
+        wide = [end if end.element_size() > 2 else end.float() for end in extremes]  # for autocast's stack
+        overflow.masked_fill_(~torch.stack(wide).isfinite().all(), 1)
 
 
 def _norms(tensors: Tensors, order: float = 2) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 def _softmax(x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
     scores = widened(x) * scale
-    scores = scores if mask is None else torch.where(mask.bool().expand_as(x), -torch.inf, scores)
+    if mask is not None:  # autograd keeps it, and the caller is free to change their own
+        scores = torch.where(mask.to(torch.bool, copy=x.requires_grad).expand_as(x), -torch.inf, scores)
     if causal:
         queries, keys = x.shape[-2:]
         scores.masked_fill_(x.new_ones(queries, keys, dtype=torch.bool).triu(keys - queries + 1), -torch.inf)

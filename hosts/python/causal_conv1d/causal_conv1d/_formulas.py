@@ -9,7 +9,8 @@ from torch.nn import functional
 import torch
 from causal_conv1d._reference import causal_conv1d_ref, causal_conv1d_update_ref, working_dtype
 from kiln import InvalidError
-from kiln.torch import can_branch_on, formula_gradients
+from kiln.torch import formula_gradients
+from kiln.torch._writes import can_overwrite
 from torch import Tensor
 
 
@@ -33,7 +34,8 @@ def forward(
     final_states = None
     if wants_final_states:
         last = steps[:, :, max(steps.shape[2] - past, 0) :]
-        final_states = functional.pad(last, (past - last.shape[2], 0)).to(x.dtype, copy=True)
+        by_step = functional.pad(last, (past - last.shape[2], 0)).transpose(1, 2).contiguous()
+        final_states = by_step.transpose(1, 2).to(x.dtype, copy=True)  # channel-last, as the kernel's are
     return out.to(x.dtype), final_states
 
 
@@ -68,7 +70,7 @@ def _convolve(steps: Tensor, weight: Tensor, bias: Tensor | None, zeros_before: 
     if 0 in (steps.shape[0], dim, length):  # which a convolution refuses
         out = steps[:, :, :length] * weight[:, :1]  # so that the weight and the bias get their zero gradients
         return out if bias is None else out + bias[:, None]
-    if steps.element_size() >= 4 and can_branch_on(steps) and not _needs_gradient(steps, weight, bias):
+    if steps.element_size() >= 4 and can_overwrite(steps) and not _needs_gradient(steps, weight, bias):
         out = _add_taps(steps, weight, bias, length)
         return functional.silu(out, inplace=True) if silu else out
     if steps.stride(1) != 1:
@@ -145,8 +147,12 @@ def _update_pool(
     states = pool[slots]
     out = update(x, weight, bias, states, ring, None, silu)
     # A padding row repeats a real row's write, so that the host need not wait to learn which rows are real.
-    rows = torch.where(is_real, torch.arange(len(slots), device=x.device), is_real.int().argmax())
-    pool[slots[rows]] = torch.where(is_real[:, None, None], states, pool[slots])[rows]
+    own = torch.arange(len(slots), device=x.device)
+    rows = torch.where(is_real, own, is_real.int().argmax())
+    writes = torch.where(is_real[:, None, None], states, pool[slots])[rows]
+    pool[slots[rows]] = torch.where(
+        (rows == own)[:, None, None], writes, writes.detach()
+    )  # one gradient each
     return out.masked_fill(~is_real.view(-1, *[1] * (x.dim() - 1)), 0)
 
 

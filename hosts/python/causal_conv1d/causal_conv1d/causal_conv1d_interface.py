@@ -100,7 +100,8 @@ def causal_conv1d_fn(
         return _ops.forward(x, weight, bias, seq_idx, initial_states, silu, True)
     inputs = x, weight, bias, seq_idx
     way = DISPATCHER if is_compiling() else route(*inputs, initial_states, final_states_out)
-    way = DISPATCHER if way != DISPATCHER and x.is_cpu and are_allowed() else way  # the formula is quicker
+    if way == DIRECT and x.is_cpu and are_allowed() and not final_states_out.is_inference():
+        way = DISPATCHER  # the formula is quicker
     if way == DIRECT:
         initial_states = _ops.apart_from(initial_states, final_states_out)
         return _ops.forward.run(*inputs, initial_states, silu, True, final_states=final_states_out)

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from kiln import InvalidError
-from kiln.torch import Op, can_branch_on, formula_gradients, widened
+from kiln.torch import Op, formula_gradients, widened
 from kiln.torch._norm_ops import check_shape
+from kiln.torch._writes import can_overwrite
 from torch import Tensor
 
 
@@ -38,7 +39,7 @@ def compute(
     groups = groups if rms else groups - mean
     rstd = torch.rsqrt(groups.square().mean(-1, keepdim=True) + eps)
     out = (groups * rstd).flatten(-2)
-    times = Tensor.mul_ if widen and not torch.is_grad_enabled() and can_branch_on(out) else torch.mul
+    times = Tensor.mul_ if widen and not torch.is_grad_enabled() and can_overwrite(out) else torch.mul
     out = out if weight is None else times(out, weight)
     out = out if bias is None else out + bias
     out = times(out, gate) if gate is not None and norm_before_gate else out

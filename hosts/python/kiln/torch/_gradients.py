@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling as is_compiling
+
 import torch
 from kiln import InvalidError, Schema
 from kiln._pytorch import internals
@@ -74,11 +76,18 @@ def tied_to(empty: Tensor, *inputs: Tensor | None) -> Tensor:
     return empty + sum(tensor.sum().real for tensor in inputs if tensor is not None)
 
 
+def is_in_forward_method() -> bool:
+    """Of an autograd function, run eagerly. Only that and inference mode turn off forward derivatives."""
+    if is_compiling() or torch.is_grad_enabled():
+        return False
+    return not (internals._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def without_views(result: Any) -> Any:
     """For what an autograd function returns. Autograd would forbid changing a view in place."""
     if isinstance(result, tuple):
         return tuple(map(without_views, result))
-    return result.detach() if isinstance(result, Tensor) and result._is_view() else result
+    return result.clone() if isinstance(result, Tensor) and result._is_view() else result
 
 
 def as_new_result(result: Any) -> Any:

@@ -24,7 +24,7 @@ from kiln.torch._library import define_op, has_tangent, unused_name
 from kiln.torch._shapes import Allocators, Match
 from kiln.torch._signature import Args, Signature, signature_of
 from kiln.torch._torchscript import is_tracing_natively
-from kiln.torch._writes import autograd_forbids
+from kiln.torch._writes import need_inference_mode
 from torch import Tensor
 
 Function = Callable[..., Any]
@@ -46,6 +46,10 @@ def _obstacle(tensors: Sequence[Tensor]) -> str | None:
         return "the kernel has no forward-mode derivative (jvp)"
     onnx = sys.modules.get("torch.onnx")
     return "ONNX cannot hold a kernel" if onnx and onnx.is_in_onnx_export() else None
+
+
+def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def _is_only_watched(tensors: Sequence[Tensor]) -> bool:
@@ -158,7 +162,7 @@ class Op(Generic[Result]):
         is_watched = way == DISPATCHER and _is_only_watched(tensors) and not _obstacle(tensors)
         if (way != DISPATCHER or is_watched) and self._prefers_formula(args):
             return self._on_cpu(*args)
-        if is_watched and self._formula and torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+        if is_watched and self._formula and _needs_gradient(tensors):
             try:
                 self._check(*args)
             except KilnError as error:
@@ -179,6 +183,9 @@ class Op(Generic[Result]):
         return self._cpu_formula and self._signature.tensors(args)[0].is_cpu and are_allowed()
 
     def _on_cpu(self, *args: Any) -> Any:
+        signature = self._signature
+        if signature.written_positions and self._differentiable and _needs_gradient(signature.tensors(args)):
+            return self._call_indirectly(AUTOGRAD, args)  # which decides if autograd may record the write
         try:
             self._check(*args)
         except KilnError as error:
@@ -193,7 +200,7 @@ class Op(Generic[Result]):
                 return self._dispatch(args)
             if cause := _obstacle(tensors):
                 return self._fall_back(cause, args)
-        if not (torch.is_grad_enabled() and any(t.requires_grad for t in tensors)):
+        if not _needs_gradient(tensors):
             return self._dispatch(args) if way == DISPATCHER else self.run(*args)
         # Checkpointing needs a watched call to save the same tensors as the eager call that repeats it.
         is_traced = self._inline and way == DISPATCHER and (is_compiling() or not _is_only_watched(tensors))
@@ -338,14 +345,14 @@ class Op(Generic[Result]):
                 results = signature.only_wanted(self._formula(*args), args)
         else:
             results = signature.only_wanted(self._formula(*args), args)
-        is_in_function = not (is_compiling() or torch.is_grad_enabled() or internals._is_fwd_grad_enabled())
-        return _gradients.without_views(results) if is_in_function else results
+        return _gradients.without_views(results) if _gradients.is_in_forward_method() else results
 
     def _must_hide_writes(self, args: Args) -> bool:
-        """A kernel would make them and give no gradient. Under a transform, that would pass for a zero."""
+        """A kernel may write to an inference tensor. Inference mode would drop a gradient or a tangent."""
+        if not need_inference_mode(args[index] for index in self._signature.written_positions):
+            return False
         tensors = self._signature.tensors(args)
-        written = [args[index] for index in self._signature.written_positions]
-        return autograd_forbids(written, tensors) and not _obstacle(tensors)
+        return not (_needs_gradient(tensors) or _obstacle(tensors))
 
     # ---- The registered op ----
 

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+from kiln._pytorch import internals
+from kiln.torch._eager import can_branch_on
 from torch import Tensor
 
 
-def autograd_can_record(state: Tensor, *inputs: Tensor) -> bool:
+def autograd_can_record(state: Tensor, x: Tensor) -> bool:
     """It refuses inference tensors, and writes to a parameter or to a view from unbind or from no_grad."""
     base = state if state._base is None else state._base
-    if any(tensor.is_inference() for tensor in (state, *inputs)) or (base.is_leaf and base.requires_grad):
+    if state.is_inference() or x.is_inference() or (base.is_leaf and base.requires_grad):
         return False
     views: Any = torch._C._autograd
     return base is state or bool(views._get_creation_meta(state) == views.CreationMeta.DEFAULT)
 
 
-def autograd_forbids(written: Sequence[Tensor | None], tensors: Sequence[Tensor]) -> bool:
-    """Whether a formula of `tensors` would be stopped from writing to those in `written`."""
-    states = [state for state in written if state is not None]
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return not all(autograd_can_record(state, *tensors) for state in states)
-    return any(state.is_inference() for state in states) and not torch.is_inference_mode_enabled()
+def need_inference_mode(written: Iterable[Any]) -> bool:
+    """Whether PyTorch would refuse to write to one of these tensors, or lists of them, even under no_grad."""
+    tensors = (item for each in written for item in (each if isinstance(each, (list, tuple)) else [each]))
+    has_one = any(isinstance(tensor, Tensor) and tensor.is_inference() for tensor in tensors)
+    return has_one and not torch.is_inference_mode_enabled()
+
+
+def can_overwrite(temporary: Tensor) -> bool:
+    """Whether a formula may reuse its memory. Selective checkpointing, a dispatch mode, may have kept it."""
+    return can_branch_on(temporary) and not internals._len_torch_dispatch_stack()

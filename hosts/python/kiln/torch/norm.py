@@ -97,6 +97,8 @@ def normalize(
         return op(x, weight, bias, shape, eps, rms, dtype, round_x)
     if type(x) in PLAIN_TYPES:
         trains = torch.is_grad_enabled() and (x.requires_grad or getattr(weight, "requires_grad", False))
+        if memory_efficient and trains and x.is_cpu:
+            x = x.clone()  # the formula keeps its input, and the caller is free to change this one
         if (x.is_cpu or (trains and not memory_efficient)) and (dtype is None or dtype is x.dtype):
             out = by_pytorch(x, shape, weight, bias, eps, rms)
             if out is not None:

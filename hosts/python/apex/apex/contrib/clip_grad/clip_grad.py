@@ -6,6 +6,7 @@ import torch
 from apex import _multi_tensor, _multi_tensor_formulas
 from kiln.torch import DISPATCHER, route
 from kiln.torch._fallback import are_allowed
+from kiln.torch._writes import need_inference_mode
 from torch import Tensor
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -37,7 +38,8 @@ def clip_grad_norm_(
     if float(norm_type) != 2 or not _can_fuse(grads):
         return torch.nn.utils.clip_grad_norm_(parameters, max_norm, norm_type, error_if_nonfinite)
     # On the CPU, checking the gradients twice more would add a fifth to the time.
-    ops = _multi_tensor_formulas if grads[0].is_cpu and are_allowed() else _multi_tensor
+    is_plain = grads[0].is_cpu and are_allowed() and not need_inference_mode(grads)
+    ops = _multi_tensor_formulas if is_plain else _multi_tensor
     norm: Tensor = ops.l2norm(grads)[0].squeeze()
     if error_if_nonfinite and not norm.isfinite():
         raise RuntimeError(

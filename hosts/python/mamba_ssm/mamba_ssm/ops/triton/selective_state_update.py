@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import torch
-from kiln.torch import Op, fall_back, is_compiling
+from kiln.torch import Op, is_compiling
 from kiln.torch._torchscript import is_tracing
 from kiln.torch._writes import autograd_can_record
 from selective_scan_cuda._formula import check_divides, check_rank, check_shape, gated, working_dtype
@@ -84,8 +84,9 @@ def _formula(
 def _update_with_gradients(state: Tensor, x: Tensor, *rest: Any) -> Tensor:
     if not (is_compiling() or autograd_can_record(state, x)):
         return _update.run(state, x, *rest)
-    fall_back("ssm.update", "the kernel has no derivative, so decode under torch.no_grad()", x.device)
-    return _formula(state, x, *rest)
+    cause = "the kernel has no derivative, so decode under torch.no_grad()"
+    out: Tensor = _update._fall_back(cause, (state, x, *rest))
+    return out
 
 
 _update: Op[Tensor] = Op("ssm.update", _formula, differentiable=_update_with_gradients, cpu_formula=True)
