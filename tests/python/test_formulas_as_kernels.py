@@ -46,9 +46,10 @@ def test_an_inference_bias_drops_no_gradient():
 
 
 @pytest.mark.parametrize("make_buffer", [for_inference, torch.nn.Parameter, torch.clone])
-def test_final_states_fill_any_buffer(make_buffer):
+@pytest.mark.parametrize("trains", [False, True])
+def test_final_states_fill_any_buffer(make_buffer, trains):
     buffer = make_buffer(torch.zeros(2, 4, 2))
-    x = torch.randn(2, 4, 5, requires_grad=not buffer.is_inference())
+    x = torch.randn(2, 4, 5, requires_grad=trains)
     _, final = causal_conv1d_fn(x, torch.ones(4, 3), return_final_states=True, final_states_out=buffer)
     assert torch.equal(buffer, x[..., 3:]) and final.data_ptr() == buffer.data_ptr()
 

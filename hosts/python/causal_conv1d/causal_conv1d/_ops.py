@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from causal_conv1d import _formulas
 from kiln import InvalidError
 from kiln.torch import DISPATCHER, Op, is_compiling, route
-from kiln.torch._writes import autograd_can_record
+from kiln.torch._writes import autograd_can_record, need_inference_mode
 from torch import Tensor
 
 
@@ -65,4 +66,7 @@ def fill(name: str, output: Tensor, result: Tensor) -> Tensor:
             f"conv1d: {name} is {output.dtype} {tuple(output.shape)}, "
             f"but must be {result.dtype} {tuple(result.shape)}"
         )
+    if not is_compiling() and need_inference_mode([output]):
+        with torch.inference_mode():
+            return output.copy_(result)
     return output.copy_(result)

@@ -100,7 +100,7 @@ def causal_conv1d_fn(
         return _ops.forward(x, weight, bias, seq_idx, initial_states, silu, True)
     inputs = x, weight, bias, seq_idx
     way = DISPATCHER if is_compiling() else route(*inputs, initial_states, final_states_out)
-    if way == DIRECT and x.is_cpu and are_allowed() and not final_states_out.is_inference():
+    if way == DIRECT and x.is_cpu and are_allowed():
         way = DISPATCHER  # the formula is quicker
     if way == DIRECT:
         initial_states = _ops.apart_from(initial_states, final_states_out)
