@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import shutil
@@ -72,9 +73,12 @@ def test_progress_shows_on_a_terminal_alone(probe):
     assert probe("selftest", "probe.copy/fine").stderr == ""
     reader, writer = os.openpty()
     probe("selftest", "probe.copy/fine", stderr=writer)
-    shown = os.read(reader, 4096).decode()
-    os.close(reader)
     os.close(writer)
+    shown = ""
+    with contextlib.suppress(OSError):  # a terminal passes its text on in pieces, and ends with EIO
+        while piece := os.read(reader, 4096):
+            shown += piece.decode()
+    os.close(reader)
     assert "Testing: 0 of 1" in shown
     assert shown.endswith(" \r")
 
