@@ -60,6 +60,12 @@ def way(request):
     return request.param
 
 
+@pytest.fixture
+def place(way):
+    """The device of that way."""
+    return "cuda" if way == "cuda" else "cpu"
+
+
 class Providers:
     def __init__(self, rows):
         self.rows = rows

@@ -21,8 +21,8 @@ both_modes = pytest.mark.parametrize("mode", [0, 1])
 
 
 @pytest.fixture
-def device(way):
-    return "cuda" if way == "cuda" else "cpu"
+def device(place):
+    return place
 
 
 def draw(device, dtype=F32, shapes=SHAPES, positive=False):

@@ -217,8 +217,8 @@ def test_both_layouts_give_the_same_bits(device):
     assert torch.equal(*outs)
 
 
-def test_channels_stay_last_after_initial_states(way):
-    x = torch.randn(2, 5, 8, device="cpu" if way == "formula" else way).mT
+def test_channels_stay_last_after_initial_states(place):
+    x = torch.randn(2, 5, 8, device=place).mT
     out = causal_conv1d_fn(x, x.new_ones(8, 4), initial_states=x.new_ones(2, 8, 3))
     assert out.mT.is_contiguous()
 

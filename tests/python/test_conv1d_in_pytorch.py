@@ -107,12 +107,11 @@ def test_tangents(device, fallbacks):
     ids=["unbound", "no_grad view", "inference", "parameter", "view of a parameter"],
 )
 @pytest.mark.parametrize("records", [True, False], ids=["gradients", "no_grad"])
-def test_decoding_with_a_state_that_autograd_may_not_write(way, make_state, records):
-    device = "cpu" if way == "formula" else way
-    state = make_state(torch.ones(2, 1, 8, 4, device=device))
-    x = torch.full((1, 8), 2.0, device=device, requires_grad=True)
+def test_decoding_with_a_state_that_autograd_may_not_write(place, make_state, records):
+    state = make_state(torch.ones(2, 1, 8, 4, device=place))
+    x = torch.full((1, 8), 2.0, device=place, requires_grad=True)
     with torch.set_grad_enabled(records):
-        outs = [causal_conv1d_update(x, state, torch.ones(8, 4, device=device))[0, 0] for _ in range(2)]
+        outs = [causal_conv1d_update(x, state, torch.ones(8, 4, device=place))[0, 0] for _ in range(2)]
     assert [(out.item(), out.requires_grad) for out in outs] == [(5, False), (6, False)]
     assert not any(out.is_inference() for out in outs)
     assert state.detach()[0, 0].tolist() == [1, 1, 2, 2]

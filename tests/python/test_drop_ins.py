@@ -222,8 +222,8 @@ def results_of(f, inputs):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_results_may_be_changed_in_place(name, way):
-    f, x = start(name, "cpu" if way == "formula" else way)
+def test_results_may_be_changed_in_place(name, place):
+    f, x = start(name, place)
     for result in results_of(f, f.inputs(x)):
         expected = result * 2
         assert torch.equal(result.mul_(2), expected)

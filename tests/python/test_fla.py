@@ -19,11 +19,6 @@ LOG_HALF = math.log(0.5)
 both_rules = pytest.mark.parametrize("rule", [chunk, recurrent], ids=["chunk", "recurrent"])
 
 
-@pytest.fixture
-def place(way):
-    return "cuda" if way == "cuda" else "cpu"
-
-
 def providers_for(way):
     return set() if way == "formula" else {f"delta_rule.{way}"}
 

@@ -39,8 +39,8 @@ ON_DEVICE = ["adam_capturable", "adam_master", "lamb_master"]
 
 
 @pytest.fixture
-def device(way):
-    return "cuda" if way == "cuda" else "cpu"
+def device(place):
+    return place
 
 
 def parameters(device, dtypes=(F32,) * 4):

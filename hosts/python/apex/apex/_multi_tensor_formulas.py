@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import kiln
 import torch
+from kiln.torch import widened
 from torch import Tensor
 
 Tensors = Sequence[Tensor]
@@ -46,7 +47,7 @@ def _store(outs: Tensors | None, values: Tensors) -> None:
 
 def _flag(overflow: Tensor | None, values: Tensors) -> None:
     if overflow is not None and (extremes := [end for x in values if x.numel() for end in x.aminmax()]):
-        wide = [end if end.element_size() > 2 else end.float() for end in extremes]  # for autocast's stack
+        wide = [widened(end) for end in extremes]  # under bf16 autocast, stack refuses fp16
         overflow.masked_fill_(~torch.stack(wide).isfinite().all(), 1)
 
 
@@ -105,7 +106,7 @@ def _shrink(param: Tensor, share: float) -> Tensor:
 def scale(x: Tensors, scale: Real, out: Tensors, overflow: Tensor | None = None) -> None:
     _flag(overflow, x)
     factor = float(scale)
-    in_fp32 = torch.tensor(factor, dtype=torch.float32, device="cpu")  # else each product makes it anew
+    in_fp32 = torch.tensor(factor, dtype=torch.float32, device="cpu")  # mul_ would convert a number each time
     for own, result in zip(x, out):
         if own is result:
             own.mul_(in_fp32 if own.dtype is torch.float32 else factor)

@@ -10,6 +10,7 @@ import torch
 from causal_conv1d._reference import causal_conv1d_ref, causal_conv1d_update_ref, working_dtype
 from kiln import InvalidError
 from kiln.torch import formula_gradients
+from kiln.torch._gradients import needs_gradient
 from kiln.torch._writes import can_overwrite
 from torch import Tensor
 
@@ -46,10 +47,6 @@ def _preceded(x: Tensor, states: Tensor) -> Tensor:
     return torch.cat([states, x], 2)
 
 
-def _needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-
-
 def _add_taps(steps: Tensor, weight: Tensor, bias: Tensor | None, length: int) -> Tensor:
     """The last `length` outputs, summed in place. Without gradients, that is the quickest on the CPU."""
     end, taps = steps.shape[2], weight[:, :, None].unbind(1)
@@ -70,7 +67,7 @@ def _convolve(steps: Tensor, weight: Tensor, bias: Tensor | None, zeros_before: 
     if 0 in (steps.shape[0], dim, length):  # which a convolution refuses
         out = steps[:, :, :length] * weight[:, :1]  # so that the weight and the bias get their zero gradients
         return out if bias is None else out + bias[:, None]
-    if steps.element_size() >= 4 and can_overwrite(steps) and not _needs_gradient(steps, weight, bias):
+    if steps.element_size() >= 4 and can_overwrite(steps) and not needs_gradient((steps, weight, bias)):
         out = _add_taps(steps, weight, bias, length)
         return functional.silu(out, inplace=True) if silu else out
     if steps.stride(1) != 1:
@@ -150,9 +147,8 @@ def _update_pool(
     own = torch.arange(len(slots), device=x.device)
     rows = torch.where(is_real, own, is_real.int().argmax())
     writes = torch.where(is_real[:, None, None], states, pool[slots])[rows]
-    pool[slots[rows]] = torch.where(
-        (rows == own)[:, None, None], writes, writes.detach()
-    )  # one gradient each
+    # Autograd would give the repeated row its gradient once for each repeat.
+    pool[slots[rows]] = torch.where((rows == own)[:, None, None], writes, writes.detach())
     return out.masked_fill(~is_real.view(-1, *[1] * (x.dim() - 1)), 0)
 
 

@@ -71,13 +71,17 @@ def formula_gradients(
     return [found.get(index) for index in range(len(args))]
 
 
+def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
 def tied_to(empty: Tensor, *inputs: Tensor | None) -> Tensor:
     """Gives the inputs of an empty result their zero gradients, for which DistributedDataParallel waits."""
     return empty + sum(tensor.sum().real for tensor in inputs if tensor is not None)
 
 
 def is_in_forward_method() -> bool:
-    """Of an autograd function, run eagerly. Only that and inference mode turn off forward derivatives."""
+    """Whether an autograd function's `forward` is running eagerly: it turns off forward-mode AD too."""
     if is_compiling() or torch.is_grad_enabled():
         return False
     return not (internals._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

@@ -24,6 +24,7 @@ _FOR_OPTIONS = (None,) * 5
 
 def dense(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The kernels take any strides, but a copy is faster than gaps within a row."""
+    # PyTorch 2.4 cannot compile a question about strides in a backward pass.
     is_fast = is_compiling() or x.is_contiguous() or (len(shape) == 1 and x.stride(-1) == 1)
     return x if is_fast else x.contiguous()
 

@@ -20,6 +20,7 @@ from kiln._pytorch import PYTORCH, allows_tf32, internals
 from kiln.torch import _gradients
 from kiln.torch._eager import AUTOGRAD, DISPATCHER, is_symbolic, quick_apply, route
 from kiln.torch._fallback import are_allowed, fall_back, is_lack
+from kiln.torch._gradients import needs_gradient
 from kiln.torch._library import define_op, has_tangent, unused_name
 from kiln.torch._shapes import Allocators, Match
 from kiln.torch._signature import Args, Signature, signature_of
@@ -46,10 +47,6 @@ def _obstacle(tensors: Sequence[Tensor]) -> str | None:
         return "the kernel has no forward-mode derivative (jvp)"
     onnx = sys.modules.get("torch.onnx")
     return "ONNX cannot hold a kernel" if onnx and onnx.is_in_onnx_export() else None
-
-
-def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def _is_only_watched(tensors: Sequence[Tensor]) -> bool:
@@ -162,7 +159,7 @@ class Op(Generic[Result]):
         is_watched = way == DISPATCHER and _is_only_watched(tensors) and not _obstacle(tensors)
         if (way != DISPATCHER or is_watched) and self._prefers_formula(args):
             return self._on_cpu(*args)
-        if is_watched and self._formula and _needs_gradient(tensors):
+        if is_watched and self._formula and needs_gradient(tensors):
             try:
                 self._check(*args)
             except KilnError as error:
@@ -184,7 +181,7 @@ class Op(Generic[Result]):
 
     def _on_cpu(self, *args: Any) -> Any:
         signature = self._signature
-        if signature.written_positions and self._differentiable and _needs_gradient(signature.tensors(args)):
+        if signature.written_positions and self._differentiable and needs_gradient(signature.tensors(args)):
             return self._call_indirectly(AUTOGRAD, args)  # which decides if autograd may record the write
         try:
             self._check(*args)
@@ -200,7 +197,7 @@ class Op(Generic[Result]):
                 return self._dispatch(args)
             if cause := _obstacle(tensors):
                 return self._fall_back(cause, args)
-        if not _needs_gradient(tensors):
+        if not needs_gradient(tensors):
             return self._dispatch(args) if way == DISPATCHER else self.run(*args)
         # Checkpointing needs a watched call to save the same tensors as the eager call that repeats it.
         is_traced = self._inline and way == DISPATCHER and (is_compiling() or not _is_only_watched(tensors))
@@ -336,10 +333,10 @@ class Op(Generic[Result]):
     def _by_formula(self, device_type: str, args: Args) -> Any:
         assert self._formula is not None
         signature = self._signature
-        if signature.written_positions and not is_compiling() and self._must_hide_writes(args):
+        if signature.written_positions and not is_compiling() and self._takes_inference_mode(args):
             with torch.inference_mode():
-                hidden = signature.unpack(self._by_formula(device_type, args))
-            return signature.pack([None if result is None else result.clone() for result in hidden])
+                inferred = signature.unpack(self._by_formula(device_type, args))
+            return signature.pack([None if result is None else result.clone() for result in inferred])
         if device_type in ("cpu", "cuda") and torch.is_autocast_enabled(device_type):
             with torch.autocast(device_type, enabled=False):  # which kernels do not follow either
                 results = signature.only_wanted(self._formula(*args), args)
@@ -347,12 +344,12 @@ class Op(Generic[Result]):
             results = signature.only_wanted(self._formula(*args), args)
         return _gradients.without_views(results) if _gradients.is_in_forward_method() else results
 
-    def _must_hide_writes(self, args: Args) -> bool:
-        """A kernel may write to an inference tensor. Inference mode would drop a gradient or a tangent."""
+    def _takes_inference_mode(self, args: Args) -> bool:
+        """Only there may a formula write to an inference tensor, but it would drop any derivative."""
         if not need_inference_mode(args[index] for index in self._signature.written_positions):
             return False
         tensors = self._signature.tensors(args)
-        return not (_needs_gradient(tensors) or _obstacle(tensors))
+        return not (needs_gradient(tensors) or _obstacle(tensors))
 
     # ---- The registered op ----
 

@@ -13,6 +13,7 @@ from torch.overrides import handle_torch_function
 
 import torch
 from kiln import InvalidError
+from kiln.torch._gradients import needs_gradient
 from mamba_ssm.ops import _fusion, _split, _ssd, _ssd_formula
 from selective_scan_cuda._formula import check_divides, check_rank, check_shape
 from torch import Tensor
@@ -49,7 +50,7 @@ def _with_varlen_states(
     out, states = _ssd.packed.run(*inputs, starts, seq_idx, cu_seqlens, True)
     states = states.to(dtype)
     tensors = [value for value in (*inputs, initial_states) if isinstance(value, Tensor)]
-    if not wants_final and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+    if not wants_final and not needs_gradient(tensors):
         return out, states
     out, final_states, _ = _ssd.forward(*inputs, initial_states, seq_idx, wants_final, False)
     return (out, final_states, states) if wants_final else (out, states)
