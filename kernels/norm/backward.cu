@@ -21,7 +21,7 @@ DEVICE void prefetch_row(const backward_arguments &a, const own_columns &mine, c
         if (step < K_STEPS && column < a.shape.width)
             prefetch_to_l2(at<DTYPE>(a.shape, view, row, column));
     }
-    if (!K_READS_AHEAD && mine.has_edge(a))
+    if (mine.has_edge(a))
         prefetch_to_l2(at<DTYPE>(a.shape, view, row, mine.edge_column));
 }
 
@@ -176,7 +176,7 @@ KERNEL(THREADS, 1) norm_backward(const __grid_constant__ backward_arguments a) {
         mine.read_parameters(a, group);
 
     for (uint32_t top = first; top < a.end_row; top += stride) {
-        const uint32_t row = top + below, prefetched = row + (1 + K_READS_AHEAD) * stride;
+        const uint32_t row = top + below;
         row_statistics current = next;
         next = statistics_of(a, row + stride, end_row);
         if constexpr (K_READS_AHEAD) {
@@ -186,8 +186,8 @@ KERNEL(THREADS, 1) norm_backward(const __grid_constant__ backward_arguments a) {
         } else if (row < end_row) {
             mine.for_each(a, [&](auto &each, int64_t column) { each.in.read(a, row, column); });
         }
-        if (a.prefetches && prefetched < end_row)
-            prefetch_row(a, mine, prefetched);
+        if (!K_READS_AHEAD && a.prefetches && row + stride < end_row)
+            prefetch_row(a, mine, row + stride);
         if constexpr (!K_TILED) {
             if (row < end_row)
                 mine.for_each(a, [&](auto &each, int64_t column) {

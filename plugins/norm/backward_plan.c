@@ -5,16 +5,15 @@ enum { VECTORS, THREADS, PREFETCH, CLUSTER };
 const kiln_tuning backward_tuning[] = {
     KILN_TUNING("vectors", 2, "1 2 4", "How many 16-byte vectors of a row a thread aims to hold"),
     KILN_TUNING("threads", 512, "128 256 512", "Threads in a block, unless one row needs more"),
-    KILN_TUNING("prefetch", 1, "0 1", "Bring a later row into L2, unless enough loads are in flight already"),
+    KILN_TUNING("prefetch", 1, "0 1", "Bring the next row into L2, unless it waits in registers"),
     CLUSTER_TUNING,
     {0}};
 
 enum {
     MAX_THREADS = 512,
     BLOCK_REGISTERS = 65536,
-    WORKING_REGISTERS = 32,    /* those of a thread that hold neither rows nor the sums of their columns */
-    MAX_PACKED_CLUSTER = 4,    /* larger clusters leave many multiprocessors idle */
-    SATURATING_BYTES = 1 << 15 /* past this much in flight on a multiprocessor, a prefetch only costs */
+    WORKING_REGISTERS = 32, /* those of a thread that hold neither rows nor the sums of their columns */
+    MAX_PACKED_CLUSTER = 4  /* larger clusters leave many multiprocessors idle */
 };
 
 int32_t largest_backward_cluster(const kiln_call *call) {
@@ -89,7 +88,6 @@ static bool plan_reading_ahead(const kiln_call *call, const backward_job *job, b
         const int64_t columns = job->in.size.width * row.rows_per_block / row.blocks_per_row;
         if (row.steps && columns >= full) {
             ahead.row = row;
-            ahead.prefetches &= !plan->is_ragged && row_bytes(job, columns) <= SATURATING_BYTES;
             *plan = ahead;
             return true;
         }

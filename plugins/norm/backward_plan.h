@@ -9,7 +9,7 @@ typedef struct backward_plan {
     matrix_plan layout;
     row_plan row; /* with no steps if the row must be cut into tiles */
     bool is_ragged, reads_ahead;
-    bool prefetches;
+    bool prefetches; /* ignored when it reads ahead: more loads in flight only slow the memory down */
 } backward_plan;
 
 int32_t largest_backward_cluster(const kiln_call *call);

@@ -110,7 +110,9 @@ def normalize(
             normalize, (x,), x, shape, weight, bias, eps, rms, dtype, memory_efficient, round_x
         )
         return recorded
-    return op.eager(dense(x, shape), weight, bias, shape, eps, rms, dtype, round_x)
+    if not x.is_contiguous():  # asked here, since a small call would feel the two frames of `dense`
+        x = dense(x, shape)
+    return op.eager(x, weight, bias, shape, eps, rms, dtype, round_x)
 
 
 def _add_and_normalize(
