@@ -51,13 +51,17 @@ static int64_t wanted_steps(const kiln_call *call, const backward_job *job, matr
     return max64(call->tuning[VECTORS] * (job->in.z ? 8 : 16) / narrowest_load(job, layout), 1);
 }
 
+/* What a thread can hold in its registers, when a multiprocessor runs that many. */
+static int64_t room_with(int64_t threads) {
+    return (BLOCK_REGISTERS / threads - WORKING_REGISTERS) * 4;
+}
+
 /* With a lower `max_threads`, each thread has more registers, and takes more of the row. */
 static row_plan share_row(const kiln_call *call, const backward_job *job, const backward_plan *plan,
                           int64_t max_threads, int64_t max_blocks) {
     const matrix_plan layout = plan->layout;
     const int64_t vectors = job->in.size.width / layout.vector, narrowest = narrowest_load(job, layout);
-    const int64_t room = (BLOCK_REGISTERS / max_threads - WORKING_REGISTERS) * 4 -
-                         (plan->is_ragged ? held_bytes(job, plan, 1) : 0);
+    const int64_t room = room_with(max_threads) - (plan->is_ragged ? held_bytes(job, plan, 1) : 0);
     const int64_t step_bytes = max64(held_bytes(job, plan, layout.vector), 1);
     const int64_t max_steps = clamped(room / step_bytes, 1, layout.column_axes ? 4 : 16);
     const int64_t steps = divide_up(wanted_steps(call, job, layout) * MAX_THREADS, max_threads);
@@ -71,6 +75,16 @@ static row_plan share_row(const kiln_call *call, const backward_job *job, const 
     if (narrowest < 16 && vectors > blocks * limits.wanted_steps * max_threads / 2)
         limits.max_steps = min64(divide_up(vectors, blocks * max_threads), max_steps);
     return plan_row(vectors, blocks, limits);
+}
+
+/* Reading ahead gains nothing where two blocks fit on a multiprocessor, each working while the other loads,
+ * nor on rows so short that a warp's load takes only pieces of them. A gate needs more working registers. */
+static bool is_prefetch_enough(const backward_job *job, const backward_plan *plan) {
+    const row_plan row = plan->row;
+    const bool fits_twice =
+        row.steps * held_bytes(job, plan, plan->layout.vector) <= room_with(2 * MAX_THREADS);
+    return (fits_twice && row.blocks_per_row == 1 && !job->in.z) ||
+           (row.steps > 1 && row.threads_per_row < WARP);
 }
 
 /* Holding the next row too leaves a multiprocessor just one block, so it pays only if that block is full.
@@ -108,7 +122,8 @@ backward_plan plan_backward(const kiln_call *call, const backward_job *job, matr
         if (plan_reading_ahead(call, job, &ragged, packed_blocks) || (ragged.row.steps && layout.vector == 1))
             return ragged;
     }
-    if (!plan_reading_ahead(call, job, &plan, packed_blocks))
-        plan.row = share_row(call, job, &plan, MAX_THREADS, max_blocks);
+    plan.row = share_row(call, job, &plan, MAX_THREADS, max_blocks);
+    if (!is_prefetch_enough(job, &plan))
+        plan_reading_ahead(call, job, &plan, packed_blocks);
     return plan;
 }
