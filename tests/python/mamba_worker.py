@@ -78,8 +78,13 @@ def check_tensor_parallel(device, tolerance, sequence_parallel, is_fused):
 
 
 def check_compiled_collectives(device):
-    for collective, copies in (all_gather, 2), (reduce_scatter, 1), (all_reduce, 1):
-        x = torch.ones(2, device=device, requires_grad=True)
+    # gloo crashes in a compiled gather of CUDA tensors (PyTorch's issue 152645). A scatter's gradient is one.
+    for collective, copies, place in (
+        (all_gather, 2, "cpu"),
+        (reduce_scatter, 1, "cpu"),
+        (all_reduce, 1, device),
+    ):
+        x = torch.ones(2, device=place, requires_grad=True)
         torch.compile(lambda x, f=collective: f(3 * x, dist.group.WORLD), backend="aot_eager")(
             x
         ).sum().backward()
